@@ -18,9 +18,9 @@ from benchmarks import cassandra_contrail as contrail
 from benchmarks.figures import Figure, show
 from benchmarks.yardstick.workloads import envelopes
 from pbtwist.config.cassandra import CassandraSettings
-from pbtwist.rows import TIME, Column, TableName
-from pbtwist.stores import Scan
+from pbtwist.core.rows import TIME, Column, TableName
 from pbtwist.stores.cassandra import CassandraStore
+from pbtwist.stores.contract import Scan
 from testbed.cassandra import Cassandra, new_keyspace
 from testbed.collector import Collector, len32, wait_for
 from testbed.stores import Driven, running_reactor

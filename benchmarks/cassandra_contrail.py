@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from cassandra.concurrent import execute_concurrent_with_args
 
-from pbtwist.rows import ID_HIGH, ID_LOW, SOURCE, SYSTEM_COLUMNS, TIME, TableName
-from pbtwist.stores import Scan, Store
+from pbtwist.core.rows import ID_HIGH, ID_LOW, SOURCE, SYSTEM_COLUMNS, TIME, TableName
+from pbtwist.stores.contract import Scan, Store
 
 _LOW_BITS = 23
 

@@ -14,7 +14,7 @@ from benchmarks.figures import Figure, show
 from benchmarks.ingest import rate, tcp_cost
 from pbtwist import ves
 from pbtwist.client import Sender
-from pbtwist.envelope import Envelope
+from pbtwist.wire.envelope import Envelope
 from testbed.certificates import Authority
 from testbed.collector import Collector, free_port, len32
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pbtwist.envelope import Envelope
-from pbtwist.protofiles import build_pool, compile_protos, message_class
+from pbtwist.wire.envelope import Envelope
+from pbtwist.wire.protofiles import build_pool, compile_protos, message_class
 from testbed.collector import Collector, len32
 
 ROUTERS, PORTS = 50, 48

@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pbtwist.datadir import DEFAULT_DATA_DIR
 from pbtwist.options import Options
+from pbtwist.runtime.datadir import DEFAULT_DATA_DIR
 
 BIN = os.path.relpath(Path(sys.executable).parent)
 ADVICE = """

@@ -14,9 +14,9 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from pbtwist.describing import Description
-from pbtwist.envelope import Envelope
-from pbtwist.links import Linked, SendError, TooLarge, connect
+from pbtwist.sending.describing import Description
+from pbtwist.sending.links import Linked, SendError, TooLarge, connect
+from pbtwist.wire.envelope import Envelope
 
 __all__ = ["SendError", "Sender", "TooLarge"]
 

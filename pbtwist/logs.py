@@ -8,7 +8,7 @@ from cachetools import LRUCache
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import FileLogObserver, Logger, LogLevel, eventAsText
 
-from pbtwist.text import printable
+from pbtwist.core.text import printable
 
 _LONGEST_FIELD = 500
 

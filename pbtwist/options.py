@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 from twisted.python import usage
 
-from pbtwist.config import Config, load_config, with_flags
-from pbtwist.errors import SetupError
+from pbtwist.config.settings import Config, load_config, with_flags
+from pbtwist.core.errors import SetupError
 
 
 def _port(text: str) -> int | str:
@@ -64,7 +64,7 @@ class Options(usage.Options):
         if self["hv-ves-config"] and self["config"]:
             raise SetupError("give --config or --hv-ves-config, not both")
         if self["hv-ves-config"]:
-            from pbtwist.config.hv_ves import load_hv_ves_config
+            from pbtwist.hv_ves.settings import load_hv_ves_config
 
             config = load_hv_ves_config(here / self["hv-ves-config"], os.environ)
         else:

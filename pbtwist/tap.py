@@ -19,27 +19,27 @@ from prometheus_client import CollectorRegistry, ProcessCollector, disable_creat
 from twisted.application.service import MultiService
 from twisted.internet.threads import deferToThread
 
-from pbtwist import datadir
-from pbtwist.config import Config
-from pbtwist.decoding.formats import Schemas
+from pbtwist.config.settings import Config
+from pbtwist.core.errors import SetupError
+from pbtwist.core.text import printable
+from pbtwist.decoding.dialects.protobuf import Schemas
+from pbtwist.decoding.dialects.ves import VesFormat
 from pbtwist.decoding.library import Library
-from pbtwist.errors import SetupError
-from pbtwist.journal import Journal
+from pbtwist.journal.journal import Journal
 from pbtwist.ops import manhole, watching
 from pbtwist.ops.control import ControlService
 from pbtwist.ops.health import HealthService
-from pbtwist.ops.manhole import Exhibit
+from pbtwist.ops.manhole import ShellName
 from pbtwist.ops.rejects import Rejects
 from pbtwist.ops.reload import Reloader
 from pbtwist.options import Options
-from pbtwist.services import OrderedServices, Reactor
-from pbtwist.sink import StoreSink
+from pbtwist.runtime import datadir
+from pbtwist.runtime.tasks import OrderedServices, Reactor
+from pbtwist.sinks.rows import StoreSink
 from pbtwist.sources.intake import Intake
 from pbtwist.sources.listeners import Listeners
 from pbtwist.sources.senders import Senders
-from pbtwist.stores import Store
-from pbtwist.text import printable
-from pbtwist.ves.rows import VesFormat
+from pbtwist.stores.contract import Store
 
 __all__ = ["Collector", "Options", "makeService"]
 
@@ -81,7 +81,7 @@ class Collector(OrderedServices):
 
                 self.api = ApiService(reactor, config.api, store, self.journal, self.senders, config.data_dir, registry)
         if config.ves.port != "off" or config.kafka.brokers:
-            from pbtwist.ves.service import VesService
+            from pbtwist.sources.ves.service import VesService
 
             self.ves = VesService(intake, config, registry, store=config.ves.rows)
         if config.metrics != "off":
@@ -91,7 +91,7 @@ class Collector(OrderedServices):
         if config.manhole.ssh != "off":
             from pbtwist.ops.ssh import SshManhole
 
-            self.ssh = SshManhole(reactor, config.manhole, config.data_dir, self._exhibits(reactor))
+            self.ssh = SshManhole(reactor, config.manhole, config.data_dir, self._shell_names(reactor))
 
         sources = MultiService()  # so that they all stop at once
         for source in [self.listeners, self.ves] if self.ves else [self.listeners]:
@@ -114,7 +114,7 @@ class Collector(OrderedServices):
     def _commands(self, reactor: Reactor) -> dict[str, Callable[..., object]]:
         rejects = Rejects(self.journal)
         return {
-            "shell": partial(manhole.shell, self._exhibits(reactor)),
+            "shell": partial(manhole.shell, self._shell_names(reactor)),
             "tail": partial(watching.tail, self.sink),
             "top": partial(watching.top, reactor, self.journal, self.senders, self.sink, self.registry),
             "rejects": rejects.show,
@@ -122,15 +122,19 @@ class Collector(OrderedServices):
             "retry": rejects.retry,
         }
 
-    def _exhibits(self, reactor: Reactor) -> dict[str, Exhibit]:
+    def _shell_names(self, reactor: Reactor) -> dict[str, ShellName]:
         return {
-            "services": Exhibit(self, "the collector; list(services), services.reloader.config"),
-            "journal": Exhibit(self.journal, "journal.backlogs, journal.size, journal.rejects({})"),
-            "schemas": Exhibit(self.sink and self.sink.schemas, "schemas.library, schemas.memory.last(address, type)"),
-            "store": Exhibit(self.store, "deferToThread(store.tables)"),
-            "senders": Exhibit(self.senders, "senders.by_address"),
-            "reactor": Exhibit(reactor, "Twisted's"),
-            "deferToThread": Exhibit(deferToThread, "for calls that block; a Deferred's result is shown when it comes"),
+            "services": ShellName(self, "the collector; list(services), services.reloader.config"),
+            "journal": ShellName(self.journal, "journal.backlogs, journal.size, journal.rejects({})"),
+            "schemas": ShellName(
+                self.sink and self.sink.schemas, "schemas.library, schemas.memory.last(address, type)"
+            ),
+            "store": ShellName(self.store, "deferToThread(store.tables)"),
+            "senders": ShellName(self.senders, "senders.by_address"),
+            "reactor": ShellName(reactor, "Twisted's"),
+            "deferToThread": ShellName(
+                deferToThread, "for calls that block; a Deferred's result is shown when it comes"
+            ),
         }
 
     def _prepare_reload(self, config: Config, library: Library) -> list[Callable[[], None]]:
@@ -156,7 +160,7 @@ def _store(reactor: Reactor, config: Config) -> Store:
         from pbtwist.stores.cassandra import CassandraStore
 
         return CassandraStore(reactor, config.cassandra, config.retention)
-    from pbtwist.stores.embedded import EmbeddedStore
+    from pbtwist.stores.embedded.store import EmbeddedStore
 
     return EmbeddedStore(reactor, config.data_dir, config.retention)
 

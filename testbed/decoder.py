@@ -6,19 +6,19 @@ from typing import Any, NamedTuple, TypeVar
 from prometheus_client import CollectorRegistry
 from twisted.internet.task import Clock
 
-from pbtwist.config import Config
-from pbtwist.decoding.formats import Schemas
+from pbtwist.config.settings import Config
+from pbtwist.core.errors import Refusal
+from pbtwist.core.ids import ROW_BITS
+from pbtwist.core.rows import Column, Rows
+from pbtwist.decoding.dialects.protobuf import Schemas
+from pbtwist.decoding.groups import Round
 from pbtwist.decoding.library import Library
 from pbtwist.decoding.memory import Memory
-from pbtwist.decoding.parcels import Round
+from pbtwist.decoding.messages import Messages, open_batches
 from pbtwist.decoding.quota import Quota
-from pbtwist.decoding.rounds import Messages, open_batches
 from pbtwist.decoding.unknown import UnknownFields
-from pbtwist.errors import Refusal
-from pbtwist.ids import ROW_BITS
-from pbtwist.journal import Batch, Reject
+from pbtwist.journal.journal import Batch, Reject
 from pbtwist.logs import ThrottledLog
-from pbtwist.rows import Column, Rows
 
 T = TypeVar("T")
 ARRIVAL = 1_800_000_000_000_001

@@ -10,21 +10,21 @@ from typing import Any
 import pyarrow as pa
 
 from pbtwist import ves
-from pbtwist.config import Config
-from pbtwist.envelope import Envelope
-from pbtwist.framing import PREFIXES, Framer, LengthFramer
-from pbtwist.ids import ROW_BITS
-from pbtwist.protofiles import compile_protos
+from pbtwist.config.settings import Config
+from pbtwist.core.ids import ROW_BITS
+from pbtwist.core.rows import ID_LOW
+from pbtwist.decoding.dialects.ves import VesFormat
+from pbtwist.decoding.ves_headers import read_headers, read_keys
 from pbtwist.query import layouts
 from pbtwist.query.engine import Engine, Job, Limits
 from pbtwist.query.errors import QueryError
 from pbtwist.query.request import parse_query
 from pbtwist.query.terms import parse_term
-from pbtwist.rows import ID_LOW
-from pbtwist.stores.embedded import EmbeddedStore
-from pbtwist.ves.headers import read_headers, read_keys
-from pbtwist.ves.rows import VesFormat
-from pbtwist.ves.wtp import WtpFramer
+from pbtwist.stores.embedded.store import EmbeddedStore
+from pbtwist.wire.envelope import Envelope
+from pbtwist.wire.framing import PREFIXES, Framer, LengthFramer
+from pbtwist.wire.protofiles import compile_protos
+from pbtwist.wire.wtp import WtpFramer
 from testbed.decoder import Decoder
 
 _SCHEMA = """syntax = "proto2";

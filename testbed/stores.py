@@ -8,9 +8,9 @@ from typing import Self
 from twisted.internet.selectreactor import SelectReactor
 from twisted.internet.threads import blockingCallFromThread
 
-from pbtwist.rows import Rows
-from pbtwist.services import Reactor
-from pbtwist.stores import Store
+from pbtwist.core.rows import Rows
+from pbtwist.runtime.tasks import Reactor
+from pbtwist.stores.contract import Store
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import pytest
 
 from testbed.collector import Collector
 
-pytest_plugins = ["tests.stores.fixtures", "tests.ves.fixtures"]
+pytest_plugins = ["tests.stores.fixtures", "tests.ves.fixtures", "tests.web.fixtures"]
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from pbtwist.envelope import Envelope
-from pbtwist.protofiles import build_pool, compile_protos, message_class
+from pbtwist.wire.envelope import Envelope
+from pbtwist.wire.protofiles import build_pool, compile_protos, message_class
 
 ROOT = Path(__file__).parent.parent
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from pbtwist.errors import SetupError
-from pbtwist.text import printable
+from pbtwist.core.errors import SetupError
+from pbtwist.core.text import printable
 
 _COMMANDS = ("send", "demo", "tables", "query", "export", "drop", "tail", "top", "rejects", "shell", "check", "protos")
 

@@ -13,8 +13,8 @@ from urllib.parse import quote, urlsplit
 
 import click
 
-from pbtwist.errors import SetupError
-from pbtwist.text import printable
+from pbtwist.core.errors import SetupError
+from pbtwist.core.text import printable
 
 DEFAULT_URL = "http://127.0.0.1:8081"
 BROKEN_OFF = "the collector broke off its answer; its log may say why"

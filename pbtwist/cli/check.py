@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import click
 
-from pbtwist.errors import SetupError
-from pbtwist.text import printable
+from pbtwist.core.errors import SetupError
+from pbtwist.core.text import printable
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -23,7 +23,7 @@ def check(print_cql: bool, flags: Sequence[str]) -> None:
     """
     from twisted.python.usage import UsageError
 
-    from pbtwist.checks import checks
+    from pbtwist.cli.checks import checks
     from pbtwist.options import Options
 
     options = Options()

@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import click
 
-from pbtwist.datadir import CONTROL_SOCKET, DEFAULT_DATA_DIR
-from pbtwist.errors import SetupError
+from pbtwist.core.errors import SetupError
+from pbtwist.runtime.datadir import CONTROL_SOCKET, DEFAULT_DATA_DIR
 
 data_dir_option = click.option(
     "--data-dir",

@@ -25,12 +25,12 @@ def demo(size: int, ves: bool, interval: float, history: int, count: int | None,
 
 
 def _routers(routers: int, interval: float, moments: Iterator[float], to: str, tls: dict[str, Any]) -> None:
+    from pbtwist.cli.simulation import SimulatedRouter
     from pbtwist.client import Sender
-    from pbtwist.protofiles import OWN_PROTOS, load_pool, message_class
-    from pbtwist.simulation import Router
+    from pbtwist.wire.protofiles import OWN_PROTOS, load_pool, message_class
 
     report = message_class(load_pool([OWN_PROTOS / "demo.proto"]), "demo.Router")
-    fleet = [Router(report, number) for number in range(routers)]
+    fleet = [SimulatedRouter(report, number) for number in range(routers)]
     with send_errors(), Sender(to, **tls) as sender:
         click.echo(
             f"Sending reports from {routers} routers to {to}. Try:\n"
@@ -45,7 +45,7 @@ def _routers(routers: int, interval: float, moments: Iterator[float], to: str, t
 
 def _base_stations(stations: int, interval: float, moments: Iterator[float], to: str, tls: dict[str, Any]) -> None:
     from pbtwist import ves
-    from pbtwist.simulation import BaseStation
+    from pbtwist.cli.simulation import BaseStation
 
     with send_errors(), ExitStack() as stack:
         fleet = [(BaseStation(number), stack.enter_context(ves.Sender(to, **tls))) for number in range(stations)]

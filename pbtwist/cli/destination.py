@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from pbtwist.errors import SetupError
+from pbtwist.core.errors import SetupError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,7 +33,7 @@ def destination_options(command: F) -> F:
 
 @contextmanager
 def send_errors() -> Iterator[None]:
-    from pbtwist.links import SendError
+    from pbtwist.sending.links import SendError
 
     try:
         yield

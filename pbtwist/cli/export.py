@@ -12,7 +12,7 @@ import click
 
 from pbtwist.cli.api_client import BROKEN_OFF, ApiClient, calls_api, pieces
 from pbtwist.cli.selection import ListCommand, Selection, selects_rows
-from pbtwist.errors import SetupError
+from pbtwist.core.errors import SetupError
 from pbtwist.query.fields import parse_field
 
 _ROW_GROUP_BYTES = 64 << 20

@@ -6,8 +6,8 @@ from datetime import UTC, timedelta
 import click
 from rich.cells import cell_len
 
+from pbtwist.core.text import printable
 from pbtwist.query.times import EPOCH
-from pbtwist.text import printable
 
 
 def show_grid(

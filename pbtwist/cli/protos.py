@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from pbtwist.protofiles import OWN_PROTOS
+from pbtwist.wire.protofiles import OWN_PROTOS
 
 
 @click.command()

@@ -11,8 +11,8 @@ import click
 from pbtwist.cli.api_client import ApiClient, calls_api, complete_column, pieces
 from pbtwist.cli.grid import local_time, show_grid
 from pbtwist.cli.selection import ListCommand, Selection, selects_rows
-from pbtwist.query.fields import Field, parse_field, split_fields
-from pbtwist.text import printable
+from pbtwist.core.text import printable
+from pbtwist.query.fields import SelectedField, parse_field, split_fields
 
 
 class _Number(str):
@@ -71,7 +71,7 @@ def _escaped(character: str) -> str:
     return character if character.isprintable() else json.dumps(character)[1:-1].replace("\x7f", "\\u007f")
 
 
-def _show(fields: Sequence[Field], rows: Sequence[dict[str, Any]]) -> None:
+def _show(fields: Sequence[SelectedField], rows: Sequence[dict[str, Any]]) -> None:
     columns, right = [], []
     for place, field in enumerate(fields):
         values = [row.get(field.key) for row in rows]

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from pbtwist.cli.destination import destination_options, send_errors
-from pbtwist.errors import SetupError
+from pbtwist.core.errors import SetupError
 
 _FRAMINGS = ("len32", "len16", "varint")
 _SPACE = re.compile(r"\s*")
@@ -110,7 +110,7 @@ def _send_frames(frames: Sequence[bytes], to: str, tls: dict[str, Any]) -> int:
 
 def _read_events(source: str, raw: bool) -> list[bytes]:
     from pbtwist import ves
-    from pbtwist.ves.wtp import split_capture
+    from pbtwist.wire.wtp import split_capture
 
     if source.lower().endswith(".wtp"):
         return [frame for capture in _read(source, None, raw) for frame in split_capture(capture)]
@@ -123,7 +123,7 @@ def _wrap_payloads(
     from google.protobuf import json_format
 
     from pbtwist import ves
-    from pbtwist.ves.messages import PERF3GPP
+    from pbtwist.wire.ves import PERF3GPP
 
     try:
         given = json_format.ParseDict(dict(each.partition("=")[::2] for each in header), ves.CommonEventHeader())
@@ -138,7 +138,7 @@ def _wrap_payloads(
 def _checked_frame(event: Any) -> bytes:
     """The collector would drop a bad event and tell the sender nothing."""
     from pbtwist import ves
-    from pbtwist.ves.messages import LISTENER_VERSION, REQUIRED
+    from pbtwist.wire.ves import LISTENER_VERSION, REQUIRED
 
     header = event.commonEventHeader
     if missing := [name for name in REQUIRED if not getattr(header, name)]:
@@ -149,7 +149,7 @@ def _checked_frame(event: Any) -> bytes:
 
 
 def _message_class(proto: Sequence[Path], name: str) -> Any:
-    from pbtwist.protofiles import compile_protos, load_pool, message_class
+    from pbtwist.wire.protofiles import compile_protos, load_pool, message_class
 
     try:
         return message_class(load_pool(proto), name)
@@ -186,7 +186,7 @@ def _read(source: str, kind: Any, raw: bool) -> Iterator[Any]:
 
 
 def _frames(name: str, data: bytes) -> list[bytes]:
-    from pbtwist.framing import LengthFramer
+    from pbtwist.wire.framing import LengthFramer
 
     framing = name.rpartition(".")[2]
     if framing not in _FRAMINGS:

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from pbtwist.cli.control import Control, data_dir_option
-from pbtwist.text import printable
+from pbtwist.core.text import printable
 
 
 @click.command()

@@ -7,7 +7,7 @@ import click
 
 from pbtwist.cli.api_client import ApiClient, calls_api, complete_table
 from pbtwist.cli.grid import local_time, show_grid
-from pbtwist.text import printable
+from pbtwist.core.text import printable
 
 
 @click.command()

@@ -9,7 +9,7 @@ import click
 
 from pbtwist.cli.control import Control, data_dir_option, json_option, sender_option
 from pbtwist.cli.grid import local_time
-from pbtwist.text import printable
+from pbtwist.core.text import printable
 
 
 @click.command()

@@ -12,7 +12,7 @@ from rich.filesize import decimal
 
 from pbtwist.cli.control import Control, data_dir_option, json_option
 from pbtwist.cli.grid import show_grid
-from pbtwist.text import printable
+from pbtwist.core.text import printable
 
 
 @click.command()

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 import msgspec
 
-from pbtwist.errors import SetupError
+from pbtwist.core.errors import SetupError
 
 Port = Annotated[int, msgspec.Meta(ge=1, le=65535)]
 Off = Literal["off"]

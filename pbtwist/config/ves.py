@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from pbtwist.config.values import ClientTls, Duration, Off, Port, Section, ServerTls, Size, read_secret
-from pbtwist.framing import MAX_FRAME
+from pbtwist.wire.framing import MAX_FRAME
 
 DEFAULT_TOPICS = {
     "perf3gpp": "HV_VES_PERF3GPP",

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from pbtwist.journal.records import Batch
+from pbtwist.journal.packing import Batch
 
 TOPIC = "crash"
 _MARK = struct.Struct("<qqq")  # first batch (0 while idle), last batch, message (-1 for all)

@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbtwist.config import TypeSettings
+from pbtwist.config.settings import TypeSettings
+from pbtwist.core.errors import Refusal
+from pbtwist.core.rows import Column, TableName
 from pbtwist.decoding import times
+from pbtwist.decoding.groups import Indexes, MessageGroup
 from pbtwist.decoding.limits import JSON_EXPANSION, MAX_DEPTH, MAX_NAME
-from pbtwist.decoding.parcels import Indexes, Parcel
 from pbtwist.decoding.schema import ANY, Field, Layout, Schema
 from pbtwist.decoding.values import JSON_TYPES, TIMESTAMP, is_set, or_zero, text
-from pbtwist.errors import Refusal
-from pbtwist.rows import Column, TableName
 
 Tags = dict[Column, pa.Array]
 
@@ -60,72 +60,72 @@ class Flattener:
     library: Schema  # where else to look for the type in an Any
     timed: bool = False  # whether the time comes from a field
 
-    def unpack(self, parcel: Parcel) -> Iterator[None]:
-        return self.flatten(parcel, parcel.data, {})
+    def unpack(self, group: MessageGroup) -> Iterator[None]:
+        return self.flatten(group, group.data, {})
 
-    def flatten(self, parcel: Parcel, data: pa.Array, tags: Tags) -> Iterator[None]:
-        """`data`, and each of `tags`, has an item for every message of the parcel. All rows inherit those tags."""
+    def flatten(self, group: MessageGroup, data: pa.Array, tags: Tags) -> Iterator[None]:
+        """`data`, and each of `tags`, has an item for every message of the group. All rows inherit those tags."""
         count = len(data)
         level = Level(self.root.full_name, 1, data, np.arange(count), [], np.zeros(count, np.int64))
-        return self._descend(parcel, self.schema, self.root, level.tagged(tags))
+        return self._descend(group, self.schema, self.root, level.tagged(tags))
 
-    def _descend(self, parcel: Parcel, schema: Schema, message_type: Any, level: Level) -> Iterator[None]:
+    def _descend(self, group: MessageGroup, schema: Schema, message_type: Any, level: Level) -> Iterator[None]:
         try:
             if level.depth > MAX_DEPTH:
                 raise Refusal("too_deep", f"the message is nested more than {MAX_DEPTH} deep")
             if message_type.full_name == ANY:
-                yield from self._open_any(parcel, schema, level)
+                yield from self._open_any(group, schema, level)
             else:
-                yield from self._level(parcel, schema.layout(message_type), level)
+                yield from self._level(group, schema.layout(message_type), level)
         except Refusal as refusal:
-            parcel.refuse(level.owners, refusal)
+            group.refuse(level.owners, refusal)
 
-    def _level(self, parcel: Parcel, layout: Layout, level: Level) -> Iterator[None]:
+    def _level(self, group: MessageGroup, layout: Layout, level: Level) -> Iterator[None]:
         width = len(layout.fields) + sum(len(tags) for _, tags in level.inherited)
-        affordable = parcel.afford(level.owners, width, level.tag_bytes)
+        affordable = group.afford(level.owners, width, level.tag_bytes)
         if not affordable.all():
             level = level.take(np.flatnonzero(affordable))
             if not len(level.owners):
                 return
-        read = self._read(parcel, layout, level)
-        own = self._columns(parcel, layout, level, read)
+        read = self._read(group, layout, level)
+        own = self._columns(group, layout, level, read)
         inherited = {
             column: pa.DictionaryArray.from_arrays(indexes, values, safe=False)
             for indexes, tags in level.inherited
             for column, values in tags.items()
         }
-        parcel.emit(TableName(self.root.full_name, level.path), level.owners, inherited | own)
+        group.emit(TableName(self.root.full_name, level.path), level.owners, inherited | own)
         yield
 
         children = [(field, values) for field, values in read if field.value is None]
         if children:
             level = level.tagged({column: values for column, values in own.items() if column.tag})
         for field, values in children:
-            if child := _child(parcel, level, field, values):
-                yield from self._descend(parcel, layout.schema, field.message_type, child)
+            if child := _child(group, level, field, values):
+                yield from self._descend(group, layout.schema, field.message_type, child)
 
-    def _read(self, parcel: Parcel, layout: Layout, level: Level) -> list[tuple[Field, pa.Array]]:
+    def _read(self, group: MessageGroup, layout: Layout, level: Level) -> list[tuple[Field, pa.Array]]:
         """The fields that some instance has."""
         reading = layout.reader.read(level.data)
         if reading.malformed:
-            parcel.refuse(level.owners[reading.malformed], _malformed(level.path, layout.name))
-        whole = level.data.filter(parcel.alive[level.owners]) if reading.malformed else level.data
+            group.refuse(level.owners[reading.malformed], _malformed(level.path, layout.name))
+        whole = level.data.filter(group.alive[level.owners]) if reading.malformed else level.data
         if len(whole):
-            parcel.round.unknown.sample(layout, whole, lambda: parcel.senders(level.owners))
+            group.round.unknown.sample(layout, whole, lambda: group.senders(level.owners))
         read = []
         for field, values in zip(layout.fields, reading.columns, strict=True):
             if field.zero_if_unset:
                 values = or_zero(values)
             if field.required and values.null_count:
                 lacking = level.owners[~is_set(values)]
-                parcel.refuse(lacking, Refusal("missing_required", f"{level.path}.{field.name} is required"))
+                group.refuse(lacking, Refusal("missing_required", f"{level.path}.{field.name} is required"))
             if values.null_count < len(values):
                 if len(level.path) + len(field.name) >= MAX_NAME:
                     raise Refusal("name_too_long", f"a column's name is over {MAX_NAME} characters: {level.path[:200]}")
                 read.append((field, values))
         return read
 
-    def _columns(self, parcel: Parcel, layout: Layout, level: Level, read: list[tuple[Field, pa.Array]]) -> Tags:
+    def _columns(self, group: MessageGroup, layout: Layout, level: Level, read: list[tuple[Field, pa.Array]]) -> Tags:
         below_root = f"{level.path}."[len(self.root.full_name) + 1 :]
         keys = {
             field.name
@@ -140,17 +140,17 @@ class Flattener:
                 continue
             type_name = field.message_type and field.message_type.full_name
             if type_name in JSON_TYPES:
-                values = _weigh_json(parcel, level, values)
+                values = _weigh_json(group, level, values)
             malformed: list[int] = []
             converted = field.value.convert(values, malformed)
             name = f"{level.path}.{field.name}"
             if malformed:
-                parcel.refuse(level.owners[malformed], _malformed(name, type_name))
+                group.refuse(level.owners[malformed], _malformed(name, type_name))
             tag = field.value.tag or field.name in keys
             series = field.name in keys if keys else tag
             columns[Column(name, field.value.kind, tag, series, "is_counter" in field.marks)] = converted
             if self.timed and can_be_time(field) and self._is_time(field, below_root):
-                self._set_times(parcel, level, converted)
+                self._set_times(group, level, converted)
         return columns
 
     def _is_time(self, field: Field, below_root: str) -> bool:
@@ -158,19 +158,19 @@ class Flattener:
             return below_root + field.name == self.settings.time
         return not below_root and "is_timestamp" in field.marks
 
-    def _set_times(self, parcel: Parcel, level: Level, values: pa.Array) -> None:
+    def _set_times(self, group: MessageGroup, level: Level, values: pa.Array) -> None:
         if values.type == pa.string():
             found = times.from_timestamps(values)
         else:
             found = times.from_numbers(values, self.settings.time_unit)
-        usable = np.flatnonzero((found > 0) & (parcel.time[level.owners] == 0))
+        usable = np.flatnonzero((found > 0) & (group.time[level.owners] == 0))
         owners, first = np.unique(level.owners[usable], return_index=True)
-        parcel.time[owners] = found[usable[first]]
+        group.time[owners] = found[usable[first]]
 
-    def _open_any(self, parcel: Parcel, schema: Schema, level: Level) -> Iterator[None]:
+    def _open_any(self, group: MessageGroup, schema: Schema, level: Level) -> Iterator[None]:
         """An Any's row holds the fields of what is inside, and its URL as a tag."""
         reading = schema.unopened.reader.read(level.data)
-        parcel.refuse(level.owners[reading.malformed], _malformed(level.path, ANY))
+        group.refuse(level.owners[reading.malformed], _malformed(level.path, ANY))
         urls, payloads = text(or_zero(reading.columns[0])), or_zero(reading.columns[1])
         distinct = urls.dictionary_encode()
         homes = [self._home(schema, url.rpartition("/")[2]) for url in distinct.dictionary.to_pylist()]
@@ -178,17 +178,17 @@ class Flattener:
         places = {name: place for place, name in enumerate(by_name)}
         place_of = np.array([places[home[1].full_name] if home else -1 for home in homes])[distinct.indices.to_numpy()]
         if (place_of < 0).any():
-            yield from self._level(parcel, schema.unopened, level.take(np.flatnonzero(place_of < 0)))
+            yield from self._level(group, schema.unopened, level.take(np.flatnonzero(place_of < 0)))
         for place, (home, message_type) in enumerate(by_name.values()):
-            which = np.flatnonzero((place_of == place) & parcel.alive[level.owners])
+            which = np.flatnonzero((place_of == place) & group.alive[level.owners])
             if not len(which):
                 continue
             if boxed := home.boxed(message_type):
-                yield from self._level(parcel, boxed, level.take(which))
+                yield from self._level(group, boxed, level.take(which))
                 continue
             name = "@type" if "type_url" in message_type.fields_by_name else "type_url"
             url = {Column(f"{level.path}.{name}", "string", tag=True, series=True): urls.take(which)}
-            yield from self._descend(parcel, home, message_type, level.take(which, payloads.take(which)).tagged(url))
+            yield from self._descend(group, home, message_type, level.take(which, payloads.take(which)).tagged(url))
 
     def _home(self, schema: Schema, name: str) -> tuple[Schema, Any] | None:
         return next(((home, found) for home in (schema, self.library) if (found := home.find(name))), None)
@@ -201,17 +201,17 @@ def can_be_time(field: Field) -> bool:
     return is_timestamp or field.value.kind in ("int", "uint", "double")
 
 
-def _child(parcel: Parcel, parent: Level, field: Field, values: pa.Array) -> Level | None:
+def _child(group: MessageGroup, parent: Level, field: Field, values: pa.Array) -> Level | None:
     """The instances in one field of a level, without those of refused messages."""
     if field.slot.repeated:
         counts = np.diff(values.offsets.to_numpy())
         if not counts.any():
             return None
-        parcel.expect(np.bincount(parent.owners, counts, len(parcel.data)))
+        group.expect(np.bincount(parent.owners, counts, len(group.data)))
     else:
         counts = is_set(values)
-    if parcel.refusals:
-        alive = parcel.alive[parent.owners]
+    if group.refusals:
+        alive = group.alive[parent.owners]
         counts, values = counts * alive, values.filter(alive)
     data = values.flatten() if field.slot.repeated else values.drop_null()
     if not len(data):
@@ -224,13 +224,13 @@ def _lengths(values: pa.Array) -> Indexes:
     return or_zero(pc.binary_length(values)).to_numpy().astype(np.int64)
 
 
-def _weigh_json(parcel: Parcel, level: Level, values: pa.Array) -> pa.Array:
+def _weigh_json(group: MessageGroup, level: Level, values: pa.Array) -> pa.Array:
     """Count Struct values toward their messages' size, and leave out those of refused messages."""
     listed = pa.types.is_list(values.type)
     owners = level.owners[pc.list_parent_indices(values).to_numpy()] if listed else level.owners
     lengths = _lengths(values.flatten() if listed else values) + 2
-    parcel.weigh(np.bincount(owners, lengths * JSON_EXPANSION, len(parcel.data)))
-    return values.take(pa.array(np.arange(len(values)), mask=~parcel.alive[level.owners]))
+    group.weigh(np.bincount(owners, lengths * JSON_EXPANSION, len(group.data)))
+    return values.take(pa.array(np.arange(len(values)), mask=~group.alive[level.owners]))
 
 
 def _malformed(path: str, type_name: str) -> Refusal:

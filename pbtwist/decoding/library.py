@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pbtwist.config import Config, TypeSettings
+from pbtwist.config.settings import Config, TypeSettings
+from pbtwist.core.errors import Refusal, SetupError
 from pbtwist.decoding.flatten import Flattener, can_be_time
 from pbtwist.decoding.schema import ANY, Schema
-from pbtwist.errors import Refusal, SetupError
-from pbtwist.protofiles import load_pool
+from pbtwist.wire.protofiles import load_pool
 
 _PLAIN = TypeSettings()
 

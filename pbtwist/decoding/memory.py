@@ -8,10 +8,10 @@ from cachetools import LRUCache, TTLCache
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from google.protobuf.message import DecodeError
 
+from pbtwist.core.errors import Refusal
 from pbtwist.decoding.limits import MAX_SCHEMA, SENDER_SCHEMAS
 from pbtwist.decoding.schema import Schema
-from pbtwist.errors import Refusal
-from pbtwist.protofiles import build_pool
+from pbtwist.wire.protofiles import build_pool
 
 SETS, USES = "schema", "schema use"
 """Topics of the journal's notes: a descriptor set by its digest, and a digest by sender and type."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from cachetools import TTLCache
 
+from pbtwist.core.errors import Refusal
+from pbtwist.core.rows import Column, TableName
 from pbtwist.decoding.limits import MAX_COLUMNS, MAX_TABLES, SENDER_COLUMNS, SENDER_TABLES
-from pbtwist.errors import Refusal
-from pbtwist.rows import Column, TableName
 
 Key = tuple[str, str]
 

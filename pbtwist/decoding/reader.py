@@ -20,8 +20,8 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 from ptars import HandlerPool
 
-from pbtwist.errors import Refusal
-from pbtwist.protofiles import build_pool, message_class
+from pbtwist.core.errors import Refusal
+from pbtwist.wire.protofiles import build_pool, message_class
 
 _OPAQUE = {F.TYPE_STRING: F.TYPE_BYTES, F.TYPE_MESSAGE: F.TYPE_BYTES, F.TYPE_ENUM: F.TYPE_INT32}
 _WIDER = {F.TYPE_INT32: F.TYPE_INT64, F.TYPE_UINT32: F.TYPE_UINT64, F.TYPE_SINT32: F.TYPE_SINT64}

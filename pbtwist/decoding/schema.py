@@ -9,11 +9,11 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError, Message
 
+from pbtwist.core.errors import Refusal
 from pbtwist.decoding.limits import MAX_COLUMNS
 from pbtwist.decoding.reader import Reader, Slot, reader_for
 from pbtwist.decoding.values import Value, list_of, value_of
-from pbtwist.errors import Refusal
-from pbtwist.protofiles import message_class
+from pbtwist.wire.protofiles import message_class
 
 ANY = "google.protobuf.Any"
 _MARKS = ("is_key", "is_timestamp", "is_counter")

@@ -4,8 +4,8 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from pbtwist.core.rows import LATEST_TIME
 from pbtwist.decoding.values import or_zero
-from pbtwist.rows import LATEST_TIME
 
 Times = npt.NDArray[np.int64]
 

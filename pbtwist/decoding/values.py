@@ -16,9 +16,9 @@ from google.protobuf.descriptor import FieldDescriptor as F
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
 
+from pbtwist.core.rows import KINDS
 from pbtwist.decoding.reader import Slot, reader_for
-from pbtwist.protofiles import build_pool, message_class
-from pbtwist.rows import KINDS
+from pbtwist.wire.protofiles import build_pool, message_class
 
 Convert = Callable[[pa.Array, list[int]], pa.Array]
 """Keeps nulls, and adds to the list the place of each value that is malformed."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from pbtwist.errors import SetupError
+from pbtwist.core.errors import SetupError
 from pbtwist.journal.files import LARGE, Files
-from pbtwist.journal.records import Batch, Reject, pack
+from pbtwist.journal.packing import Batch, Reject, pack
 
 FORMAT = 1
 MAX_REJECTS = 100_000
@@ -79,7 +79,7 @@ class Growth:
     size: int = 0
 
 
-class Database:
+class JournalDatabase:
     def __init__(self, path: Path) -> None:
         self._files = Files(path)
         try:

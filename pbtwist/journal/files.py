@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pbtwist.datadir import sync
+from pbtwist.runtime.datadir import sync
 
 LARGE = 512 << 10
 """Below this, a second sync costs more than it saves. Size says where a batch is, so this is part of the format."""

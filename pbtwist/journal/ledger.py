@@ -7,7 +7,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from pbtwist.journal.database import Backlog
-from pbtwist.journal.records import Batch
+from pbtwist.journal.packing import Batch
 
 
 class Ledger(Collector):

@@ -18,9 +18,9 @@ from twisted.protocols.basic import LineOnlyReceiver
 from twisted.python.failure import Failure
 from zope.interface import implementer
 
-from pbtwist.datadir import CONTROL_SOCKET
-from pbtwist.errors import SetupError
-from pbtwist.services import Reactor, background
+from pbtwist.core.errors import SetupError
+from pbtwist.runtime.datadir import CONTROL_SOCKET
+from pbtwist.runtime.tasks import Reactor, background
 
 
 @implementer(IPushProducer)

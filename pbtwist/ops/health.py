@@ -9,8 +9,8 @@ from twisted.application.service import Service
 from twisted.web.resource import Resource
 from twisted.web.server import NOT_DONE_YET, Site
 
-from pbtwist.listening import listen_on
-from pbtwist.services import Reactor, Worker
+from pbtwist.runtime.ports import listen_on
+from pbtwist.runtime.tasks import Reactor, Worker
 
 Probe = Callable[[], str | None]
 """Says what is wrong, if anything."""

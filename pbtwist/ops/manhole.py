@@ -17,29 +17,29 @@ from twisted.internet.defer import CancelledError, Deferred
 from pbtwist.ops.control import Client
 
 
-class Exhibit(NamedTuple):
+class ShellName(NamedTuple):
     value: object
     about: str
 
 
-def banner(exhibits: Mapping[str, Exhibit]) -> str:
-    lines = [f"  {name:<14} {about}" for name, (value, about) in exhibits.items() if value is not None]
+def banner(shell_names: Mapping[str, ShellName]) -> str:
+    lines = [f"  {name:<14} {about}" for name, (value, about) in shell_names.items() if value is not None]
     return "\n".join(
         ["This is Python, in the running collector. Code that blocks here stops the collector too.", *lines]
     )
 
 
-def namespace(exhibits: Mapping[str, Exhibit]) -> dict[str, Any]:
+def namespace(shell_names: Mapping[str, ShellName]) -> dict[str, Any]:
     def leave(*_: object) -> None:  # the built-in one closes the collector's standard input
         raise SystemExit
 
-    values = {name: each.value for name, each in exhibits.items()}
+    values = {name: each.value for name, each in shell_names.items()}
     return {"__name__": "__shell__", "exit": leave, "quit": leave, **values}
 
 
-async def shell(exhibits: Mapping[str, Exhibit], client: Client) -> None:
-    names = namespace(exhibits)
-    client.send({"banner": banner(exhibits)})
+async def shell(shell_names: Mapping[str, ShellName], client: Client) -> None:
+    names = namespace(shell_names)
+    client.send({"banner": banner(shell_names)})
     while True:
         request = await client.receive()
         if "complete" in request:

@@ -5,8 +5,8 @@ from typing import Any
 
 from twisted.internet.defer import DeferredLock
 
-from pbtwist.errors import SetupError
-from pbtwist.journal import Journal, Reject
+from pbtwist.core.errors import SetupError
+from pbtwist.journal.journal import Journal, Reject
 from pbtwist.ops.control import Client
 from pbtwist.sources.intake import BATCH_BYTES
 

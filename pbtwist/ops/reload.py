@@ -10,12 +10,12 @@ from twisted.application.service import Service
 from twisted.internet.defer import Deferred, DeferredLock
 from twisted.logger import Logger
 
-from pbtwist.config import Config
+from pbtwist.config.settings import Config
+from pbtwist.core.errors import SetupError
+from pbtwist.core.text import printable
 from pbtwist.decoding.library import Library
-from pbtwist.errors import SetupError
-from pbtwist.services import Reactor, Worker, background, sleep
+from pbtwist.runtime.tasks import Reactor, Worker, background, sleep
 from pbtwist.sources.listeners import socket_settings
-from pbtwist.text import printable
 
 NEED_RESTART = (
     *("port", "interface", "data_dir", "retention", "metrics", "journal.drain", "api.listen", "manhole.ssh"),

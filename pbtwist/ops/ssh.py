@@ -16,12 +16,12 @@ from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 from zope.interface import implementer
 
-from pbtwist.config import ManholeSettings
+from pbtwist.config.settings import ManholeSettings
 from pbtwist.config.values import read_text
-from pbtwist.errors import SetupError
-from pbtwist.listening import listen_on
-from pbtwist.ops.manhole import Exhibit, banner, namespace
-from pbtwist.services import Reactor
+from pbtwist.core.errors import SetupError
+from pbtwist.ops.manhole import ShellName, banner, namespace
+from pbtwist.runtime.ports import listen_on
+from pbtwist.runtime.tasks import Reactor
 
 log = Logger()
 
@@ -40,9 +40,9 @@ def read_authorized_keys(path: Path) -> list[Key]:
 
 
 class _Prompt(Manhole):
-    def __init__(self, exhibits: Mapping[str, Exhibit]) -> None:
-        super().__init__(namespace(exhibits))
-        self._banner = banner(exhibits)
+    def __init__(self, shell_names: Mapping[str, ShellName]) -> None:
+        super().__init__(namespace(shell_names))
+        self._banner = banner(shell_names)
 
     def initializeScreen(self) -> None:
         self.terminal.write(self._banner.encode() + b"\n")
@@ -72,14 +72,14 @@ class _Session(TerminalSession):
 @implementer(IAuthorizedKeysDB)
 class SshManhole(Service):
     def __init__(
-        self, reactor: Reactor, settings: ManholeSettings, folder: Path, exhibits: Mapping[str, Exhibit]
+        self, reactor: Reactor, settings: ManholeSettings, folder: Path, shell_names: Mapping[str, ShellName]
     ) -> None:
         self._keys: list[Key] = []
         self.prepare_reload(settings)()
         self._host_key = key = _host_key(folder / "ssh_host_key")
         realm = TerminalRealm()
         realm.sessionFactory = _Session
-        realm.chainedProtocolFactory = lambda: ServerProtocol(_Prompt, exhibits)  # type: ignore[assignment,misc]
+        realm.chainedProtocolFactory = lambda: ServerProtocol(_Prompt, shell_names)  # type: ignore[assignment,misc]
         factory: Any = ConchFactory(Portal(realm, [SSHPublicKeyChecker(self)]))  # type: ignore[arg-type]
         factory.publicKeys, factory.privateKeys = {key.sshType(): key.public()}, {key.sshType(): key}
         self._port = listen_on(reactor, settings.ssh, factory, "the SSH manhole")

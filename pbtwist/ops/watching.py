@@ -15,13 +15,13 @@ import pyarrow.compute as pc
 from prometheus_client import CollectorRegistry
 from twisted.internet.defer import Deferred
 
-from pbtwist import ids
-from pbtwist.errors import SetupError
-from pbtwist.journal import Journal
+from pbtwist.core import ids
+from pbtwist.core.errors import SetupError
+from pbtwist.core.rows import ARRIVED, ID_HIGH, ID_LOW, SOURCE, Rows
+from pbtwist.journal.journal import Journal
 from pbtwist.ops.control import Client
-from pbtwist.rows import ARRIVED, ID_HIGH, ID_LOW, SOURCE, Rows
-from pbtwist.services import Reactor, sleep
-from pbtwist.sink import StoreSink
+from pbtwist.runtime.tasks import Reactor, sleep
+from pbtwist.sinks.rows import StoreSink
 from pbtwist.sources.senders import Senders
 
 TAIL_CELLS = 20_000

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pbtwist.query.fields import Field
+from pbtwist.query.fields import SelectedField
 from pbtwist.query.inputs import Input
 from pbtwist.query.times import SECOND
 from pbtwist.query.values import (
@@ -29,7 +29,7 @@ PERCENTILES = (1, 5, 25, 50, 75, 95, 99)
 
 
 class Selected(NamedTuple):
-    field: Field
+    field: SelectedField
     column: str | None  # the exact name; None where COUNT counts rows
     label: str  # the prefix of its names in SQL
 
@@ -143,7 +143,7 @@ def _list(values: Mapping[str, Value], others: Iterable[str] = ()) -> str:
     return ", ".join([*others, *(item for label, value in values.items() for item in select(value, label))])
 
 
-def _aggregate(field: Field, value: Value) -> Value:
+def _aggregate(field: SelectedField, value: Value) -> Value:
     match field.function:
         case "COUNT":
             return {"int": f"({' + '.join(f'count({sql})' for sql in without_nan(value).values())})"}
@@ -167,7 +167,7 @@ def _sum(value: Value) -> Value:
     return {kind: f"(CASE WHEN {real} IS NULL THEN {exact} END)", "double": f"({real} + coalesce({exact}, 0)::DOUBLE)"}
 
 
-def _extreme(field: Field, value: Value) -> Value:
+def _extreme(field: SelectedField, value: Value) -> Value:
     if "string" in value and not value.keys() & NUMBERS:
         return {"string": f"{field.function}({value['string']})"}
     best = {kind: f"{field.function}({sql})" for kind, sql in numbers(value, repr(field.key)).items()}

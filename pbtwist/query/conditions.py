@@ -8,12 +8,12 @@ from contextlib import suppress
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from uuid import UUID
 
+from pbtwist.core.rows import Column
 from pbtwist.query.errors import QueryError
 from pbtwist.query.names import Columns
 from pbtwist.query.request import AnyOf, Term
 from pbtwist.query.terms import Op
 from pbtwist.query.values import DECIMAL, Value, as_text, literal
-from pbtwist.rows import Column
 
 _ON_TEXT = {Op.PREFIX: "starts_with", Op.REGEX: "regexp_full_match", Op.CONTAINS: "contains"}
 _OPPOSITES = (Op.NOT_EQUAL, Op.NOT_IN_RANGE)

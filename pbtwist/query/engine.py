@@ -14,14 +14,14 @@ import numpy as np
 import pyarrow as pa
 
 from pbtwist.query import layouts
-from pbtwist.query.errors import QueryError, TooLarge
+from pbtwist.query.errors import QueryError, QueryTooLarge
 from pbtwist.query.inputs import Input
 from pbtwist.query.intervals import CHUNK_ROWS, Intervals, OutOfOrder
-from pbtwist.query.layouts import Layout
+from pbtwist.query.layouts import AnswerFormat
 from pbtwist.query.names import find_table
 from pbtwist.query.plan import Plan
 from pbtwist.query.request import Query
-from pbtwist.stores import Store
+from pbtwist.stores.contract import Store
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -107,7 +107,7 @@ class Engine:
     def plan(self, query: Query) -> Plan:
         return Plan(query, find_table(self.store.tables(), query.table))
 
-    def answer(self, plan: Plan, layout: Layout, job: Job) -> IO[bytes]:
+    def answer(self, plan: Plan, layout: AnswerFormat, job: Job) -> IO[bytes]:
         """The whole answer, in order, in a temporary file."""
         sql = plan.sql([layout.row], self._limits.rows)
         file = tempfile.SpooledTemporaryFile(_SMALL_ANSWER, dir=str(self._scratch))  # noqa: SIM115 (the caller's to close)
@@ -119,9 +119,11 @@ class Engine:
             for count, text in _texts(layout, batches):
                 job.check()
                 if count > self._limits.rows:
-                    raise TooLarge(f"the answer has more than {self._limits.rows:,} rows; {_NARROW}, or export them")
+                    raise QueryTooLarge(
+                        f"the answer has more than {self._limits.rows:,} rows; {_NARROW}, or export them"
+                    )
                 if file.tell() + len(text) > room:
-                    raise TooLarge(f"the answer is larger than the {room:,} bytes of disk it may have; {_NARROW}")
+                    raise QueryTooLarge(f"the answer is larger than the {room:,} bytes of disk it may have; {_NARROW}")
                 file.write(text)
 
         with ExitStack() as on_failure:
@@ -237,7 +239,7 @@ def _sorted(db: "DuckDBPyConnection", source: Input, feed: _Feed) -> Iterator[pa
         yield batch.cast(schema)
 
 
-def _texts(layout: Layout, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]:
+def _texts(layout: AnswerFormat, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]:
     """The answer in pieces, each with the number of rows so far. Nothing comes until the first row is known."""
     count = 0
     for batch in batches:
@@ -258,9 +260,9 @@ def _explained(error: Exception) -> Exception:
     """An error in the middle of a stream has lost its class, so this goes by DuckDB's words."""
     kind, _, detail = str(error).partition(" Error: ")
     if "No space left on device" in str(error):
-        return TooLarge(f"the query needs disk space, and the disk is full; {_NARROW}")
+        return QueryTooLarge(f"the query needs disk space, and the disk is full; {_NARROW}")
     if kind.endswith("Out of Memory"):
-        return TooLarge(f"the query needs more than `query_memory` and `query_disk` allow; {_NARROW}")
+        return QueryTooLarge(f"the query needs more than `query_memory` and `query_disk` allow; {_NARROW}")
     if kind.endswith(("Invalid Input", "Out of Range", "Conversion")):
         return QueryError(f"a regular expression or a number in the query won't do: {detail.splitlines()[0][:300]}")
     return error

@@ -7,7 +7,7 @@ class QueryError(Exception):
     status = 400
 
 
-class TooLarge(QueryError):
+class QueryTooLarge(QueryError):
     status = 403
 
 

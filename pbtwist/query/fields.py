@@ -23,7 +23,7 @@ _FIELD = re.compile(
 )
 
 
-class Field(NamedTuple):
+class SelectedField(NamedTuple):
     key: str  # what the answer calls it
     name: str  # a column, as the user spelled it
     function: str | None = None
@@ -36,7 +36,7 @@ class Field(NamedTuple):
         return self.function not in (None, "CLASS")
 
 
-def parse_field(text: str) -> Field:
+def parse_field(text: str) -> SelectedField:
     match = len(text) <= MAX_LENGTH and _FIELD.fullmatch(text.strip())
     if not match:
         raise QueryError(f"{text[:200]!r} is not a field, such as name, SUM(name), RATE(name) * 8 AS bps or T=60")
@@ -44,12 +44,12 @@ def parse_field(text: str) -> Field:
     if match["seconds"]:
         if not (bucket := int(Decimal(match["seconds"]) * SECOND)):
             raise QueryError(f"{text!r}: a bucket must be longer than 0 seconds")
-        return Field(alias or BUCKET, "T", None, bucket, factor, alias)
+        return SelectedField(alias or BUCKET, "T", None, bucket, factor, alias)
     function = match["function"] and match["function"].upper()
     if function and function not in FUNCTIONS:
         nearest = get_close_matches(function, FUNCTIONS) or FUNCTIONS
         raise BadField(f"{text!r}: there is no function {match['function']}; try {', '.join(nearest)}")
-    return Field(alias or text, match["argument"] or match["name"], function, None, factor, alias)
+    return SelectedField(alias or text, match["argument"] or match["name"], function, None, factor, alias)
 
 
 def split_fields(texts: Iterable[str]) -> list[str]:

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from pbtwist.core.rows import ID_HIGH, ID_LOW, TIME, Column
 from pbtwist.query.conditions import condition, hints
 from pbtwist.query.names import UUID, Columns
 from pbtwist.query.request import Query
 from pbtwist.query.times import SECOND
 from pbtwist.query.values import Value, merge
-from pbtwist.rows import ID_HIGH, ID_LOW, TIME, Column
-from pbtwist.stores import Scan
+from pbtwist.stores.contract import Scan
 
 LOOK_BACK = 15 * 60 * SECOND
 """How long before the range an interval may start."""

@@ -12,8 +12,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbtwist.ids import ROW_BITS
-from pbtwist.query.errors import TooLarge
+from pbtwist.core.ids import ROW_BITS
+from pbtwist.query.errors import QueryTooLarge
 from pbtwist.query.inputs import Counter
 
 MAX_SERIES = 2_000_000
@@ -94,7 +94,9 @@ class Intervals:
         self._series, newest = np.unique(np.append(series[lasts], self._series), return_index=True)
         self._readings = readings.take(places[newest])
         if max(len(self._series), len(self._tags)) > MAX_SERIES or self._tags.nbytes > _MAX_TAG_BYTES:
-            raise TooLarge("the rate spans too many series; narrow the time range, name a key's value, or declare keys")
+            raise QueryTooLarge(
+                "the rate spans too many series; narrow the time range, name a key's value, or declare keys"
+            )
         previous = readings.take(pa.array(before, mask=before < 0))
         return pa.record_batch([*rows.columns, series_of_row, *previous.columns], schema=self.schema)
 

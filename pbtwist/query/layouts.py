@@ -12,7 +12,7 @@ CSV = "text/csv; charset=utf-8"
 _FORMULA = r"^[=+\-@\t\r]"  # how a cell starts that a spreadsheet would run
 
 
-class Layout(NamedTuple):
+class AnswerFormat(NamedTuple):
     media_type: str
     row: str  # SQL for a row's text, with the separator before it; null leaves the row out
     head: bytes
@@ -20,16 +20,16 @@ class Layout(NamedTuple):
     skip: int = 0  # bytes of separator that the first row does without
 
 
-def contrail(plan: Plan) -> Layout:
+def contrail(plan: Plan) -> AnswerFormat:
     row = json_object([(field.key, value) for field, _, value in plan.outputs])
     return _json_list(row, b'{"value": [', b"]}")
 
 
-def bare_values(plan: Plan) -> Layout:
+def bare_values(plan: Plan) -> AnswerFormat:
     return _json_list(as_json(plan.outputs[0][2]))
 
 
-def series(plan: Plan) -> Layout:
+def series(plan: Plan) -> AnswerFormat:
     """Grafana takes a dot in a name for a path, and only a string for a label. The first field is the bucket."""
     (_, _, time), *outputs = plan.outputs
 
@@ -48,13 +48,13 @@ def series(plan: Plan) -> Layout:
     return _json_list(json_object(members))
 
 
-def csv(plan: Plan) -> Layout:
+def csv(plan: Plan) -> AnswerFormat:
     """RFC 4180. An absent value is an empty cell, and an empty string is `""`."""
     keys = [field.key for field, _, _ in plan.outputs]
     head = ",".join(_quoted(key) for key in keys)
     cells = [f"coalesce({_cell(value)}, '')" for _, _, value in plan.outputs]
     row = f"chr(13) || chr(10) || concat_ws(',', {', '.join(cells)})"
-    return Layout(CSV, row, head.encode(), b"\r\n")
+    return AnswerFormat(CSV, row, head.encode(), b"\r\n")
 
 
 def typed_columns(plan: Plan) -> list[tuple[str, str]]:
@@ -68,9 +68,9 @@ def typed_columns(plan: Plan) -> list[tuple[str, str]]:
     return columns
 
 
-def _json_list(item: str, head: bytes = b"[", tail: bytes = b"]") -> Layout:
+def _json_list(item: str, head: bytes = b"[", tail: bytes = b"]") -> AnswerFormat:
     """One item a line, so that a client can stream them."""
-    return Layout(JSON, f"',' || chr(10) || {item}", head, b"\n" + tail + b"\n", skip=1)
+    return AnswerFormat(JSON, f"',' || chr(10) || {item}", head, b"\n" + tail + b"\n", skip=1)
 
 
 def _quoted(key: str) -> str:

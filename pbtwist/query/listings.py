@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from urllib.parse import quote
 
+from pbtwist.core.rows import Column
 from pbtwist.query.names import UUID, Columns, shortest_tails
 from pbtwist.query.values import NUMBERS, merge
-from pbtwist.rows import Column
-from pbtwist.stores import Store, Table
+from pbtwist.stores.contract import Store, Table
 
 DETAILS = ("columns", "span")
 

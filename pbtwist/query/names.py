@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
 from heapq import nlargest
 
+from pbtwist.core.rows import SOURCE, TIME, Column
 from pbtwist.query.errors import BadField, Gone, QueryError
-from pbtwist.rows import SOURCE, TIME, Column
-from pbtwist.stores import Table
+from pbtwist.stores.contract import Table
 
 UUID = "UUID"
 _PREFIX = "StatTable."

@@ -8,12 +8,12 @@ from pbtwist.query import aggregates
 from pbtwist.query.aggregates import Grouping, Pass, Selected
 from pbtwist.query.conditions import condition
 from pbtwist.query.errors import BadField, QueryError
-from pbtwist.query.fields import BUCKET, Field, parse_field
+from pbtwist.query.fields import BUCKET, SelectedField, parse_field
 from pbtwist.query.inputs import Input
 from pbtwist.query.names import UUID, Columns
 from pbtwist.query.request import Query
 from pbtwist.query.values import NUMBERS, Value, scaled, sort_keys, without_nan
-from pbtwist.stores import Table
+from pbtwist.stores.contract import Table
 
 MAX_PASSES = 16
 _RATES = ("RATE", "INCREASE")
@@ -35,7 +35,7 @@ class Plan:
         self._time = next((each for each in self._keys if each.column == "T"), None)
         self._uuid = next((each for each in self._keys if each.column == UUID), None)
         if self._uuid and not self._time:  # for the default order; it splits no group
-            self._keys.append(time := Selected(Field("T", "T"), "T", "time"))
+            self._keys.append(time := Selected(SelectedField("T", "T"), "T", "time"))
             self._time = time
         self._ranked_by = self._ranking() if query.top else None
 
@@ -48,7 +48,7 @@ class Plan:
         self._order = self._sorting()
 
     @property
-    def outputs(self) -> list[tuple[Field, str | None, Value]]:
+    def outputs(self) -> list[tuple[SelectedField, str | None, Value]]:
         """Each field, the exact name of its column, and its value for `sql` to select."""
         return [(field, column, self._values[label]) for field, column, label in self._selected]
 
@@ -63,7 +63,7 @@ class Plan:
             return f"SELECT {', '.join(selection)} FROM ({rows} {order} LIMIT {limit}) {order}"
         return f"SELECT {', '.join(selection)} FROM ({rows} LIMIT {most + 1}) {order}"
 
-    def _column(self, field: Field) -> str | None:
+    def _column(self, field: SelectedField) -> str | None:
         if field.function == "CLASS" and field.name.startswith(BUCKET):
             return "T"
         if field.function != "COUNT":

@@ -10,11 +10,11 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from pbtwist.core.rows import LATEST_TIME
 from pbtwist.query.errors import QueryError
-from pbtwist.query.fields import Field, parse_field
+from pbtwist.query.fields import SelectedField, parse_field
 from pbtwist.query.terms import Op
 from pbtwist.query.times import parse_time
-from pbtwist.rows import LATEST_TIME
 
 MAX_FIELDS = 2048
 MAX_TERMS = 1000
@@ -62,7 +62,7 @@ AnyOf = Sequence[Sequence[Term]]
 @dataclass(frozen=True)
 class Query:
     table: str
-    fields: Sequence[Field]
+    fields: Sequence[SelectedField]
     start: int = 0
     end: int = LATEST_TIME
     where: AnyOf = ()

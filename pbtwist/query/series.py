@@ -5,7 +5,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from pbtwist.query.errors import QueryError
-from pbtwist.query.fields import BUCKET, Field, split_fields
+from pbtwist.query.fields import BUCKET, SelectedField, split_fields
 from pbtwist.query.request import Query, read_query
 from pbtwist.query.terms import parse_term
 from pbtwist.query.times import SECOND, parse_time
@@ -53,7 +53,7 @@ def series_query(parameters: Mapping[str, Sequence[str]], now: int) -> Query:
     if not any(field.is_aggregate for field in query.fields):
         raise QueryError("a series needs an aggregate, such as AVG(name) or RATE(name)")
     bucket = bucket_for(query.end - query.start, max(1, count("points", "300")))
-    return replace(query, fields=[Field(BUCKET, "T", bucket=bucket), *query.fields])
+    return replace(query, fields=[SelectedField(BUCKET, "T", bucket=bucket), *query.fields])
 
 
 def bucket_for(length: int, points: int) -> int:

@@ -10,12 +10,12 @@ import pyarrow as pa
 from prometheus_client import CollectorRegistry, Counter, Gauge
 from twisted.internet.interfaces import IDelayedCall
 
-from pbtwist.framing import Fault
-from pbtwist.journal import Batch, Journal, Reject
-from pbtwist.journal.records import FRAMES
+from pbtwist.journal.journal import Batch, Journal, Reject
+from pbtwist.journal.packing import FRAMES
 from pbtwist.logs import ThrottledLog
-from pbtwist.services import Reactor
+from pbtwist.runtime.tasks import Reactor
 from pbtwist.sources.senders import Senders
+from pbtwist.wire.framing import Fault
 
 BATCH_DELAY = 0.05
 """Half of the 100 ms within which a frame is synced."""

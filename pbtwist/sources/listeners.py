@@ -9,13 +9,13 @@ from prometheus_client.registry import Collector
 from twisted.application.service import MultiService
 from twisted.logger import Logger
 
-from pbtwist.config import Listen
-from pbtwist.framing import LengthFramer
-from pbtwist.journal import STORE
+from pbtwist.config.settings import Listen
+from pbtwist.journal.journal import STORE
+from pbtwist.runtime.tls import server_options
 from pbtwist.sources.intake import Inlet, Intake, allow_list
 from pbtwist.sources.tcp import TcpSource
 from pbtwist.sources.udp import UdpSource
-from pbtwist.tls import server_options
+from pbtwist.wire.framing import LengthFramer
 
 log = Logger()
 

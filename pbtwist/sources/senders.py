@@ -11,8 +11,8 @@ from prometheus_client.registry import Collector
 from twisted.application.service import Service
 from twisted.internet.task import LoopingCall
 
-from pbtwist.journal import Batch, Journal
-from pbtwist.services import Reactor
+from pbtwist.journal.journal import Batch, Journal
+from pbtwist.runtime.tasks import Reactor
 
 MAX_SENDERS = 10_000
 """Each is a metric series. Past this, a newcomer takes the place of one that sent once, or else of the quietest."""
@@ -23,14 +23,14 @@ _TIME = struct.Struct(">d")
 
 
 @dataclass(slots=True)
-class Sender:
+class SenderRecord:
     last_seen: float  # seconds since the epoch; survives a restart
     messages: int = 0  # since this collector started
 
 
 class Senders(Service, Collector):
     def __init__(self, reactor: Reactor, journal: Journal, registry: CollectorRegistry) -> None:
-        self.by_address: dict[str, Sender] = {}
+        self.by_address: dict[str, SenderRecord] = {}
         self._journal = journal
         self._changed: set[str] = set()
         self._saved: set[str] = set()
@@ -57,7 +57,7 @@ class Senders(Service, Collector):
                 sender.last_seen = now
                 sender.messages += count
             else:
-                self.by_address[address] = Sender(now, count)
+                self.by_address[address] = SenderRecord(now, count)
         self._changed.update(addresses)
         if len(self.by_address) > MAX_SENDERS:
             self._forget()
@@ -71,7 +71,7 @@ class Senders(Service, Collector):
     def _restore(self, notes: dict[str, bytes]) -> None:
         self._saved = set(notes)
         for address, last_seen in notes.items():
-            self.by_address.setdefault(address, Sender(*_TIME.unpack(last_seen)))
+            self.by_address.setdefault(address, SenderRecord(*_TIME.unpack(last_seen)))
 
     def _save(self) -> None:
         gone = self._saved - self.by_address.keys()

@@ -13,10 +13,10 @@ from twisted.internet.task import LoopingCall
 from twisted.protocols.tls import TLSMemoryBIOFactory
 from twisted.python.failure import Failure
 
-from pbtwist.framing import Fault, Framer
-from pbtwist.listening import bind
-from pbtwist.services import sleep
+from pbtwist.runtime.ports import bind
+from pbtwist.runtime.tasks import sleep
 from pbtwist.sources.intake import Inlet, Intake, plain_address
+from pbtwist.wire.framing import Fault, Framer
 
 MAX_CONNECTIONS = 16_384
 """For each listener."""

@@ -12,7 +12,7 @@ from twisted.internet.defer import Deferred
 from twisted.internet.protocol import DatagramProtocol
 from twisted.logger import Logger
 
-from pbtwist.listening import bind
+from pbtwist.runtime.ports import bind
 from pbtwist.sources.intake import Inlet, plain_address
 
 _LARGEST_DATAGRAM = 65_535

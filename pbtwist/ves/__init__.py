@@ -9,10 +9,10 @@
 Importing this starts nothing, and loads neither Twisted nor Kafka's client.
 """
 
-from pbtwist.ves.building import event, frame, perf3gpp
-from pbtwist.ves.messages import CommonEventHeader, Perf3gppFields, VesEvent
-from pbtwist.ves.reading import Measurement, decode, measurements
-from pbtwist.ves.sending import Sender
+from pbtwist.decoding.measurements import Measurement, decode, measurements
+from pbtwist.sending.event_sender import EventSender as Sender
+from pbtwist.sending.events import event, frame, perf3gpp
+from pbtwist.wire.ves import CommonEventHeader, Perf3gppFields, VesEvent
 
 __all__ = [
     "CommonEventHeader",

@@ -8,7 +8,7 @@ from pathlib import Path
 from twisted.web.server import Request
 
 from pbtwist.config.values import read_secret
-from pbtwist.errors import SetupError
+from pbtwist.core.errors import SetupError
 from pbtwist.query.errors import QueryError
 
 

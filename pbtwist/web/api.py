@@ -15,21 +15,21 @@ from twisted.python.failure import Failure
 from twisted.web.server import Request
 from werkzeug.exceptions import HTTPException
 
-from pbtwist.journal import Journal
+from pbtwist.core.text import printable
+from pbtwist.journal.journal import Journal
 from pbtwist.query import layouts, listings
 from pbtwist.query.engine import Engine
 from pbtwist.query.errors import QueryError
-from pbtwist.query.fields import Field
-from pbtwist.query.layouts import Layout
+from pbtwist.query.fields import SelectedField
+from pbtwist.query.layouts import AnswerFormat
 from pbtwist.query.names import find_table
 from pbtwist.query.plan import Plan
 from pbtwist.query.request import Query, parse_query
 from pbtwist.query.series import series_query
 from pbtwist.query.times import SECOND, parse_time
-from pbtwist.services import Reactor, Worker
+from pbtwist.runtime.tasks import Reactor, Worker
 from pbtwist.sources.senders import Senders
-from pbtwist.stores import StoreAway, Table
-from pbtwist.text import printable
+from pbtwist.stores.contract import StoreAway, Table
 from pbtwist.web.http import Outlet, as_json, base_url, chunks, hang_up, parameters
 from pbtwist.web.runner import Kept, Runner
 
@@ -175,7 +175,7 @@ class Api:
     @app.route("/table/<name>/column-values/<column>", methods=["GET"])
     async def column_values(self, request: Request, name: str, column: str) -> None:
         def query() -> Query:
-            everything = Query(name, [Field(column, column)], limit=MAX_VALUES)
+            everything = Query(name, [SelectedField(column, column)], limit=MAX_VALUES)
             given = parameters(request)
             start, end = (
                 max(0, parse_time(given[key][0], self._now(), 1000)) if key in given else default
@@ -227,10 +227,10 @@ class Api:
             self._runner.count(error)
             raise
 
-    def _run(self, plan: Plan, layout: Layout) -> Deferred[IO[bytes]]:
+    def _run(self, plan: Plan, layout: AnswerFormat) -> Deferred[IO[bytes]]:
         return self._runner.run(lambda job: self._engine.answer(plan, layout, job))
 
-    async def _answer(self, request: Request, plan: Plan, layout: Layout) -> None:
+    async def _answer(self, request: Request, plan: Plan, layout: AnswerFormat) -> None:
         with await self._run(plan, layout) as answer:
             await self._send(request, answer, layout.media_type)
 

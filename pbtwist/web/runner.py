@@ -11,9 +11,9 @@ from twisted.python.failure import Failure
 
 from pbtwist.config.api import ApiSettings
 from pbtwist.query.engine import Job
-from pbtwist.query.errors import Abandoned, Busy, Gone, QueryError, TooLarge, TooSlow
-from pbtwist.services import Reactor, Worker
-from pbtwist.stores import StoreAway
+from pbtwist.query.errors import Abandoned, Busy, Gone, QueryError, QueryTooLarge, TooSlow
+from pbtwist.runtime.tasks import Reactor, Worker
+from pbtwist.stores.contract import StoreAway
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ KEEP_SECONDS = 300
 """How long the answer to an asynchronous query lasts."""
 
 _OUTCOMES: dict[type[Exception], str] = {
-    TooLarge: "too_large",
+    QueryTooLarge: "too_large",
     TooSlow: "too_slow",
     Abandoned: "abandoned",
     CancelledError: "abandoned",

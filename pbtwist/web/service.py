@@ -15,14 +15,14 @@ from twisted.logger import Logger
 from twisted.protocols.tls import TLSMemoryBIOFactory
 
 from pbtwist.config.api import ApiSettings
-from pbtwist.errors import SetupError
-from pbtwist.journal import Journal
-from pbtwist.listening import listen_on
+from pbtwist.core.errors import SetupError
+from pbtwist.journal.journal import Journal
 from pbtwist.query.engine import Engine, Limits
-from pbtwist.services import Reactor
+from pbtwist.runtime.ports import listen_on
+from pbtwist.runtime.tasks import Reactor
+from pbtwist.runtime.tls import server_options
 from pbtwist.sources.senders import Senders
-from pbtwist.stores import Store
-from pbtwist.tls import server_options
+from pbtwist.stores.contract import Store
 from pbtwist.web import access
 from pbtwist.web.api import Api
 from pbtwist.web.http import Site

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from pbtwist.journal import STORE, Batch
-from pbtwist.journal.database import Database
-from pbtwist.journal.records import unpack
+from pbtwist.journal.database import JournalDatabase
+from pbtwist.journal.journal import STORE, Batch
+from pbtwist.journal.packing import unpack
 from testbed import disks
 from testbed.cassandra import Cassandra
 from testbed.collector import Collector, free_port, http, wait_for
@@ -129,7 +129,7 @@ class Soak:
         copy = self._collector.folder / "copy"
         shutil.rmtree(copy, ignore_errors=True)
         shutil.copytree(self._data_dir, copy, ignore=shutil.ignore_patterns("rows*", "*.sock", "queries"))
-        journal = Database(copy / "journal.sqlite")
+        journal = JournalDatabase(copy / "journal.sqlite")
         self._pending_at_start = {sink: backlog.messages for sink, backlog in journal.backlogs.items()}
         for stored in journal.read(STORE, 0, 1 << 40):
             self._record.journalled |= self._traffic.ids(Batch(stored.kind, unpack(stored.frames)))

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from pbtwist import ves
-from pbtwist.envelope import Envelope
-from pbtwist.journal import Batch
-from pbtwist.protofiles import build_pool, compile_protos, message_class
+from pbtwist.journal.journal import Batch
+from pbtwist.wire.envelope import Envelope
+from pbtwist.wire.protofiles import build_pool, compile_protos, message_class
 from testbed.collector import len32
 
 SCHEMA = """syntax = "proto3";

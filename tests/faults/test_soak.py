@@ -9,8 +9,8 @@ from tests.support import need
 BROKEN_CURSORS = {
     # It moves before the store has the rows.
     "were lost": """
-from pbtwist.sink import StoreSink
-from pbtwist.services import sleep
+from pbtwist.sinks.rows import StoreSink
+from pbtwist.runtime.tasks import sleep
 round = StoreSink._round
 async def confirming_first(self, batches):
     await self._journal.confirm("store", batches)
@@ -20,15 +20,15 @@ StoreSink._round = confirming_first
 """,
     # It is slow to move, and the store forgets its own.
     "were doubled": """
-from pbtwist.journal import Journal
-from pbtwist.services import sleep
-from pbtwist.stores.embedded.writing import Database
+from pbtwist.journal.journal import Journal
+from pbtwist.runtime.tasks import sleep
+from pbtwist.stores.embedded.writing import EmbeddedDatabase
 confirm = Journal.confirm
 async def confirming_late(self, *arguments):
     await sleep(self._reactor, 2)
     await confirm(self, *arguments)
 Journal.confirm = confirming_late
-Database._unwritten = lambda self, rows, cursors: rows
+EmbeddedDatabase._unwritten = lambda self, rows, cursors: rows
 """,
 }
 

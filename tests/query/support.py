@@ -5,11 +5,11 @@ from decimal import Decimal
 
 import pyarrow as pa
 
+from pbtwist.core.rows import ARRIVED, ID_HIGH, ID_LOW, SOURCE, SYSTEM_COLUMNS, TIME, Column, TableName
 from pbtwist.query import layouts
 from pbtwist.query.engine import Engine, Job, Limits
 from pbtwist.query.request import parse_query
-from pbtwist.rows import ARRIVED, ID_HIGH, ID_LOW, SOURCE, SYSTEM_COLUMNS, TIME, Column, TableName
-from pbtwist.stores import Table
+from pbtwist.stores.contract import Table
 
 S = 1_000_000
 NOW = 1_800_000_000 * S

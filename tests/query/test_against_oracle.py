@@ -7,8 +7,8 @@ from collections import defaultdict
 
 import pytest
 
+from pbtwist.core.rows import ID_LOW, SOURCE, TIME
 from pbtwist.query.engine import Limits
-from pbtwist.rows import ID_LOW, SOURCE, TIME
 from tests.query.support import ListStore, S, attribute, row, tag
 
 PORT, STATE = tag("port"), tag("state", series=False)

@@ -8,11 +8,11 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+from pbtwist.core.rows import ID_HIGH, Column, TableName
 from pbtwist.query.engine import Engine, Job, Limits
 from pbtwist.query.errors import Gone
 from pbtwist.query.names import find_table
-from pbtwist.rows import ID_HIGH, Column, TableName
-from pbtwist.stores import Table
+from pbtwist.stores.contract import Table
 from tests.query.support import ListStore, S, attribute, plan_of, row, tag
 
 NAME, N, U, D = tag("name"), attribute("n"), attribute("n", "uint"), attribute("n", "double")

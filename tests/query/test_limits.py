@@ -10,7 +10,7 @@ import pytest
 from pbtwist.query import layouts
 from pbtwist.query.engine import Engine, Job, Limits
 from pbtwist.query.errors import TooSlow
-from pbtwist.stores import StoreAway
+from pbtwist.stores.contract import StoreAway
 from tests.query.support import ListStore, attribute, plan_of, row
 
 BATCH = 50_000

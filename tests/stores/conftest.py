@@ -5,7 +5,7 @@ import pytest
 from pbtwist.config.cassandra import CassandraSettings
 from pbtwist.stores.cassandra import CassandraStore
 from pbtwist.stores.cassandra.schema import TABLES
-from pbtwist.stores.embedded import EmbeddedStore
+from pbtwist.stores.embedded.store import EmbeddedStore
 from testbed.cassandra import new_keyspace
 from testbed.stores import running_reactor
 from tests.stores.support import Probed

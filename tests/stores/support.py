@@ -4,9 +4,9 @@ import time
 
 import pyarrow as pa
 
-from pbtwist.ids import ROW_BITS
-from pbtwist.rows import ARRIVED, ID_HIGH, ID_LOW, SOURCE, TIME, Column, Rows, TableName
-from pbtwist.stores import Scan
+from pbtwist.core.ids import ROW_BITS
+from pbtwist.core.rows import ARRIVED, ID_HIGH, ID_LOW, SOURCE, TIME, Column, Rows, TableName
+from pbtwist.stores.contract import Scan
 from testbed.stores import Driven
 
 TABLE = TableName("M", "M")

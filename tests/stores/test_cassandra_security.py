@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from pbtwist.config.cassandra import CassandraSettings
 from pbtwist.config.values import ClientTls
-from pbtwist.errors import SetupError
-from pbtwist.stores import StoreAway
+from pbtwist.core.errors import SetupError
 from pbtwist.stores.cassandra import CassandraStore, check, schema_cql
+from pbtwist.stores.contract import StoreAway
 from testbed import jvm
 from testbed.cassandra import Cassandra
 from testbed.certificates import Authority

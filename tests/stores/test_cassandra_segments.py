@@ -5,8 +5,8 @@ import math
 import random
 from collections import Counter
 
-from pbtwist.rows import ARRIVED, SOURCE, TIME, Column, TableName
-from pbtwist.stores.cassandra.segments import MAX_BYTES, MAX_ROWS, PARTITION_BYTES, Stretch, cut
+from pbtwist.core.rows import ARRIVED, SOURCE, TIME, Column, TableName
+from pbtwist.stores.cassandra.segments import MAX_BYTES, MAX_ROWS, PARTITION_BYTES, BatchRange, cut
 from tests.stores.support import HOUR, NAME, NOON, N, make_rows
 
 
@@ -61,13 +61,13 @@ def test_the_segments_of_a_batch_do_not_depend_on_what_is_written_with_it():
 
 def test_a_partition_is_bounded_at_any_load():
     for size in (1, 8192, 8193, 100_000, 2 << 20, 30 << 20):
-        sharing = Counter(Stretch.around(1, batch, size) for batch in range(20_000))
+        sharing = Counter(BatchRange.around(1, batch, size) for batch in range(20_000))
         assert max(sharing.values()) * size <= PARTITION_BYTES
-        assert all(Stretch.parse(str(stretch)) == stretch for stretch in list(sharing)[:3])
+        assert all(BatchRange.parse(str(stretch)) == stretch for stretch in list(sharing)[:3])
 
 
 def test_names_count_toward_a_partitions_size():
     wide = make_rows({Column(f"M.{n:080}", "int"): [0] for n in range(200)} | {ARRIVED: [1]})
     (segment,) = cut([wide])
-    _, first, last = segment.partition.stretch
+    _, first, last = segment.partition.batches
     assert (last - first + 1) * len(segment.text) <= PARTITION_BYTES

@@ -2,9 +2,9 @@
 
 import pytest
 
-from pbtwist.config import load_config
 from pbtwist.config.cassandra import CassandraSettings, split_host
-from pbtwist.errors import SetupError
+from pbtwist.config.settings import load_config
+from pbtwist.core.errors import SetupError
 from pbtwist.stores.cassandra import CassandraStore, check, schema_cql
 from testbed.certificates import Authority
 from testbed.collector import free_port

@@ -7,11 +7,11 @@ import pytest
 from cassandra import ReadFailure
 
 from pbtwist.config.cassandra import CassandraSettings
-from pbtwist.errors import SetupError
-from pbtwist.rows import ARRIVED, SOURCE, SYSTEM_COLUMNS, TIME
-from pbtwist.stores import StoreAway
+from pbtwist.core.errors import SetupError
+from pbtwist.core.rows import ARRIVED, SOURCE, SYSTEM_COLUMNS, TIME
 from pbtwist.stores.cassandra import check, schema_cql
 from pbtwist.stores.cassandra.schema import TABLES
+from pbtwist.stores.contract import StoreAway
 from testbed.cassandra import new_keyspace
 from testbed.collector import wait_for
 from tests.stores.support import HOUR, NAME, NOON, TABLE, N, make_rows, now
@@ -45,7 +45,7 @@ def test_any_collector_answers_for_all_and_sees_anothers_drop(open_cassandra):
 def test_a_drop_by_a_collector_whose_clock_is_ahead_hides_no_later_rows(open_cassandra):
     behind, ahead = open_cassandra(), open_cassandra()
     behind.write(make_rows({N: [1]}))
-    ahead._store._link.timestamp(after=now() + HOUR)
+    ahead._store._connection.timestamp(after=now() + HOUR)
     ahead.drop(TABLE)
     behind.write(make_rows({N: [2]}, batch=2))
     assert ahead.read(N) == [2]

@@ -9,8 +9,8 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from pbtwist.rows import ARRIVED, KINDS, LATEST_TIME, SOURCE, SYSTEM_COLUMNS, TIME, Column, TableName
-from pbtwist.stores import Scan
+from pbtwist.core.rows import ARRIVED, KINDS, LATEST_TIME, SOURCE, SYSTEM_COLUMNS, TIME, Column, TableName
+from pbtwist.stores.contract import Scan
 from testbed.collector import wait_for
 from tests.stores.support import HOUR, NAME, NOON, TABLE, N, make_rows, now
 

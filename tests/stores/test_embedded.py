@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pbtwist import ids
-from pbtwist.errors import SetupError
-from pbtwist.rows import ARRIVED, ID_HIGH, ID_LOW, SOURCE, TIME, Column, Rows, TableName
-from pbtwist.stores import Scan, StoreAway
-from pbtwist.stores.embedded import EmbeddedStore, recent
-from pbtwist.stores.embedded.writing import Database
+from pbtwist.core import ids
+from pbtwist.core.errors import SetupError
+from pbtwist.core.rows import ARRIVED, ID_HIGH, ID_LOW, SOURCE, TIME, Column, Rows, TableName
+from pbtwist.stores.contract import Scan, StoreAway
+from pbtwist.stores.embedded import recent
+from pbtwist.stores.embedded.store import EmbeddedStore
+from pbtwist.stores.embedded.writing import EmbeddedDatabase
 
 NAME, OTHER = TableName("M", "M"), TableName("M", "M.other")
 TAG = Column("M.tag", "string", tag=True)
@@ -94,7 +95,7 @@ def test_a_scan_keeps_its_files_through_a_drop(store, tmp_path):
 
 def test_a_file_from_a_write_that_never_committed_is_not_read(store, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Database, "_list", lambda *_: 1 / 0)
+        patch.setattr(EmbeddedDatabase, "_list", lambda *_: 1 / 0)
         with pytest.raises(StoreAway):
             store._write([rows(1, BULK)])
     assert len(files(tmp_path)) == 1

@@ -11,7 +11,7 @@ import pytest
 from confluent_kafka import Producer
 
 from pbtwist import ves
-from pbtwist.protofiles import load_pool, message_class
+from pbtwist.wire.protofiles import load_pool, message_class
 from testbed.collector import Collector, free_port, wait_for
 from tests.support import ROOT, samples
 from tests.ves.support import documented, reach, send, values, wire

@@ -7,8 +7,8 @@ import tomllib
 
 import msgspec
 
-from pbtwist.config import load_config
 from pbtwist.config.api import ApiSettings
+from pbtwist.config.settings import load_config
 from testbed.collector import wait_for
 from tests.support import ROOT
 

@@ -13,8 +13,8 @@ from cassandra.timestamps import MonotonicTimestampGenerator
 
 from pbtwist.config.cassandra import CassandraSettings, split_host
 from pbtwist.config.values import ClientTls, read_secret, read_text
-from pbtwist.errors import SetupError
-from pbtwist.stores import StoreAway
+from pbtwist.core.errors import SetupError
+from pbtwist.stores.contract import StoreAway
 
 REQUEST_TIMEOUT = 12
 """Seconds; above Cassandra's own limits, whose errors say more."""

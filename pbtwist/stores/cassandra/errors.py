@@ -9,16 +9,16 @@ from cassandra.connection import ConnectionException
 from cassandra.protocol import ErrorMessage
 
 from pbtwist.config.cassandra import CassandraSettings
-from pbtwist.errors import SetupError
-from pbtwist.stores import StoreAway
-from pbtwist.text import printable
+from pbtwist.core.errors import SetupError
+from pbtwist.core.text import printable
+from pbtwist.stores.contract import StoreAway
 
 _ERRORS = (cassandra.DriverException, NoHostAvailable, ConnectionException, ErrorMessage, OSError)
 _TLS_MARK = "_ssl.c"
 """The driver passes on some errors only as text."""
 
 
-class LinkBroken(StoreAway):
+class ConnectionBroken(StoreAway):
     """Only connecting anew can help.
 
     The driver reconnects by itself, but not to a new address or with a new password, nor does it make a dropped
@@ -26,7 +26,7 @@ class LinkBroken(StoreAway):
     """
 
 
-class Unreachable(LinkBroken):
+class Unreachable(ConnectionBroken):
     """No node answers. How that shows varies during one outage."""
 
 
@@ -73,9 +73,9 @@ def _explain(error: BaseException, settings: CassandraSettings, connecting: bool
     if isinstance(error, cassandra.OperationTimedOut | TimeoutError):
         return Unreachable(f"{where} did not answer in time")
     if _TLS_MARK in text:
-        return LinkBroken(f"TLS with {where} failed: {text}")
+        return ConnectionBroken(f"TLS with {where} failed: {text}")
     if not _is_silence(error):
-        return (LinkBroken if isinstance(error, cassandra.InvalidRequest) else StoreAway)(f"{where} says: {text}")
+        return (ConnectionBroken if isinstance(error, cassandra.InvalidRequest) else StoreAway)(f"{where} says: {text}")
     if not connecting:
         return Unreachable(f"lost the connection to {where}")
     if isinstance(error, ConnectionException | ConnectionResetError):

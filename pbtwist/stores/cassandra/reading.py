@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from pbtwist.rows import LATEST_TIME, SYSTEM_COLUMNS, TIME, Column, TableName
-from pbtwist.stores import Scan, Table
-from pbtwist.stores.cassandra.link import Link
+from pbtwist.core.rows import LATEST_TIME, SYSTEM_COLUMNS, TIME, Column, TableName
+from pbtwist.stores.cassandra.connection import ClusterConnection
 from pbtwist.stores.cassandra.schema import MOST_TERMS
-from pbtwist.stores.cassandra.segments import HOUR, STRETCHES, Partition, Stretch
+from pbtwist.stores.cassandra.segments import HOUR, RANGE_WIDTHS, BatchRange, Partition
 from pbtwist.stores.cassandra.text import INDEXED_KINDS, Decoder, term
+from pbtwist.stores.contract import Scan, Table
 
 _MOST_ALTERNATIVES = 32
 """Each is a query of its own in every partition; for more, reading everything is quicker."""
@@ -24,16 +24,16 @@ _BATCH_ROWS, _BATCH_TEXT = 32_768, 4 << 20
 """How much is decoded at once. The GIL is held for one column of it at a time."""
 
 
-class Extent(NamedTuple):
+class PartitionExtent(NamedTuple):
     """What the directory says of a partition."""
 
     first: int  # the lowest and highest `T`
     last: int
     retention: int  # in microseconds, as its writer had it; 0 for ever
 
-    def join(self, other: "Extent") -> "Extent":
+    def join(self, other: "PartitionExtent") -> "PartitionExtent":
         retention = self.retention and other.retention and max(self.retention, other.retention)
-        return Extent(min(self.first, other.first), max(self.last, other.last), retention)
+        return PartitionExtent(min(self.first, other.first), max(self.last, other.last), retention)
 
     @property
     def expired_until(self) -> int:
@@ -41,9 +41,9 @@ class Extent(NamedTuple):
         return self.retention and time.time_ns() // 1000 - self.retention
 
 
-def tables(link: Link) -> list[Table]:
+def tables(connection: ClusterConnection) -> list[Table]:
     found = []
-    for name, rows in groupby(link.rows(link.cql.all_columns), itemgetter(0, 1)):
+    for name, rows in groupby(connection.rows(connection.cql.all_columns), itemgetter(0, 1)):
         # A column has a row for each retention, and for being a tag or not. The one written last wins.
         newest = {
             (column, kind): (position, Column(column, kind, tag, series, counter))
@@ -54,47 +54,51 @@ def tables(link: Link) -> list[Table]:
     return found
 
 
-def hours(link: Link, table: TableName, start: int = 0, end: int = LATEST_TIME) -> list[int]:
+def hours(connection: ClusterConnection, table: TableName, start: int = 0, end: int = LATEST_TIME) -> list[int]:
     start, end = max(start, 0), min(end, LATEST_TIME)
-    rows = link.rows(link.cql.hours, *table, start // HOUR, end // HOUR) if start <= end else []
+    rows = connection.rows(connection.cql.hours, *table, start // HOUR, end // HOUR) if start <= end else []
     return list(dict.fromkeys(hour for (hour,) in rows))
 
 
-def partitions(link: Link, table: TableName, in_hours: Iterable[int]) -> Iterator[dict[Partition, Extent]]:
+def partitions(
+    connection: ClusterConnection, table: TableName, in_hours: Iterable[int]
+) -> Iterator[dict[Partition, PartitionExtent]]:
     """Those of each hour that has any."""
-    queries = ((hour, link.cql.partitions.bind((*table, hour))) for hour in in_hours)
-    for hour, pages in groupby(link.pages(queries), itemgetter(0)):
-        found: dict[Partition, Extent] = {}
-        for stretch, extent in (row for _, page in pages for row in page):
-            partition, extent = Partition(table, hour, Stretch.parse(stretch)), Extent(*extent)
+    queries = ((hour, connection.cql.partitions.bind((*table, hour))) for hour in in_hours)
+    for hour, pages in groupby(connection.pages(queries), itemgetter(0)):
+        found: dict[Partition, PartitionExtent] = {}
+        for batches, extent in (row for _, page in pages for row in page):
+            partition, extent = Partition(table, hour, BatchRange.parse(batches)), PartitionExtent(*extent)
             found[partition] = extent.join(found.get(partition, extent))
         if found:
             yield found
 
 
-def span(link: Link, table: TableName) -> tuple[int, int] | None:
-    listed = hours(link, table)
-    earliest, latest = (next(partitions(link, table, order), None) for order in (listed, reversed(listed)))
+def span(connection: ClusterConnection, table: TableName) -> tuple[int, int] | None:
+    listed = hours(connection, table)
+    earliest, latest = (next(partitions(connection, table, order), None) for order in (listed, reversed(listed)))
     if not earliest or not latest:
         return None
     return min(extent.first for extent in earliest.values()), max(extent.last for extent in latest.values())
 
 
-def drop(link: Link, table: TableName) -> None:
+def drop(connection: ClusterConnection, table: TableName) -> None:
     """The table is listed until the end, so that a drop that fails can be repeated."""
-    cql, now = link.cql, link.timestamp()
-    link.run([cql.put_last_drop.bind((now, now))])
-    listed = hours(link, table)
-    link.run(cql.drop_segments.bind((now, *each.key)) for found in partitions(link, table, listed) for each in found)
-    link.run(cql.drop_partitions.bind((now, *table, hour)) for hour in listed)
-    link.run(statement.bind((now, *table)) for statement in (cql.drop_hours, cql.drop_columns))
+    cql, now = connection.cql, connection.timestamp()
+    connection.run([cql.put_last_drop.bind((now, now))])
+    listed = hours(connection, table)
+    connection.run(
+        cql.drop_segments.bind((now, *each.key)) for found in partitions(connection, table, listed) for each in found
+    )
+    connection.run(cql.drop_partitions.bind((now, *table, hour)) for hour in listed)
+    connection.run(statement.bind((now, *table)) for statement in (cql.drop_hours, cql.drop_columns))
 
 
-def scan(link: Link, wanted: Scan) -> Iterator[pa.RecordBatch]:
+def scan(connection: ClusterConnection, wanted: Scan) -> Iterator[pa.RecordBatch]:
     schema = wanted.schema
     whole = Decoder(wanted.table, wanted.columns)
     timed = Decoder(wanted.table, [*wanted.columns, TIME])
-    for inside, segments in groupby(_segments(link, wanted), itemgetter(0)):
+    for inside, segments in groupby(_segments(connection, wanted), itemgetter(0)):
         for texts, counts in _gather(segments):
             if inside and wanted.columns:
                 yield pa.record_batch(whole.decode(texts, counts), schema)
@@ -119,24 +123,24 @@ def _gather(segments: Iterable[tuple[bool, str, int]]) -> Iterator[tuple[list[st
         yield texts, counts
 
 
-def _segments(link: Link, wanted: Scan) -> Iterator[tuple[bool, str, int]]:
+def _segments(connection: ClusterConnection, wanted: Scan) -> Iterator[tuple[bool, str, int]]:
     """For each: whether it is sure to lie inside the time range, its text, and its number of rows."""
-    alternatives = _alternatives(link, wanted)
+    alternatives = _alternatives(connection, wanted)
 
     def queries() -> Iterator[tuple[tuple[Partition, bool], Any]]:
-        for found in partitions(link, wanted.table, hours(link, wanted.table, wanted.start, wanted.end)):
+        for found in partitions(connection, wanted.table, hours(connection, wanted.table, wanted.start, wanted.end)):
             for partition, extent in found.items():
                 if extent.last < wanted.start or extent.first > wanted.end:
                     continue
                 # By the hour and not by the extent, which rows that are being written may have outgrown.
                 inside = wanted.start <= partition.hour * HOUR and (partition.hour + 1) * HOUR - 1 <= wanted.end
-                small = partition.stretch.last - partition.stretch.first + 1 == STRETCHES[0]
+                small = partition.batches.last - partition.batches.first + 1 == RANGE_WIDTHS[0]
                 for terms in alternatives:
-                    query = link.cql.segments_by(len(terms)).bind((*partition.key, extent.expired_until, *terms))
+                    query = connection.cql.segments_by(len(terms)).bind((*partition.key, extent.expired_until, *terms))
                     query.fetch_size = _PAGE_OF_SMALL_SEGMENTS if small else _PAGE
                     yield (partition, inside), query
 
-    for (_, inside), pages in groupby(link.pages(queries()), itemgetter(0)):
+    for (_, inside), pages in groupby(connection.pages(queries()), itemgetter(0)):
         for text, rows in _joined(row for _, page in pages for row in page):
             yield inside, text, rows
 
@@ -163,12 +167,14 @@ def _joined(stored: Iterable[Any]) -> Iterator[tuple[str, int]]:
         yield text, rows
 
 
-def _alternatives(link: Link, wanted: Scan) -> list[Sequence[str]]:
+def _alternatives(connection: ClusterConnection, wanted: Scan) -> list[Sequence[str]]:
     """Lists of terms. A segment is wanted if it has all the terms of one list."""
     if not 0 < len(wanted.tags) <= _MOST_ALTERNATIVES:
         return [()]
     # Rows from before a field was made a key are not in the index.
-    plain = {(name, kind) for _, _, name, kind, tag, *_ in link.rows(link.cql.columns, *wanted.table) if not tag}
+    plain = {
+        (name, kind) for _, _, name, kind, tag, *_ in connection.rows(connection.cql.columns, *wanted.table) if not tag
+    }
     alternatives: list[Sequence[str]] = [
         [term(c, value) for c, value in tags.items() if c.kind in INDEXED_KINDS and c.key not in plain][:MOST_TERMS]
         for tags in wanted.tags

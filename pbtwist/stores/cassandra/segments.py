@@ -13,8 +13,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbtwist import ids
-from pbtwist.rows import ARRIVED, ID_HIGH, ID_LOW, SYSTEM_COLUMNS, TIME, Column, Rows, TableName, combine
+from pbtwist.core import ids
+from pbtwist.core.rows import ARRIVED, ID_HIGH, ID_LOW, SYSTEM_COLUMNS, TIME, Column, Rows, TableName, combine
 from pbtwist.stores.cassandra.text import INDEXED_KINDS, Encoder
 
 Numbers = npt.NDArray[np.int64]
@@ -28,14 +28,14 @@ PART_LENGTH = 256 << 10
 """Characters. A longer text is spread over several CQL rows, which bounds both a request and a page of results."""
 
 PARTITION_BYTES = 64 << 20
-STRETCHES = (8192, 512, 32, 4, 1)
+RANGE_WIDTHS = (8192, 512, 32, 4, 1)
 """How many batches share a partition: the most for which it stays within PARTITION_BYTES."""
 
 _MINUTE = 60_000_000
 _NUMBER_BYTES = 16
 
 
-class Stretch(NamedTuple):
+class BatchRange(NamedTuple):
     """Consecutive batches of one run of one collector."""
 
     run: int
@@ -45,7 +45,7 @@ class Stretch(NamedTuple):
     @classmethod
     def around(cls, run: int, batch: int, size: int) -> Self:
         """Where `size` bytes of a batch go."""
-        width = next(width for width in STRETCHES if width * size <= PARTITION_BYTES or width == 1)
+        width = next(width for width in RANGE_WIDTHS if width * size <= PARTITION_BYTES or width == 1)
         return cls(run, first := batch - batch % width, first + width - 1)
 
     @classmethod
@@ -60,11 +60,11 @@ class Stretch(NamedTuple):
 class Partition(NamedTuple):
     table: TableName
     hour: int  # of `T`, since 1970
-    stretch: Stretch
+    batches: BatchRange
 
     @property
     def key(self) -> tuple[str, str, int, str]:
-        return *self.table, self.hour, str(self.stretch)
+        return *self.table, self.hour, str(self.batches)
 
 
 class Segment(NamedTuple):
@@ -112,19 +112,19 @@ def cut(parts: Sequence[Rows]) -> Iterator[Segment]:
     for first, end in pairwise(accumulate(map(len, groups), initial=0)):
         own_run, own_batch, hour, _ = (int(key[order[bounds[first]]]) for key in grouping)
         size, encoded = _weighed(map(encoder.encode, range(first, end)))
-        partition = Partition(table, hour, Stretch.around(own_run, own_batch, size))
+        partition = Partition(table, hour, BatchRange.around(own_run, own_batch, size))
         for n, (text, terms) in enumerate(encoded, first):
             rows = bounds[n + 1] - bounds[n]
             yield Segment(partition, own_batch, places[n], times[n], arrivals[n], rows, text, terms)
 
 
 def _weighed(encoded: Iterator[tuple[str, set[str]]]) -> tuple[int, Iterator[tuple[str, set[str]]]]:
-    """Their size, counted only as far as it matters to the stretch, and the same segments again."""
+    """Their size, counted only as far as it matters to the range of batches, and the same segments again."""
     size, counted = 0, []
     for text, terms in encoded:
         counted.append((text, terms))
         size += len(text) + sum(map(len, terms))
-        if size * STRETCHES[-2] > PARTITION_BYTES:
+        if size * RANGE_WIDTHS[-2] > PARTITION_BYTES:
             break
     return size, chain(counted, encoded)
 

@@ -10,16 +10,16 @@ from twisted.internet.defer import Deferred, DeferredList, DeferredSemaphore
 from twisted.python.failure import Failure
 
 from pbtwist.config.cassandra import CassandraSettings
-from pbtwist.errors import SetupError
-from pbtwist.rows import Rows, TableName
-from pbtwist.services import Reactor, Worker, background, sleep
-from pbtwist.stores import Scan, StoreAway, Table
+from pbtwist.core.errors import SetupError
+from pbtwist.core.rows import Rows, TableName
+from pbtwist.runtime.tasks import Reactor, Worker, background, sleep
 from pbtwist.stores.cassandra import reading
+from pbtwist.stores.cassandra.connection import PATIENCE, ClusterConnection, connect, count_nodes, describe, survey
 from pbtwist.stores.cassandra.driver import credentials
-from pbtwist.stores.cassandra.errors import LinkBroken, Unreachable, explained
-from pbtwist.stores.cassandra.link import PATIENCE, Link, connect, count_nodes, describe, survey
+from pbtwist.stores.cassandra.errors import ConnectionBroken, Unreachable, explained
 from pbtwist.stores.cassandra.schema import try_rights
 from pbtwist.stores.cassandra.writing import Writer, check_retention
+from pbtwist.stores.contract import Scan, StoreAway, Table
 
 MAX_IN_FLIGHT = 16
 _RECONNECT_DELAY = 1
@@ -38,7 +38,7 @@ class CassandraStore:
         self._closed = False
 
         # Only `_thread` changes these.
-        self._link: Link | None = None
+        self._connection: ClusterConnection | None = None
         self._writer: Writer | None = None
         self._trouble = StoreAway("not yet connected to Cassandra")
 
@@ -52,60 +52,60 @@ class CassandraStore:
         self._closed = True
         if self._mending:
             self._mending.cancel()
-        return self._thread(lambda: self._give_up(self._link, StoreAway("the collector is stopping")))
+        return self._thread(lambda: self._give_up(self._connection, StoreAway("the collector is stopping")))
 
     def tables(self) -> list[Table]:
-        with self._linked() as link:
-            return reading.tables(link)
+        with self._in_use() as connection:
+            return reading.tables(connection)
 
     def scan(self, scan: Scan) -> Generator[pa.RecordBatch, None, None]:
-        with self._linked() as link:
-            yield from reading.scan(link, scan)
+        with self._in_use() as connection:
+            yield from reading.scan(connection, scan)
 
     def span(self, table: TableName) -> tuple[int, int] | None:
-        with self._linked() as link:
-            return reading.span(link, table)
+        with self._in_use() as connection:
+            return reading.span(connection, table)
 
     def drop(self, table: TableName) -> None:
-        with self._linked() as link:
-            reading.drop(link, table)
+        with self._in_use() as connection:
+            reading.drop(connection, table)
 
     @contextmanager
-    def _linked(self) -> Iterator[Link]:
-        if (link := self._link) is None:
+    def _in_use(self) -> Iterator[ClusterConnection]:
+        if (connection := self._connection) is None:
             raise StoreAway(str(self._trouble))
         try:
             with explained(self._settings):
-                yield link
-        except LinkBroken as broken:
-            self._reactor.callFromThread(self._replace, link, broken)
+                yield connection
+        except ConnectionBroken as broken:
+            self._reactor.callFromThread(self._replace, connection, broken)
             raise
 
-    def _connected(self) -> tuple[Link, Writer]:
+    def _connected(self) -> tuple[ClusterConnection, Writer]:
         if self._closed:
             raise StoreAway("the collector is stopping")
-        if self._link is None:
+        if self._connection is None:
             try:
                 with explained(self._settings, connecting=True):
-                    self._link = Link(self._settings, self._retention)
+                    self._connection = ClusterConnection(self._settings, self._retention)
             except StoreAway as away:
                 if not (isinstance(away, Unreachable) and isinstance(self._trouble, Unreachable)):
                     self._trouble = away
                 raise StoreAway(str(self._trouble)) from away  # one outage has one text, and so one line in the log
-        self._writer = self._writer or Writer(self._link, self._retention)
-        return self._link, self._writer
+        self._writer = self._writer or Writer(self._connection, self._retention)
+        return self._connection, self._writer
 
-    def _give_up(self, link: Link | None, trouble: StoreAway) -> None:
-        if link and link is self._link:
+    def _give_up(self, connection: ClusterConnection | None, trouble: StoreAway) -> None:
+        if connection and connection is self._connection:
             self._trouble = trouble
-            self._link = self._writer = None
-            link.close()
+            self._connection = self._writer = None
+            connection.close()
 
-    def _replace(self, link: Link, broken: LinkBroken) -> None:
+    def _replace(self, connection: ClusterConnection, broken: ConnectionBroken) -> None:
         """In the background, since a collector that only answers queries has no write that would reconnect."""
         if self._closed:
             return
-        self._thread(self._give_up, link, broken)
+        self._thread(self._give_up, connection, broken)
         if self._mending:
             self._mending.cancel()
         self._mending = background(self._mend(), "Reconnecting to Cassandra")
@@ -121,21 +121,21 @@ class CassandraStore:
         self._writer = None
 
     async def _write(self, rows: Sequence[Rows]) -> None:
-        link, writer = await self._thread(self._connected)
+        connection, writer = await self._thread(self._connected)
         steps = writer.steps(rows)
         try:
             with explained(self._settings):
                 while (requests := await self._thread(next, steps, None)) is not None:
-                    await self._send_all(link, requests)
+                    await self._send_all(connection, requests)
         except BaseException as error:
             self._thread(self._forget_writer)
             self._in_flight = 1  # or a cluster that is only overloaded would get the same burst, and fail again
-            if isinstance(error, LinkBroken):
-                self._replace(link, error)
+            if isinstance(error, ConnectionBroken):
+                self._replace(connection, error)
             raise
         self._in_flight = min(self._in_flight + 1, MAX_IN_FLIGHT)
 
-    async def _send_all(self, link: Link, requests: list[Any]) -> None:
+    async def _send_all(self, connection: ClusterConnection, requests: list[Any]) -> None:
         """After a failure nothing more is sent, and what is in flight ends before the failure is raised."""
         slots = DeferredSemaphore(self._in_flight)
         failures: list[Failure] = []
@@ -144,19 +144,19 @@ class CassandraStore:
             await slots.acquire()
             if failures:
                 break
-            sent.append(self._send(link, request).addErrback(failures.append).addBoth(lambda _: slots.release()))
+            sent.append(self._send(connection, request).addErrback(failures.append).addBoth(lambda _: slots.release()))
         await DeferredList(sent)
         if failures:
             failures[0].raiseException()
 
-    def _send(self, link: Link, request: Any) -> Deferred[None]:
+    def _send(self, connection: ClusterConnection, request: Any) -> Deferred[None]:
         confirmed = Deferred[None]()
 
         def fire(outcome: Failure | None) -> None:
             with suppress(defer.AlreadyCalledError):  # a request that was sent to two nodes may be answered twice
                 confirmed.callback(None) if outcome is None else confirmed.errback(outcome)
 
-        link.send(request).add_callbacks(
+        connection.send(request).add_callbacks(
             lambda _: self._reactor.callFromThread(fire, None),
             lambda error: self._reactor.callFromThread(fire, Failure(error)),
         )

@@ -19,7 +19,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbtwist.rows import Column, TableName
+from pbtwist.core.rows import Column, TableName
 
 INDEXED_KINDS = frozenset({"string", "int", "uint", "bool"})
 """Tags of these kinds are equal exactly when their text is."""

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache, TTLCache
 from cassandra.query import BatchStatement, BatchType
 
-from pbtwist.errors import SetupError
-from pbtwist.rows import ARRIVED, SYSTEM_COLUMNS, TIME, Rows, TableName
+from pbtwist.core.errors import SetupError
+from pbtwist.core.rows import ARRIVED, SYSTEM_COLUMNS, TIME, Rows, TableName
 from pbtwist.stores.cassandra import reading
-from pbtwist.stores.cassandra.link import Link
-from pbtwist.stores.cassandra.reading import Extent
+from pbtwist.stores.cassandra.connection import ClusterConnection
+from pbtwist.stores.cassandra.reading import PartitionExtent
 from pbtwist.stores.cassandra.segments import Partition, Segment, cut
 
 _STEP_BYTES = 4 << 20
@@ -49,16 +49,16 @@ class _Write(NamedTuple):
 class Writer:
     """After a request has failed, make a new one: this one remembers as listed what may not be."""
 
-    def __init__(self, link: Link, retention: float | None) -> None:
-        self._link = link
-        self._cql = link.cql
+    def __init__(self, connection: ClusterConnection, retention: float | None) -> None:
+        self._connection = connection
+        self._cql = connection.cql
         self._retention = round((retention or 0) * 1e6)
         self._began = _now()
         self._last_drop = 0
         # Hours and columns are listed again this often, and each time for this much longer than their rows.
         self._relist = min((retention or math.inf) / 20, _LONGEST_RELIST)
         self._listed: TTLCache[Hashable, object] = TTLCache(200_000, self._relist)
-        self._extents: LRUCache[Partition, tuple[int, Extent, int]] = LRUCache(50_000)
+        self._extents: LRUCache[Partition, tuple[int, PartitionExtent, int]] = LRUCache(50_000)
 
     def steps(self, rows: Sequence[Rows]) -> Iterator[list[Any]]:
         """Lists of requests. Those of a list may be in flight together, once all before them are confirmed."""
@@ -83,16 +83,18 @@ class Writer:
             for segment in segments:
                 if replay := replayed.get(segment.partition.table):
                     replay.add(segment)
-        yield list(_batched(each for table, replay in replayed.items() for each in replay.leftovers(self._link, table)))
+        yield list(
+            _batched(each for table, replay in replayed.items() for each in replay.leftovers(self._connection, table))
+        )
 
     def _notice_drops(self) -> None:
         """Any collector may have dropped a table, and with it what this one remembers having listed."""
-        last_drop = max((latest for (latest,) in self._link.rows(self._cql.last_drop)), default=0)
+        last_drop = max((latest for (latest,) in self._connection.rows(self._cql.last_drop)), default=0)
         if last_drop != self._last_drop:
             self._last_drop = last_drop
             self._listed.clear()
             self._extents.clear()
-            self._link.timestamp(after=last_drop)
+            self._connection.timestamp(after=last_drop)
 
     def _expired(self, arrived: int) -> bool:
         return 0 < self._retention <= _now() - arrived
@@ -118,13 +120,15 @@ class Writer:
             if not implied and self._is_news((table, column.key), column):
                 traits = positions[column], column.series, column.counter
                 key = *table, *column.key, column.tag, self._retention
-                yield _Write(None, self._cql.put_column.bind((self._name_ttl(), self._link.timestamp(), traits, *key)))
+                yield _Write(
+                    None, self._cql.put_column.bind((self._name_ttl(), self._connection.timestamp(), traits, *key))
+                )
 
     def _list_partitions(self, segments: Iterable[Segment]) -> Iterator[_Write]:
         """Each writer keeps its own row for a partition, since Cassandra can't merge extents."""
-        touched: dict[Partition, tuple[int, Extent, int]] = {}
+        touched: dict[Partition, tuple[int, PartitionExtent, int]] = {}
         for segment in segments:
-            extent = Extent(*segment.times, self._retention)
+            extent = PartitionExtent(*segment.times, self._retention)
             known = touched.get(segment.partition) or self._extents.get(segment.partition)
             writer, before, arrived = known or (secrets.randbits(63), extent, 0)
             touched[segment.partition] = writer, extent.join(before), max(arrived, segment.arrived)
@@ -160,28 +164,30 @@ class _Replay:
     def add(self, segment: Segment) -> None:
         partition, (low, high) = segment.partition, segment.places
         self._written |= {(partition, segment.arrived, segment.batch, low, n) for n in range(len(segment.parts))}
-        batch = partition.stretch.run, segment.batch
+        batch = partition.batches.run, segment.batch
         lowest, highest = self._places.get(batch, segment.places)
         self._places[batch] = min(low, lowest), max(high, highest)
         self._hours.add(partition.hour)
         self._earliest = min(self._earliest, segment.arrivals[0])
 
-    def leftovers(self, link: Link, table: TableName) -> Iterator[_Write]:
+    def leftovers(self, connection: ClusterConnection, table: TableName) -> Iterator[_Write]:
         """Statements that delete them."""
         queries = (
-            (partition, link.cql.keys.bind((*partition.key, self._earliest)))
-            for found in reading.partitions(link, table, self._hours)
+            (partition, connection.cql.keys.bind((*partition.key, self._earliest)))
+            for found in reading.partitions(connection, table, self._hours)
             for partition in found
             if self._overlaps(partition)
         )
-        for partition, page in link.pages(queries):
+        for partition, page in connection.pages(queries):
             for arrived, batch, place, part in page:
-                low, high = self._places.get((partition.stretch.run, batch), (1, 0))
+                low, high = self._places.get((partition.batches.run, batch), (1, 0))
                 if low <= place <= high and (partition, arrived, batch, place, part) not in self._written:
-                    yield _Write(partition, link.cql.delete_segment.bind((*partition.key, arrived, batch, place, part)))
+                    yield _Write(
+                        partition, connection.cql.delete_segment.bind((*partition.key, arrived, batch, place, part))
+                    )
 
     def _overlaps(self, partition: Partition) -> bool:
-        run, first, last = partition.stretch
+        run, first, last = partition.batches
         return any(run == own and first <= batch <= last for own, batch in self._places)
 
 

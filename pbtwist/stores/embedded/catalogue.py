@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from pbtwist.rows import SYSTEM_COLUMNS, Column, TableName
+from pbtwist.core.rows import SYSTEM_COLUMNS, Column, TableName
 
 COLUMNS = """(table_id INTEGER, stat_name VARCHAR, stat_attr VARCHAR,
     position INTEGER, name VARCHAR, kind VARCHAR, tag BOOLEAN, series BOOLEAN, counter BOOLEAN)"""

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbtwist.rows import ARRIVED, SYSTEM_COLUMNS, TIME, Rows
-from pbtwist.stores import Scan
+from pbtwist.core.rows import ARRIVED, SYSTEM_COLUMNS, TIME, Rows
+from pbtwist.stores.contract import Scan
 from pbtwist.stores.embedded.catalogue import Entry
 
 TIME_FIELD, ARRIVED_FIELD = (f"c{SYSTEM_COLUMNS.index(column)}" for column in (TIME, ARRIVED))
@@ -68,7 +68,7 @@ def plain(table: pa.Table) -> pa.Table:
     return pa.table(columns, table.column_names)
 
 
-class Selection:
+class ScanFilter:
     """What a scan wants of a chunk."""
 
     def __init__(self, entry: Entry, scan: Scan) -> None:

@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pbtwist.datadir import sync
-from pbtwist.errors import SetupError
-from pbtwist.rows import TableName
+from pbtwist.core.errors import SetupError
+from pbtwist.core.rows import TableName
+from pbtwist.runtime.datadir import sync
 from pbtwist.stores.embedded.catalogue import Entry
-from pbtwist.stores.embedded.chunks import EXTENT_COLUMNS, TIME_FIELD, Extent, Selection
+from pbtwist.stores.embedded.chunks import EXTENT_COLUMNS, TIME_FIELD, Extent, ScanFilter
 
 COLUMNS = f"(table_id INTEGER, number BIGINT, {EXTENT_COLUMNS})"
 
@@ -72,7 +72,7 @@ def write(folder: Path, number: int, name: TableName, entry: Entry, table: pa.Ta
     return file
 
 
-def read(folder: Path, file: File, selection: Selection | None = None) -> Iterator[pa.Table]:
+def read(folder: Path, file: File, selection: ScanFilter | None = None) -> Iterator[pa.Table]:
     """In parts of bounded size: all of the file, or at least what the selection needs."""
     rows = max(16, min(_ROW_GROUP, _BATCH_BYTES * file.extent.rows // file.extent.raw_size))
     path = file.path(folder)

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbtwist import ids
-from pbtwist.errors import SetupError
-from pbtwist.rows import ID_HIGH, ID_LOW, Rows, TableName
+from pbtwist.core import ids
+from pbtwist.core.errors import SetupError
+from pbtwist.core.rows import ID_HIGH, ID_LOW, Rows, TableName
 from pbtwist.stores.embedded import catalogue, chunks, files, recent
 from pbtwist.stores.embedded.catalogue import Catalogue, Entry
 from pbtwist.stores.embedded.files import File, Unreadable
@@ -41,7 +41,7 @@ _SMALL_ROWS, _SMALL_BYTES = 4096, 1 << 20
 """A table's last file is written again with the next if it is this small, so that a trickle makes few files."""
 
 
-class Database:
+class EmbeddedDatabase:
     """After any error, close it and make a new one."""
 
     def __init__(self, path: Path) -> None:

@@ -1,0 +1,124 @@
+"""Reading the headers of many events at once. An event's `eventFields` are never opened.
+
+Unlike statistics, headers go through upb as their real type: consumers will parse them strictly, so whatever
+Java's parser refuses, bad UTF-8 included, must be refused here.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+from google.protobuf.descriptor import FieldDescriptor as F
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.message import DecodeError
+from ptars import HandlerPool
+
+from pbtwist.decoding.reader import as_list
+from pbtwist.decoding.values import is_set, or_zero
+from pbtwist.wire.protofiles import build_pool, message_class
+from pbtwist.wire.ves import LISTENER_VERSION, REQUIRED, CommonEventHeader
+
+
+def _events_of(header: list[dict[str, Any]] | None, syntax: str = "proto2") -> Any:
+    """The type of a list of events that have only a header: a message with these fields, or else bytes."""
+    file = FileDescriptorProto(name="events.proto", syntax=syntax)
+    kind: dict[str, Any] = {"type": F.TYPE_MESSAGE, "type_name": ".Header"} if header else {"type": F.TYPE_BYTES}
+    file.message_type.add(name="Header", field=header)
+    file.message_type.add(name="Event").field.add(name="header", number=1, **kind)
+    file.message_type.add(name="Events").field.add(name="all", number=1, label="LABEL_REPEATED", type_name=".Event")
+    return message_class(build_pool([file]), "Events")
+
+
+def _columns(*names: str) -> Callable[[bytes], pa.Array]:
+    """From what upb wrote to a struct of those fields, or with none, to each header's bytes.
+
+    upb writes no empty or zero field of proto3, so read as proto2, those are nulls.
+    """
+    events = _events_of([each for each in _FIELDS if each["name"] in names]).DESCRIPTOR
+    to_arrow = HandlerPool([events.file]).get_for_message(events).list_to_record_batch
+    return lambda written: to_arrow([written]).column(0).values.field(0)
+
+
+_FIELDS = [
+    {"name": field.name, "number": field.number, "type": F.TYPE_INT32 if field.enum_type else field.type}
+    for field in CommonEventHeader.DESCRIPTOR.fields
+]
+_Events = _events_of(_FIELDS, "proto3")
+_for_routing = _columns(*REQUIRED, "stndDefinedNamespace")
+_times = _columns("lastEpochMicrosec")
+_whole = _columns()
+_STANDARD = pa.scalar("stndDefined")
+
+
+class Headers(NamedTuple):
+    faults: dict[int, str]  # what is wrong with each invalid event, by its place
+    places: npt.NDArray[np.intp]  # of the valid events, which the rest describe
+    routes: pa.DictionaryArray
+    stamped: npt.NDArray[np.float64]  # lastEpochMicrosec
+
+
+def read_headers(events: pa.Array) -> Headers:
+    wire, offsets = as_list(_without_payloads(events))
+    faults: dict[int, str] = {}
+    try:
+        parsed = _Events.FromString(wire)
+    except DecodeError:
+        parsed = _Events()
+        for place, (start, end) in enumerate(pairwise(offsets.tolist())):
+            try:
+                parsed.MergeFrom(_Events.FromString(wire[start:end]))
+            except DecodeError:
+                parsed.all.add()
+                faults[place] = "the payload is not a VesEvent"
+    headers = _for_routing(parsed.SerializeToString())
+    columns = dict(zip(headers.type.names, headers.flatten(), strict=True))
+
+    def fail(bad: npt.NDArray[np.bool_], why: str) -> None:
+        for place in np.flatnonzero(bad).tolist():
+            faults.setdefault(place, why)
+
+    for name in REQUIRED:
+        if columns[name].null_count:
+            fail(~is_set(columns[name]), f"the header lacks {name}")
+    versions = columns["vesEventListenerVersion"].fill_null("").dictionary_encode()
+    wrong = np.array([not re.fullmatch(LISTENER_VERSION, each) for each in versions.dictionary.to_pylist()])
+    fail(wrong[versions.indices.to_numpy()], 'vesEventListenerVersion should be "7." and a digit, as in "7.2"')
+
+    places = np.delete(np.arange(len(events)), list(faults))
+    domains = columns["domain"]
+    routes = pc.if_else(pc.equal(domains, _STANDARD), columns["stndDefinedNamespace"].fill_null(""), domains)
+    stamped = or_zero(columns["lastEpochMicrosec"]).to_numpy()[places].astype(np.float64)
+    return Headers(faults, places, routes.take(places).dictionary_encode(), stamped)
+
+
+def read_keys(events: Sequence[pa.Array]) -> tuple[list[bytes], npt.NDArray[np.float64]]:
+    """Of valid events: each header written afresh, as HV-VES writes a record's key, and its lastEpochMicrosec."""
+    wire, _ = as_list(pa.concat_arrays(map(_without_payloads, events)))
+    written = _Events.FromString(wire).SerializeToString()
+    return _whole(written).to_pylist(), _times(written).field(0).to_numpy().astype(np.float64)
+
+
+def _without_payloads(events: pa.Array) -> pa.Array:
+    """Cut `eventFields` off each event that is a header and then those, so that parsing doesn't copy them."""
+    offsets = np.frombuffer(events.buffers()[1], np.int32, len(events) + 1, 4 * events.offset)
+    data = np.frombuffer(events.buffers()[2], np.uint8)
+    starts, ends = offsets[:-1], offsets[1:]
+
+    def skip(at: npt.NDArray[Any], tag: int) -> npt.NDArray[Any]:
+        """Where the field at `at` ends, or beyond all data if it is another, or its length takes over 3 bytes."""
+        found, low, middle, high = (data.take(at + step, mode="clip").astype(np.int64) for step in range(4))
+        two = low >> 7
+        three = two & middle >> 7
+        length = low & 0x7F | two * (middle & 0x7F) << 7 | three * high << 14
+        return np.where((found == tag) & (three * high < 0x80), at + 2 + two + three + length, 1 << 40)
+
+    cuts = skip(starts, 0x0A)
+    pieces = np.repeat(offsets, 2)[:-1]
+    pieces[1::2] = np.where(skip(cuts, 0x12) == ends, cuts, ends)
+    halves = pa.Array.from_buffers(pa.binary(), 2 * len(events), [None, pa.py_buffer(pieces), events.buffers()[2]])
+    return halves.take(np.arange(0, len(halves), 2))

@@ -1,0 +1,1 @@
+"""What imitates HV-VES, and nothing else: its settings files, its key stores and its metric names."""

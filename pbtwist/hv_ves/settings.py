@@ -1,0 +1,188 @@
+"""Settings from HV-VES's own files and environment variables.
+
+Its YAML file overrides its JSON file, key by key. Unknown keys are ignored, as HV-VES ignores them. No error made
+here quotes a value that could be a password.
+"""
+
+import json
+import re
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import yaml
+from msgspec import Struct, field
+
+from pbtwist.config.api import ApiSettings
+from pbtwist.config.settings import Config, JournalSettings
+from pbtwist.config.values import Duration, Port, Size, read_text
+from pbtwist.config.ves import Domain, JavaStores, KafkaSettings, VesSettings
+from pbtwist.core.errors import SetupError
+
+DEFAULT_YAML = "/app-config/application_config.yaml"
+_STORE_KEYS = ("keyStoreFile", "keyStorePasswordFile", "trustStoreFile", "trustStorePasswordFile")
+
+T = TypeVar("T")
+_Positive = Annotated[int, msgspec.Meta(gt=0)]
+
+
+class _Secret(str):
+    def __repr__(self) -> str:
+        return "<secret>"
+
+
+class _Login(KafkaSettings, frozen=True, kw_only=True):
+    """HV-VES has its passwords inline, which a TOML file may not."""
+
+    secret: _Secret
+
+    def has_password(self) -> bool:
+        return True
+
+    def password(self) -> str:
+        return str(self.secret)
+
+
+class _Credentials(Struct):
+    username: Annotated[str, msgspec.Meta(min_length=1)]
+    password: Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class _KafkaInfo(Struct):
+    bootstrap_servers: str
+    topic_name: str
+    max_payload_size_bytes: _Positive = 1 << 20
+
+
+class _Stream(Struct):
+    kafka_info: _KafkaInfo
+    aaf_credentials: _Credentials | None = None
+
+
+class _Document(Struct):
+    port: Port = field(name="server.listenPort", default=6061)
+    idle: Annotated[int, msgspec.Meta(ge=0)] = field(name="server.idleTimeoutSec", default=60)
+    reread: _Positive = field(name="cbs.requestIntervalSec", default=5)
+    plain: bool = field(name="security.sslDisable", default=False)
+    streams_publishes: dict[str, dict[str, Any]] = {}
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves numbers and dates as they were typed, so that a password of 0123 stays that."""
+
+
+for _kind in ("int", "float", "timestamp"):
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
+
+
+def load_hv_ves_config(file: Path, environ: Mapping[str, str]) -> Config:
+    yaml_file = Path(environ.get("CBS_CLIENT_CONFIG_PATH") or DEFAULT_YAML)
+    settings = _read_json(file) | _read_yaml(yaml_file, environ)
+    files = f"{file} or {yaml_file}"
+    document = _convert(settings, _Document, files)
+    streams = {
+        name: _convert(stream, _Stream, f"the stream {name!r} of {yaml_file}")
+        for name, stream in document.streams_publishes.items()
+        if stream.get("type") == "kafka"
+    }
+    if not streams:
+        raise SetupError(f"{yaml_file} has no route: `streams_publishes` needs a stream with `type: kafka`")
+    try:
+        ves = VesSettings(
+            port=document.port,
+            java_stores=None if document.plain else _stores(settings, file.absolute().parent),
+            idle_timeout=Duration(document.idle) or None,
+            max_payload=Size(max(stream.kafka_info.max_payload_size_bytes for stream in streams.values())),
+            rows=False,
+            default_routes=False,
+            domains={name: _route(stream, environ) for name, stream in streams.items()},
+            reread=Duration(document.reread),
+        )
+    except ValueError as error:
+        raise SetupError(f"{files}: {error}") from None
+    health = _convert(environ.get("VESHV_HEALTH_CHECK_API_PORT") or 6060, Port, "VESHV_HEALTH_CHECK_API_PORT")
+    return Config(
+        port="off",
+        api=ApiSettings(listen="off"),
+        metrics=f"{'tcp6' if socket.has_dualstack_ipv6() else 'tcp'}:{health}",
+        journal=_journal(environ),
+        ves=ves,
+    )
+
+
+def _read_json(file: Path) -> dict[str, Any]:
+    try:
+        return _convert(json.loads(read_text(file)), dict[str, Any], str(file))
+    except json.JSONDecodeError as error:
+        raise SetupError(f"{file} is not JSON: {error}") from None
+
+
+def _read_yaml(file: Path, environ: Mapping[str, str]) -> dict[str, Any]:
+    def variable(match: re.Match[str]) -> str:
+        if match[1] not in environ:
+            raise SetupError(f"{file} uses the environment variable {match[1]}, which is not set")
+        return environ[match[1]]
+
+    def substitute(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {substitute(key): substitute(item) for key, item in value.items() if item is not None}
+        return re.sub(r"\$\{([^}]+)\}", variable, value) if isinstance(value, str) else value
+
+    if not file.exists():
+        raise SetupError(f"{file}, which should hold the routes, is missing; CBS_CLIENT_CONFIG_PATH names another file")
+    try:
+        document = yaml.load(read_text(file), _TextLoader)
+    except yaml.YAMLError as error:  # its own text quotes the line
+        mark = getattr(error, "problem_mark", None)
+        where = f", at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        raise SetupError(f"{file} is not YAML{where}; check indents (no tabs), colons and quotes") from None
+    return _convert(substitute(document or {}), dict[str, Any], str(file))
+
+
+def _convert(value: object, kind: type[T], where: str) -> T:
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise SetupError(f"{where}: {str(error).replace(' - at `$.', ', at `')}") from None
+
+
+def _stores(settings: Mapping[str, Any], folder: Path) -> JavaStores:
+    keys = [f"security.keys.{name}" for name in _STORE_KEYS]
+    if missing := [key for key in keys if not settings.get(key)]:
+        raise ValueError(f"TLS needs {', '.join(missing)}; or set security.sslDisable to true")
+    return JavaStores(*(folder / str(settings[key]) for key in keys))
+
+
+def _route(stream: _Stream, environ: Mapping[str, str]) -> Domain:
+    brokers = tuple(stream.kafka_info.bootstrap_servers.replace(",", " ").split())
+    kafka: KafkaSettings
+    if not brokers:
+        raise ValueError(f"`bootstrap_servers` is empty for the topic {stream.kafka_info.topic_name}")
+    if environ.get("USE_SCRAM", "").strip().lower() == "true":
+        jaas = environ.get("JAAS_CONFIG", "")
+        kafka = _Login(brokers=brokers, user=_jaas(jaas, "username"), secret=_Secret(_jaas(jaas, "password")))
+    elif login := stream.aaf_credentials:
+        kafka = _Login(brokers=brokers, user=login.username, secret=_Secret(login.password), mechanism="PLAIN")
+    else:
+        kafka = KafkaSettings(brokers=brokers)
+    return Domain(topic=stream.kafka_info.topic_name, kafka=kafka)
+
+
+def _jaas(line: str, wanted: str) -> str:
+    """One option of a line such as `ScramLoginModule required username="u" password="p";`."""
+    for name, double, single, bare in re.findall(
+        r"""(\w+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s;]+))""", line
+    ):
+        if name == wanted and (value := double or single or bare):
+            return re.sub(r"\\(.)", r"\1", value)
+    raise SetupError(f'USE_SCRAM is true, so JAAS_CONFIG should be a JAAS line with {wanted}="..."')
+
+
+def _journal(environ: Mapping[str, str]) -> JournalSettings:
+    size = environ.get("PBTWIST_JOURNAL_MAX_SIZE")
+    try:
+        return JournalSettings(max_size=Size.parse(size)) if size else JournalSettings()
+    except ValueError as error:
+        raise SetupError(f"PBTWIST_JOURNAL_MAX_SIZE: {error}") from None

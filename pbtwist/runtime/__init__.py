@@ -1,0 +1,1 @@
+"""What components run on: their life cycle, threads, ports, TLS, metrics and the data folder."""

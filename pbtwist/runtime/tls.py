@@ -1,0 +1,50 @@
+"""PEM files to Twisted's TLS options."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from OpenSSL import SSL, crypto
+from twisted.internet import ssl
+
+from pbtwist.config.values import ServerTls, read_text
+from pbtwist.core.errors import SetupError
+
+
+def read_certificates(path: Path) -> list[x509.Certificate]:
+    try:
+        return x509.load_pem_x509_certificates(read_text(path).encode())
+    except ValueError:
+        raise SetupError(f"{path} holds no PEM certificate") from None
+
+
+def server_options(files: ServerTls) -> ssl.CertificateOptions:
+    chain = read_certificates(files.cert)
+    key_file = files.key or files.cert
+    try:
+        key = load_pem_private_key(read_text(key_file).encode(), password=None)
+    except (ValueError, TypeError):
+        raise SetupError(f"{key_file} holds no PEM private key, or one that needs a password") from None
+    return certificate_options(key, chain, read_certificates(files.client_ca) if files.client_ca else None)
+
+
+def certificate_options(
+    key: object, chain: Sequence[x509.Certificate], client_authorities: Sequence[x509.Certificate] | None
+) -> ssl.CertificateOptions:
+    """Options for a server. With `client_authorities`, a client must show a certificate that one of them signed."""
+    own, *intermediates = map(crypto.X509.from_cryptography, chain)
+    trusted = [ssl.Certificate(crypto.X509.from_cryptography(each)) for each in client_authorities or ()]
+    options = ssl.CertificateOptions(
+        privateKey=crypto.PKey.from_cryptography_key(key),  # type: ignore[arg-type]
+        certificate=own,
+        extraCertChain=intermediates,
+        trustRoot=None if client_authorities is None else ssl.trustRootFromCertificates(trusted),
+    )
+    try:
+        options.getContext()
+    except SSL.Error as error:
+        raise SetupError(
+            f"can't use the certificate for {chain[0].subject.rfc4514_string()} with its key: {error}"
+        ) from None
+    return options

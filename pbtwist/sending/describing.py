@@ -1,0 +1,96 @@
+"""The descriptor set that a collector needs to read a message."""
+
+import hashlib
+from collections import defaultdict
+from typing import Any
+
+from google.protobuf import message_factory
+from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
+from google.protobuf.message import DecodeError
+
+from pbtwist.wire.protofiles import GOOGLE_FILES
+
+_ANY = "google.protobuf.Any"
+
+
+class Description:
+    """A type's file and its imports, and the files of the extensions and Any contents that its messages have used.
+
+    Sending every known extension would make a Junos message carry 165 files. Google's own files are left out.
+    """
+
+    def __init__(self, message: Any) -> None:
+        root = type(message).DESCRIPTOR
+        self.name: bytes = root.full_name.encode()
+        self._pool = root.file.pool
+        self._set = FileDescriptorSet()
+        self._names = set(GOOGLE_FILES)
+        self._open: dict[Any, bool] = {}
+        self._add(root.file)
+        if not self._set.file:  # one of Google's own types
+            self._set.file.add().ParseFromString(root.file.serialized_pb)
+        self._seal()
+
+    def cover(self, message: Any) -> bool:
+        """Add the files that this message needs. Were any new?"""
+        before = len(self._set.file)
+        self._visit(message)
+        if len(self._set.file) == before:
+            return False
+        self._seal()
+        return True
+
+    def _seal(self) -> None:
+        self.files = self._set.SerializeToString()
+        self.id = int.from_bytes(hashlib.sha256(self.files).digest()[:8])
+
+    def _add(self, file: Any) -> None:
+        if file.name not in self._names:
+            self._names.add(file.name)
+            for dependency in file.dependencies:
+                self._add(dependency)
+            self._set.file.append(FileDescriptorProto.FromString(file.serialized_pb))
+
+    def _visit(self, message: Any) -> None:
+        kind = type(message)  # a field may shadow any attribute of the instance
+        if not self._is_open(kind.DESCRIPTOR):
+            return
+        if kind.DESCRIPTOR.full_name == _ANY:
+            self._visit_any(message)
+        for field, value in kind.ListFields(message):
+            if field.is_extension:
+                self._add(field.file)
+            if field.message_type is None or not self._is_open(field.message_type):
+                continue
+            items = (
+                value.values() if field.message_type.GetOptions().map_entry else value if field.is_repeated else [value]
+            )
+            for item in items:
+                self._visit(item)
+
+    def _visit_any(self, message: Any) -> None:
+        try:
+            inner = self._pool.FindMessageTypeByName(message.type_url.rpartition("/")[2])
+            self._add(inner.file)
+            if self._is_open(inner):
+                self._visit(message_factory.GetMessageClass(inner).FromString(message.value))
+        except (KeyError, DecodeError):
+            return  # the collector has its own schemas, and its own say on bad bytes
+
+    def _is_open(self, root: Any) -> bool:
+        """Can a message of this type hold an extension or an Any, at any depth? If not, it needs no visit."""
+        if root not in self._open:
+            parents = defaultdict(list, {root: []})
+            types = [root]
+            for each in types:
+                for child in {field.message_type for field in each.fields} - {None}:
+                    if child not in parents:
+                        types.append(child)
+                    parents[child].append(each)
+            opened = [each for each in types if each.extension_ranges or each.full_name == _ANY]
+            found = set(opened)
+            for each in opened:
+                opened += (new := set(parents[each]) - found)
+                found |= new
+            self._open |= {each: each in found for each in types}
+        return self._open[root]

@@ -1,0 +1,149 @@
+"""All that speaks to librdkafka."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from pbtwist.config.routes import plan_routes
+from pbtwist.config.settings import Config
+from pbtwist.config.values import read_text
+from pbtwist.config.ves import KafkaSettings
+from pbtwist.core.errors import SetupError
+from pbtwist.wire.framing import MAX_FRAME
+
+ID_HEADER = "pbtwist-id"
+
+TOPIC_TROUBLE = {
+    KafkaError.UNKNOWN_TOPIC_OR_PART: "does not exist",
+    KafkaError._UNKNOWN_TOPIC: "does not exist",
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: "is forbidden to this user",
+    KafkaError.TOPIC_EXCEPTION: "can't be written to",
+}
+"""Errors from a cluster that works, and will still take other topics."""
+
+_PRODUCER = {
+    "enable.idempotence": True,
+    "acks": "all",
+    "partitioner": "murmur2_random",  # Java's
+    "linger.ms": 5,
+    "message.max.bytes": 2 * MAX_FRAME + 1024,  # the broker decides; a key can be as long as its value
+    "queue.buffering.max.messages": 0,  # the sink bounds the queue
+    "allow.auto.create.topics": True,  # as Java's producer does, where the broker lets it
+    "topic.metadata.propagation.max.ms": 2000,  # how long a missing topic goes unreported
+    "reconnect.backoff.max.ms": 2000,
+    "delivery.report.only.error": True,
+}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Brokers and the means to reach them. Files are read at once, while the process has its first privileges."""
+
+    brokers: str
+    options: dict[str, Any] = field(repr=False)
+
+    @classmethod
+    def of(cls, settings: KafkaSettings) -> "Cluster":
+        protocols = ("sasl_plaintext", "sasl_ssl") if settings.user else ("plaintext", "ssl")
+        options: dict[str, Any] = {
+            "client.id": "pbtwist",
+            "log_level": 0,  # it repeats itself 20 times a second; errors reach us by callback
+            "enable.metrics.push": False,
+            "socket.keepalive.enable": True,
+            "socket.nagle.disable": True,
+            "message.timeout.ms": int(settings.timeout * 1000),
+            "security.protocol": protocols[settings.tls is not None],
+        }
+        if settings.user:
+            options |= {
+                "sasl.mechanism": settings.mechanism,
+                "sasl.username": settings.user,
+                "sasl.password": settings.password(),
+            }
+        if tls := settings.tls:
+            files = {"ssl.ca.pem": tls.ca, "ssl.certificate.pem": tls.cert, "ssl.key.pem": tls.key or tls.cert}
+            options |= {name: read_text(file) for name, file in files.items() if file}
+            options["ssl.endpoint.identification.algorithm"] = "https"
+            try:
+                Producer(options).close()  # with no brokers, it only loads the certificates
+            except KafkaException as error:
+                raise SetupError(f"can't use the TLS files for Kafka: {error.args[0].str()}") from None
+        return cls(",".join(settings.brokers), options)
+
+
+class KafkaProducer:
+    """One idempotent producer. Only `close` blocks."""
+
+    def __init__(self, cluster: Cluster, batch_bytes: int) -> None:
+        self.cluster = cluster
+        self.complaint = "no answer"
+        """The latest trouble with the brokers."""
+        self._failures: dict[int, KafkaError] = {}
+        self._reporters: list[Any] = []
+        own = {"bootstrap.servers": cluster.brokers, "batch.size": batch_bytes, "error_cb": self._complain}
+        self._producer = Producer(cluster.options | _PRODUCER | own)
+
+    def send(
+        self, topic: str, places: Iterable[int], values: Sequence[bytes], keys: Sequence[bytes], ids: Sequence[bytes]
+    ) -> None:
+        """Queue the records at those places."""
+        reporters, produce = self._reporters, self._producer.produce
+        reporters += [partial(self._failed, place) for place in range(len(reporters), len(values))]
+        for at in places:
+            try:  # keywords would cost a fifth more; the second place for a callback is ignored
+                produce(topic, values[at], keys[at], -1, reporters[at], None, 0, [(ID_HEADER, ids[at])])
+            except KafkaException as error:
+                self._failures[at] = error.args[0]
+
+    def busy(self) -> bool:
+        """Take in the brokers' answers. Whether any record still lacks one."""
+        self._producer.poll(0)
+        return len(self._producer) > 0
+
+    def take_failures(self) -> dict[int, KafkaError]:
+        """By place. Once it is no longer busy, all other records are acknowledged."""
+        failures, self._failures = self._failures, {}
+        return failures
+
+    def close(self) -> None:
+        self._producer.purge()
+        self._producer.close()
+        self._reporters.clear()
+
+    def _failed(self, place: int, error: KafkaError, _record: Message) -> None:
+        self._failures[place] = error
+
+    def _complain(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:  # which follows, and would hide, the error that says why
+            self.complaint = error.str()
+
+
+def check(config: Config, timeout: float = 5) -> str:
+    """Reach each route's brokers and topic, creating nothing. Blocks. Returns a line on what was found."""
+    topics = defaultdict(list)
+    for route in plan_routes(config, store=config.ves.rows).values():
+        if route.topic:
+            topics[route.kafka].append(route.topic)
+    found = [_check(Cluster.of(settings), names, timeout) for settings, names in topics.items()]
+    return "; ".join(found) or "no route leads to Kafka"
+
+
+def _check(cluster: Cluster, topics: list[str], timeout: float) -> str:
+    errors: list[KafkaError] = []
+    own = {"bootstrap.servers": cluster.brokers, "allow.auto.create.topics": False, "error_cb": errors.append}
+    producer = Producer(cluster.options | own)
+    try:
+        answers = {topic: producer.list_topics(topic, timeout).topics[topic].error for topic in topics}
+    except KafkaException as failure:
+        producer.poll(0)
+        why = next((each for each in errors if each.code() != KafkaError._ALL_BROKERS_DOWN), failure.args[0])
+        raise SetupError(f"can't reach Kafka at {cluster.brokers}: {why.str()}") from None
+    finally:
+        producer.close()
+    if bad := [f"{topic} {TOPIC_TROUBLE.get(error.code(), error.str())}" for topic, error in answers.items() if error]:
+        raise SetupError(f"on Kafka at {cluster.brokers}, the topic {'; the topic '.join(bad)}")
+    return f"Kafka at {cluster.brokers} has {', '.join(answers)}"

@@ -1,0 +1,173 @@
+"""A connection to a cluster that holds our schema. Everything here blocks, except `ClusterConnection.send`."""
+
+import threading
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from cassandra.cluster import NoHostAvailable
+from twisted.logger import Logger
+
+from pbtwist.config.cassandra import CassandraSettings
+from pbtwist.stores.cassandra import schema
+from pbtwist.stores.cassandra.driver import REQUEST_TIMEOUT, new_cluster
+from pbtwist.stores.contract import StoreAway
+
+PATIENCE = REQUEST_TIMEOUT + 3
+"""Seconds. The driver's own timers stop when its last connection closes, so nothing waits on them alone."""
+
+_READ_AHEAD = 4
+
+log = Logger()
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a cluster is, and which parts of our schema it has."""
+
+    version: str
+    local_dc: str
+    nodes: Counter[str]
+    replication: dict[str, int]  # of the keyspace as it is, or as it would be made
+    missing: dict[str, str]  # DDL, by name
+
+
+def connect(settings: CassandraSettings) -> Any:
+    """A session. Shut its `cluster` down when done."""
+    cluster = new_cluster(settings)
+    try:
+        return cluster.connect()
+    except BaseException as error:
+        centres = {host.datacenter for host in cluster.metadata.all_hosts() if host.datacenter}
+        cluster.shutdown()
+        if isinstance(error, NoHostAvailable) and centres and settings.local_dc not in {None, *centres}:
+            raise StoreAway(_no_such_centre("local_dc", settings.local_dc, centres)) from error
+        raise
+
+
+def survey(session: Any, settings: CassandraSettings, retention: float | None) -> Survey:
+    """Raises StoreAway if the cluster won't do."""
+    hosts = [host for host in session.cluster.metadata.all_hosts() if host.datacenter]
+    version = min((host.release_version for host in hosts if host.release_version), key=_major)
+    if _major(version) < 5:
+        raise StoreAway(f"Cassandra is version {version}; pbtwist needs 5.0 or later, for its storage-attached index")
+    nodes = Counter(host.datacenter for host in hosts)
+    given = {host.datacenter for host in hosts if host.endpoint in session.cluster.endpoints_resolved}
+    if not settings.local_dc and len(given) > 1:
+        raise StoreAway(f"Cassandra's `hosts` are in several data centres ({', '.join(sorted(given))}): set `local_dc`")
+    local_dc = settings.local_dc or session.cluster.get_control_connection_host().datacenter
+
+    def look_up(columns: str, table: str) -> list[Any]:
+        query = f"SELECT {columns} FROM system_schema.{table} WHERE keyspace_name = %s"
+        return list(session.execute(query, [settings.keyspace]))
+
+    present = {name for (name,) in look_up("index_name", "indexes")}
+    for name, comment in look_up("table_name, comment", "tables"):
+        if name in schema.TABLES:
+            _check_format(f"{settings.keyspace}.{name}", comment)
+            present.add(name)
+    replication = schema.replicas(settings, local_dc, nodes[local_dc])
+    for (actual,) in look_up("replication", "keyspaces"):
+        replication = {key: int(count.partition("/")[0]) for key, count in actual.items() if count[:1].isdigit()}
+        present.add("")
+    if "" not in present:
+        _check_replication(replication, nodes)
+    definitions = schema.definitions(settings.keyspace, replication, retention)
+    return Survey(version, local_dc, nodes, replication, {k: v for k, v in definitions.items() if k not in present})
+
+
+def _major(version: str) -> int:
+    return int(version.partition(".")[0])
+
+
+def _no_such_centre(setting: str, name: str | None, centres: Iterable[str]) -> str:
+    return f"`{setting}` names the data centre {name!r}, but Cassandra has only {', '.join(sorted(centres))}"
+
+
+def _check_format(table: str, comment: str) -> None:
+    version = schema.format_of(comment)
+    if version is None:
+        raise StoreAway(f"Cassandra's table {table} is not pbtwist's: choose another keyspace")
+    if version > schema.FORMAT:
+        raise StoreAway(f"Cassandra's table {table} has format {version}, from a newer pbtwist: upgrade this one")
+
+
+def _check_replication(replication: dict[str, int], nodes: Counter[str]) -> None:
+    for centre, count in replication.items():
+        if centre not in nodes:
+            raise StoreAway(_no_such_centre("replication", centre, nodes))
+        if count > nodes[centre]:
+            has = count_nodes(nodes[centre])
+            raise StoreAway(f"`replication` asks for {count} replicas in {centre}, which has only {has}")
+
+
+def count_nodes(count: int) -> str:
+    return f"{count} node{'s' * (count != 1)}"
+
+
+def describe(replication: dict[str, int]) -> str:
+    return "replication " + ", ".join(
+        str(count) if centre == "replication_factor" else f"{count} in {centre}"
+        for centre, count in replication.items()
+    )
+
+
+class ClusterConnection:
+    """Connects, and creates what the schema lacks."""
+
+    def __init__(self, settings: CassandraSettings, retention: float | None) -> None:
+        with ExitStack() as on_error:
+            self._session = connect(settings)
+            on_error.callback(self.close)
+            found = survey(self._session, settings, retention)
+            for name, statement in found.missing.items():
+                self._session.execute(statement)
+                if not name:
+                    how = describe(found.replication)
+                    log.info("Created Cassandra's keyspace {name}, with {how}", name=settings.keyspace, how=how)
+            self.cql = schema.prepare(self._session, settings.keyspace)
+            on_error.pop_all()
+
+    def close(self) -> None:
+        self._session.cluster.shutdown()
+
+    def timestamp(self, after: int = 0) -> int:
+        """A write time. This one and all that follow are later than `after`, even if another clock gave that."""
+        clock = self._session.cluster.timestamp_generator
+        with clock.lock:
+            clock.last = max(clock.last, after)
+        return clock()
+
+    def send(self, statement: Any, paging_state: bytes | None = None) -> Any:
+        """The driver's future, whose callbacks may come on any thread."""
+        return self._session.execute_async(statement, paging_state=paging_state)
+
+    def rows(self, prepared: Any, *values: object) -> list[Any]:
+        return [row for _, page in self.pages([(None, prepared.bind(values))]) for row in page]
+
+    def run(self, statements: Iterable[Any]) -> None:
+        deque(self.pages((None, statement) for statement in statements), maxlen=0)
+
+    def pages(self, queries: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, list[Any]]]:
+        """Each page of each statement, in order, with the statement's label. The next few are fetched meanwhile."""
+        started = ((label, statement, self.send(statement)) for label, statement in queries)
+        ahead = deque(islice(started, _READ_AHEAD))
+        while ahead:
+            label, statement, future = ahead.popleft()
+            result = _wait(future)
+            if result.paging_state:
+                ahead.appendleft((label, statement, self.send(statement, result.paging_state)))
+            else:
+                ahead.extend(islice(started, 1))
+            yield label, result.current_rows
+
+
+def _wait(future: Any) -> Any:
+    done = threading.Event()
+    future.add_callbacks(lambda _: done.set(), lambda _: done.set())
+    if not done.wait(PATIENCE):
+        raise TimeoutError
+    return future.result()

@@ -1,0 +1,68 @@
+"""The Wire Transfer Protocol: each event follows a 12-byte header. No I/O here."""
+
+import struct
+from collections.abc import Callable, Iterator
+
+from pbtwist.wire.framing import KEPT_BYTES, Fault, Framer
+
+MARKER = 0xAA
+MAJOR_VERSION = 1
+PROTOBUF = 1
+
+HEADER = struct.Struct(">BB4xHI")
+"""Marker, major version, payload type and length. The minor version and three reserved bytes don't matter."""
+
+
+def frame(payload: bytes) -> bytes:
+    return HEADER.pack(MARKER, MAJOR_VERSION, PROTOBUF, len(payload)) + payload
+
+
+def split_capture(data: bytes) -> Iterator[bytes]:
+    """A recorded stream in pieces, a frame each as far as its lengths can be followed. Every byte is kept."""
+    at = 0
+    while at < len(data):
+        length = HEADER.unpack_from(data, at)[-1] if at + HEADER.size <= len(data) else 0
+        yield data[at : (at := at + HEADER.size + length)]
+
+
+class WtpFramer(Framer):
+    """Faults bear HV-VES's names. An `invalid` frame is skipped; the others end the stream."""
+
+    def __init__(self, max_payload: Callable[[], int]) -> None:
+        super().__init__()
+        self._max_payload = max_payload
+
+    def split(self, buffer: bytes, frames: list[bytes], faults: list[Fault]) -> tuple[int, int]:
+        unpack, append, limit = HEADER.unpack_from, frames.append, self._max_payload()
+        size, header, at = len(buffer), HEADER.size, 0
+        while at < size:
+            if buffer[at] != MARKER:
+                detail = f"a frame starts with 0x{buffer[at]:02X}, not 0xAA"
+                return self._break(faults, "invalid_marker", detail, buffer[at:])
+            start = at + header
+            if start > size:
+                break
+            _, major, kind, length = unpack(buffer, at)
+            if length > limit:
+                detail = f"a payload of {length:,} bytes is over the limit of {limit:,}"
+                return self._break(faults, "too_big_payload", detail, buffer[at:])
+            end = start + length
+            if end > size:
+                return at, end - at
+            if major == MAJOR_VERSION and kind == PROTOBUF and length:
+                append(buffer[start:end])
+            else:
+                faults.append(Fault("invalid", _why_invalid(major, kind), buffer[at:end]))
+            at = end
+        return at, 0
+
+    def _break(self, faults: list[Fault], reason: str, detail: str, rest: bytes) -> tuple[int, int]:
+        self.broken = True
+        faults.append(Fault(reason, f"{detail}; closed the connection", rest[:KEPT_BYTES]))
+        return 0, 0
+
+
+def _why_invalid(major: int, kind: int) -> str:
+    if major != MAJOR_VERSION:
+        return f"the frame's major version is {major}, not {MAJOR_VERSION}"
+    return "the payload is empty" if kind == PROTOBUF else f"the payload type is {kind}, not {PROTOBUF} (protobuf)"

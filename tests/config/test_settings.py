@@ -1,0 +1,100 @@
+import re
+import tomllib
+from pathlib import Path
+from typing import get_type_hints
+
+import msgspec
+import pytest
+
+from pbtwist.config.settings import Config, load_config
+from pbtwist.core.errors import SetupError
+from pbtwist.decoding.library import Library
+from pbtwist.options import Options
+from pbtwist.wire.protofiles import compile_protos, load_pool
+from tests.examples import EXAMPLE
+from tests.support import ROOT, proto
+
+ANNOTATED = ROOT / "etc" / "pbtwist.toml"
+
+
+def load(folder, text, *flags):
+    (folder / "pbtwist.toml").write_bytes(text.encode())
+    options = Options()
+    options.parseOptions(["--config", str(folder / "pbtwist.toml"), *flags])
+    return options.load()
+
+
+def test_flags_override_the_file_and_each_path_starts_where_it_was_written(tmp_path):
+    text = 'port = 1\ndata_dir = "data"\nschemas = ["a"]\n[api]\nlisten = 2\ntoken_file = "token"'
+    config = load(tmp_path, text, "--port", "off", "--api", "3", "--schemas", "b", "--schemas", "c")
+    assert (config.port, config.api.listen) == ("off", 3)
+    assert (config.data_dir, config.api.token_file) == (tmp_path / "data", tmp_path / "token")
+    assert config.schemas == (Path.cwd() / "b", Path.cwd() / "c")
+
+
+def test_a_file_saved_on_windows_reads_the_same(tmp_path):
+    text = 'retention = "1.5 H"\n\n[journal]\nmax_size = "2GiB"\n'
+    config = load(tmp_path, text)
+    assert (config.retention, config.journal.max_size) == (5400, 2 << 30)
+    assert load(tmp_path, "\ufeff" + text.replace("\n", "\r\n")) == config
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("port = \n", "line 1"),
+        ("retention = 30", "a unit"),
+        ('retention = "0d"', "above 0"),
+        ("[journal]\nmaxsize = 1", "unknown setting `maxsize`, at `journal`"),
+        ('[[listen]]\ntype = "T"', "needs `udp` or `tcp`"),
+        ('[[listen]]\ntcp = 1\nframing = "len8"', "len8"),
+        ('[[listen]]\nudp = 1\nallow = ["10.0.0.0/33"]', "10.0.0.0/33"),
+        ('[[listen]]\nudp = 1\ntls = {cert = "c"}', "can't protect `udp`"),
+        ("[manhole]\nssh = 22", "needs `authorized_keys`"),
+        ('[[listen]]\nudp = 1\ntype = "Nope"', "takes Nope, which is not in `schemas`"),
+        ('[types.TestMessage]\nkeys = ["tm_inner.nope"]', "no such field"),
+        ('[types.TestMessage]\nkeys = ["tm_inner"]', "must be a single value"),
+        ('[types.TestMessage]\ntime = "tm_name"', "must be one number or Timestamp"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, text, cause):
+    (tmp_path / "example.desc").write_bytes(proto(EXAMPLE).files.SerializeToString())
+    with pytest.raises(SetupError, match=re.escape(cause)):
+        Library.load(load(tmp_path, text, "--schemas", str(tmp_path / "example.desc")))
+
+
+def test_a_folder_is_where_imports_start(tmp_path):
+    (tmp_path / "acme").mkdir()
+    (tmp_path / "acme" / "base.proto").write_bytes(b'\xef\xbb\xbfsyntax = "proto3";\r\nmessage Base {}\r\n')
+    (top := tmp_path / "acme" / "top.proto").write_text(
+        'syntax = "proto3"; import "acme/base.proto"; message Top { Base b = 1; }'
+    )
+    (tmp_path / "._top.proto").write_bytes(b"\0\5\x16\7")
+    assert load_pool([top, tmp_path]).FindMessageTypeByName("Top").file.name == "acme/top.proto"
+    with pytest.raises(SetupError, match=r"acme/base\.proto.*Name the folder"):
+        compile_protos([top])
+
+
+def test_the_annotated_config_shows_the_defaults():
+    assert load_config(ANNOTATED) == Config()
+    lines = re.findall(r"^(?:# )?(\[\w+\]$|\w+ = .*)", ANNOTATED.read_text().split("\n# Examples\n")[0], re.M)
+    shown = tomllib.loads("\n".join(line for line in lines if "# example" not in line))
+    assert len(shown) > 5
+    assert (
+        msgspec.convert(shown, Config, dec_hook=lambda kind, v: Path(v) if kind is Path else kind.parse(v)) == Config()
+    )
+
+
+def settings_of(kind):
+    """The name of every setting below a section."""
+    if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+        hints = get_type_hints(kind)
+        return {name for field in kind.__struct_fields__ for name in (field, *settings_of(hints[field]))}
+    return {name for argument in getattr(kind, "__args__", ()) for name in settings_of(argument)}
+
+
+def test_the_annotated_config_has_every_setting_and_all_of_it_loads(tmp_path):
+    text = re.sub(r"^# (?=\[+[\w.\"]+\]|\w+ = )", "", ANNOTATED.read_text(), flags=re.M)
+    assert settings_of(Config) - set(re.findall(r"(\w+)(?: = |[\].])", text)) == set()
+    text = re.sub(r"^java_stores.*", "", text, flags=re.M)  # it takes the place of `tls`
+    assert 50000 in [each.udp for each in load(tmp_path, text).listen]

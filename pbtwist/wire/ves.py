@@ -1,8 +1,14 @@
-"""Classes for the messages in protos/, in a pool of their own, so that they clash with no generated code."""
+"""Provides the classes of VES's messages, and the rules for a valid header.
 
-from pbtwist.wire.protofiles import OWN_PROTOS, load_pool, message_class
+The classes are in a descriptor pool of their own, so they clash with no generated code that a program also imports.
+They come from `ves.desc`, which is compiled from protos/ and shipped, so that importing this module runs no protoc.
+"""
 
-_POOL = load_pool([OWN_PROTOS / "VesEvent.proto", OWN_PROTOS / "Perf3gppFields.proto"])
+from pathlib import Path
+
+from pbtwist.wire.protofiles import load_pool, message_class
+
+_POOL = load_pool([Path(__file__).with_name("ves.desc")])
 
 VesEvent = message_class(_POOL, "org.onap.ves.VesEvent")
 CommonEventHeader = message_class(_POOL, "org.onap.ves.CommonEventHeader")

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 import msgspec
 
+from pbtwist.core.durations import parse_seconds
 from pbtwist.core.errors import SetupError
 
 Port = Annotated[int, msgspec.Meta(ge=1, le=65535)]
@@ -16,30 +17,26 @@ class Section(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=T
     """A table of the config file. Its Path values are resolved against the file's folder."""
 
 
-def _quantity(text: object, units: dict[str, float], example: str) -> float:
-    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([a-z]+)\s*", str(text).lower())
-    if not match or match[2] not in units or not float(match[1]):
-        raise ValueError(f'{text!r} should be a number above 0 and a unit, such as "{example}"')
-    return float(match[1]) * units[match[2]]
-
-
 class Duration(float):
-    """Seconds, written as "500ms", "90s", "10m", "12h", "30d" or "2w"."""
+    """A Duration is a number of seconds, written as "500ms", "90s", "10m", "1h30m", "30d" or "2w"."""
 
     @classmethod
     def parse(cls, text: object) -> Self:
-        return cls(_quantity(text, {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}, "30d"))
+        if not (seconds := parse_seconds(str(text))):
+            raise ValueError(f"{text!r} should be a length of time above 0")
+        return cls(seconds)
 
 
 class Size(int):
-    """Bytes, written as "64KB", "10GB" or "4MiB"."""
+    """A Size is a number of bytes, written as "64KB", "10GB" or "4MiB"."""
 
     @classmethod
     def parse(cls, text: object) -> Self:
-        units: dict[str, float] = {"b": 1}
-        for power, prefix in enumerate("kmgt", 1):
-            units |= {f"{prefix}b": 1000**power, f"{prefix}ib": 1024**power}
-        return cls(_quantity(text, units, "10GB"))
+        match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b\s*", str(text).lower())
+        if not match or not float(match[1]):
+            raise ValueError(f'{text!r} should be a number above 0 and a unit, such as "10GB"')
+        power = "kmgt".index(match[2]) + 1 if match[2] else 0
+        return cls(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
 class ServerTls(Section, frozen=True):

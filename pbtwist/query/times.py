@@ -5,23 +5,23 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 
+from pbtwist.core.durations import parse_seconds
 from pbtwist.query.errors import QueryError
 
 SECOND = 1_000_000
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _NUMBER = r"\d{1,20}(?:\.\d{1,9})?"
 _DATES = ("%Y %b %d", "%Y/%m/%d", "%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f")
 
 
 def parse_duration(text: str) -> int:
-    """Microseconds in "90s", "10m" or "1h30m"."""
-    compact = "".join(text.lower().split())
-    if not re.fullmatch(f"({_NUMBER}[smhdw])+", compact):
-        raise QueryError(f"{text!r} is not a length of time, such as 90s, 10m, 1h30m, 7d or 2w")
-    return int(sum(Decimal(n) * _UNITS[unit] for n, unit in re.findall(f"({_NUMBER})(.)", compact)) * SECOND)
+    """Return the number of microseconds in a length of time such as "1h30m"."""
+    try:
+        return int(parse_seconds(text) * SECOND)
+    except ValueError as error:
+        raise QueryError(str(error)) from None
 
 
 def parse_time(text: str, now: int, unit: int | None, zone: tzinfo | None = UTC) -> int:

@@ -1,0 +1,27 @@
+import pytest
+
+from pbtwist.config.values import Duration
+from pbtwist.query.errors import QueryError
+from pbtwist.query.times import parse_duration
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("500ms", 0.5), ("90s", 90), (" 1.5 H ", 5400), ("1h30m", 5400), ("1m 1s 250ms", 61.25), ("2w1d", 15 * 86400)],
+)
+def test_settings_and_queries_take_the_same_spellings(text, seconds):
+    assert Duration.parse(text) == seconds
+    assert parse_duration(text) == seconds * 1_000_000
+
+
+@pytest.mark.parametrize("text", ["", "30", "h", "1y", "-1s", "1h30", "1e3s", "9" * 21 + "s"])
+def test_an_error_names_the_valid_forms(text):
+    for parse, error in ((Duration.parse, ValueError), (parse_duration, QueryError)):
+        with pytest.raises(error, match=r"a number and a unit \(ms, s, m, h, d, w\), such as 90s"):
+            parse(text)
+
+
+def test_only_a_query_takes_zero():
+    assert parse_duration("0s") == 0
+    with pytest.raises(ValueError, match="above 0"):
+        Duration.parse("0h0m")

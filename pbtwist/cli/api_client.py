@@ -1,12 +1,12 @@
 """Calling a collector's API. Only the standard library is loaded, so that commands start quickly."""
 
 import functools
-import http.client
 import json
 import os
 import ssl
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection, InvalidURL
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -15,6 +15,7 @@ import click
 
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import printable
+from pbtwist.runtime.client_tls import client_context, wrong_name
 
 DEFAULT_URL = "http://127.0.0.1:8081"
 BROKEN_OFF = "the collector broke off its answer; its log may say why"
@@ -64,7 +65,7 @@ class ApiClient:
                 yield from (line.rstrip(b",").decode() for line in lines if line not in (b'{"value": [', b"]}"))
 
     @contextmanager
-    def call(self, method: str, path: str, body: object = None) -> Iterator[http.client.HTTPResponse]:
+    def call(self, method: str, path: str, body: object = None) -> Iterator[HTTPResponse]:
         """No proxy is used and no redirect is followed, so the token goes nowhere else."""
         headers = {"Content-Type": "application/json"}
         if token := self._token():
@@ -74,7 +75,7 @@ class ApiClient:
                 data = None if body is None else json.dumps(body)
                 connection.request(method, f"{urlsplit(self.url).path}/analytics/{path}", data, headers)
                 response = connection.getresponse()
-            except (OSError, http.client.HTTPException) as error:
+            except (OSError, HTTPException) as error:
                 hint = "" if self.url.startswith("https") else "; if it uses TLS, write https://"
                 raise SetupError(f"{self.url} gave no answer ({printable(str(error))}){hint}") from None
             if response.status == 401 and not token:
@@ -92,60 +93,34 @@ class ApiClient:
             raise SetupError("the token must be one line of ASCII text")
         return token
 
-    def _connect(self) -> http.client.HTTPConnection:
+    def _connect(self) -> HTTPConnection:
         try:
             url = urlsplit(self.url)
             if url.scheme not in ("http", "https") or not url.hostname:
                 raise ValueError("it should look like http://HOST:PORT")
-            connection = (
-                http.client.HTTPSConnection(
-                    url.hostname, url.port or 443, timeout=_CONNECT_SECONDS, context=self._tls()
+            if url.scheme == "https":
+                tls = client_context(self._options["ca"], self._options["cert"], self._options["key"])
+                connection: HTTPConnection = HTTPSConnection(
+                    url.hostname, url.port or 443, timeout=_CONNECT_SECONDS, context=tls
                 )
-                if url.scheme == "https"
-                else http.client.HTTPConnection(url.hostname, url.port or 80, timeout=_CONNECT_SECONDS)
-            )
+            else:
+                connection = HTTPConnection(url.hostname, url.port or 80, timeout=_CONNECT_SECONDS)
             connection.connect()
         except ConnectionRefusedError:
             raise SetupError(f"no collector answers at {self.url}; start one, or give its address with --api") from None
         except ssl.SSLCertVerificationError as error:
             hint = "" if self._options["ca"] else "; give its authority with --ca"
-            raise SetupError(f"can't trust {self.url}: {error.verify_message}{hint}") from None
-        except (OSError, ValueError, http.client.InvalidURL) as error:
+            cause = wrong_name(error, url.hostname) or error.verify_message + hint
+            raise SetupError(f"can't trust {self.url}: {cause}") from None
+        except (OSError, ValueError, InvalidURL) as error:
             raise SetupError(f"can't reach {self.url}: {error}") from None
-        if isinstance(connection.sock, ssl.SSLSocket):
-            _verify_name(connection.sock, url.hostname)
         connection.sock.settimeout(None)  # the collector limits a query's time
         return connection
 
-    def _tls(self) -> ssl.SSLContext:
-        context = ssl.create_default_context(cafile=self._options["ca"])
-        context.check_hostname = False  # left to `_verify_name`, before anything is sent
-        if self._options["cert"]:
-            context.load_cert_chain(self._options["cert"], self._options["key"])
-        return context
 
-
-def _verify_name(sock: ssl.SSLSocket, host: str) -> None:
-    from ipaddress import ip_address
-
-    from cryptography import x509
-    from service_identity import CertificateError, VerificationError
-    from service_identity.cryptography import verify_certificate_hostname, verify_certificate_ip_address
-
-    verify = verify_certificate_hostname
-    with suppress(ValueError):
-        ip_address(host)
-        verify = verify_certificate_ip_address  # type: ignore[assignment]
-    try:
-        verify(x509.load_der_x509_certificate(sock.getpeercert(binary_form=True) or b""), host)
-    except (CertificateError, VerificationError, ValueError):
-        sock.close()
-        raise SetupError(f"can't trust the collector: its certificate is not for {host}") from None
-
-
-def pieces(response: http.client.HTTPResponse) -> Iterator[bytes]:
+def pieces(response: HTTPResponse) -> Iterator[bytes]:
     """The body. One that was cut short is an error."""
-    with suppress(OSError, http.client.HTTPException):
+    with suppress(OSError, HTTPException):
         while data := response.read(1 << 18):
             yield data
         if not response.length:

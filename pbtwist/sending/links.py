@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
+from pbtwist.core.errors import SetupError
+from pbtwist.runtime.client_tls import client_context, wrong_name
 from pbtwist.wire.framing import MAX_FRAME, PREFIXES
 
 MAX_DATAGRAM = 65_507
@@ -55,7 +57,7 @@ class Link:
             raise self._explain(error) from error
 
     def _explain(self, error: OSError) -> SendError:
-        return SendError(f"can't send to {self.address}: {error.strerror or error}")
+        return SendError(f"can't send to {self.address}: {wrong_name(error, self._host) or error.strerror or error}")
 
 
 class UdpLink(Link):
@@ -98,7 +100,6 @@ class TcpLink(Link):
         sock = socket.create_connection((self._host, self._port), self._timeout or _CONNECT_TIMEOUT)
         if self._tls:
             sock = self._tls.wrap_socket(sock, server_hostname=self._host)
-            _verify_name(sock, self._host)
         sock.settimeout(self._timeout)
         self._poll = select.poll()
         self._poll.register(sock, select.POLLIN)
@@ -199,30 +200,8 @@ def connect(
         raise SendError(f"{address} is not encrypted, so certificates would do nothing; use tls://")
     if parts.scheme == "udp":
         return UdpLink(address, host, port)
-    return TcpLink(address, host, port, framing, timeout, _context(ca, cert, key) if parts.scheme == "tls" else None)
-
-
-def _context(ca: Path | str | None, cert: Path | str | None, key: Path | str | None) -> ssl.SSLContext:
     try:
-        context = ssl.create_default_context(cafile=ca)
-        context.check_hostname = False  # service-identity does it
-        if cert:
-            context.load_cert_chain(cert, key)
-    except OSError as error:
-        files = ", ".join(str(file) for file in (ca, cert, key) if file)
-        raise SendError(f"can't load the TLS files {files}: {error.strerror}") from error
-    return context
-
-
-def _verify_name(sock: ssl.SSLSocket, host: str) -> None:
-    from cryptography import x509
-    from service_identity import CertificateError, VerificationError
-    from service_identity.cryptography import verify_certificate_hostname, verify_certificate_ip_address
-
-    is_address = ":" in host or host.replace(".", "").isdecimal()
-    verify = verify_certificate_ip_address if is_address else verify_certificate_hostname
-    try:
-        verify(x509.load_der_x509_certificate(sock.getpeercert(binary_form=True) or b""), host)
-    except (CertificateError, VerificationError):
-        sock.close()
-        raise ssl.SSLError(1, f"the server's certificate is not for {host}") from None
+        tls = client_context(ca, cert, key) if parts.scheme == "tls" else None
+    except SetupError as error:
+        raise SendError(str(error)) from None
+    return TcpLink(address, host, port, framing, timeout, tls)

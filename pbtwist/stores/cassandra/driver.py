@@ -2,6 +2,8 @@
 
 import socket
 import ssl
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import cassandra
@@ -12,8 +14,8 @@ from cassandra.query import tuple_factory
 from cassandra.timestamps import MonotonicTimestampGenerator
 
 from pbtwist.config.cassandra import CassandraSettings, split_host
-from pbtwist.config.values import ClientTls, read_secret, read_text
-from pbtwist.core.errors import SetupError
+from pbtwist.config.values import read_secret
+from pbtwist.runtime.client_tls import client_context
 from pbtwist.stores.contract import StoreAway
 
 REQUEST_TIMEOUT = 12
@@ -38,53 +40,41 @@ class _RetryElsewhere(policies.RetryPolicy):  # type: ignore[misc]
     on_write_timeout = on_read_timeout
 
 
-class _TlsContext(ssl.SSLContext):
-    """The driver knows nodes only by address. This verifies the names that the user gave."""
+@dataclass
+class _NamingContext:
+    """This stands in for the driver's SSLContext, so that a certificate is checked for the name that the user gave.
 
-    shared_name: str | None
-    names: dict[str, str]
+    The driver itself knows nodes only by address, and uses only these two members of a context.
+    """
 
-    def wrap_socket(self, sock: socket.socket, server_hostname: str, **options: Any) -> ssl.SSLSocket:  # type: ignore[override]
-        name = self.shared_name or self.names.get(server_hostname, server_hostname)
-        return super().wrap_socket(sock, server_hostname=name, **options)
+    context: ssl.SSLContext
+    name_of: Callable[[str], str]
+    check_hostname: bool = True
 
-
-def _tls_context(files: ClientTls, shared_name: str | None) -> _TlsContext:
-    context = _TlsContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.shared_name, context.names = shared_name, {}
-    if files.ca:
-        try:
-            context.load_verify_locations(cadata=read_text(files.ca).encode("ascii", "ignore").decode())
-        except (ssl.SSLError, ValueError):
-            raise SetupError(f"{files.ca} holds no PEM certificate") from None
-    else:
-        context.load_default_certs()
-    if files.cert:
-        key = files.key or files.cert
-        for path in (files.cert, key):
-            read_text(path)  # for an error that names the file
-        try:
-            context.load_cert_chain(files.cert, key, password="")  # without one, OpenSSL would ask on the terminal
-        except ssl.SSLError:
-            raise SetupError(f"{files.cert} and {key} are not a PEM certificate and its unencrypted key") from None
-    return context
+    def wrap_socket(self, sock: socket.socket, server_hostname: str) -> ssl.SSLSocket:
+        return self.context.wrap_socket(sock, server_hostname=self.name_of(server_hostname))
 
 
-def credentials(settings: CassandraSettings) -> tuple[Any, _TlsContext | None]:
-    """Read the password and the TLS files. Raises SetupError."""
+def credentials(settings: CassandraSettings) -> tuple[PlainTextAuthProvider | None, ssl.SSLContext | None]:
+    """Read the password and the TLS files, or raise SetupError."""
     password = settings.password_file and read_secret(settings.password_file)
-    return (
-        PlainTextAuthProvider(settings.user, password) if password else None,
-        None if settings.tls is None else _tls_context(settings.tls, settings.server_name),
-    )
+    login = PlainTextAuthProvider(settings.user, password) if password else None
+    if settings.tls is None:
+        return login, None
+    # The empty password keeps OpenSSL from asking for one on the terminal.
+    context = client_context(settings.tls.ca, settings.tls.cert, settings.tls.key, password="")
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13 sets this, and keytool's certificates often fail it.
+    return login, context
 
 
-def new_cluster(settings: CassandraSettings) -> Any:
-    """Not yet connected. Files and host names are read afresh each time, as either may have changed in an outage."""
+def new_cluster(settings: CassandraSettings) -> Cluster:
+    """Return a cluster that is not yet connected.
+
+    Files and host names are read afresh each time, as either may have changed in an outage.
+    """
     login, tls = credentials(settings)
     addresses = _resolve(settings.hosts)
-    if tls:
-        tls.names = {address: name for (address, _), name in addresses.items()}
+    names = {address: name for (address, _), name in addresses.items()}
     profile = ExecutionProfile(
         load_balancing_policy=policies.TokenAwarePolicy(policies.DCAwareRoundRobinPolicy(settings.local_dc or "")),
         retry_policy=_RetryElsewhere(),
@@ -96,7 +86,7 @@ def new_cluster(settings: CassandraSettings) -> Any:
     return Cluster(
         list(addresses),
         auth_provider=login,
-        ssl_context=tls,
+        ssl_context=tls and _NamingContext(tls, lambda address: settings.server_name or names.get(address, address)),
         connection_class=_Connection,
         protocol_version=4,  # the driver frames version 5 in Python, and older servers could not say what they are
         compression="lz4",

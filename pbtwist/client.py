@@ -10,12 +10,11 @@ import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
 
 from google.protobuf.message import Message
 
 from pbtwist.sending.describing import Description
-from pbtwist.sending.links import Linked, SendError, TooLarge, connect
+from pbtwist.sending.links import BaseSender, SendError, TooLarge, connect
 from pbtwist.wire.envelope import Envelope
 
 __all__ = ["SendError", "Sender", "TooLarge"]
@@ -28,7 +27,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass
-class _Repeat:
+class _SchemaSchedule:
     """When a large schema goes with a message: with the first few, and then often enough to make up for a loss."""
 
     count: int = 0
@@ -43,7 +42,7 @@ class _Repeat:
         return due
 
 
-class Sender(Linked):
+class Sender(BaseSender):
     """`address` is HOST[:PORT] for TCP, or that after udp://, tcp:// or tls://.
 
     With TLS the server's name is always verified, against `ca` or else the system's authorities. `cert` and `key`
@@ -61,8 +60,8 @@ class Sender(Linked):
         key: Path | str | None = None,
     ) -> None:
         self.link = connect(address, 3333, framing=framing, timeout=timeout, ca=ca, cert=cert, key=key)
-        self._descriptions: dict[Any, Description] = {}
-        self._repeats: dict[Any, _Repeat] = {}
+        self._descriptions: dict[type[Message], Description] = {}
+        self._schedules: dict[type[Message], _SchemaSchedule] = {}
 
     def send(self, message: Message, when: datetime | int | None = None) -> None:
         """`when` is the rows' time: a datetime, or microseconds since 1970. It is now, unless given."""
@@ -74,15 +73,15 @@ class Sender(Linked):
         description = self._descriptions.get(kind) or self._descriptions.setdefault(kind, Description(message))
         data = kind.SerializeToString(message)
         if description.cover(message):
-            self._repeats.pop(kind, None)
+            self._schedules.pop(kind, None)
         if self.link.renew():
-            self._repeats.clear()
+            self._schedules.clear()
         files = description.files
         envelope = Envelope(timestamp=when, type_name=description.name, message_data=data)
         if is_large := len(files) > max(_SMALL_SCHEMA, len(data)):
             envelope.schema_id = description.id
             self.link.check_size(envelope.ByteSize() + len(files) + 5)  # now, rather than on some later repeat
-        if not is_large or self._repeats.setdefault(kind, _Repeat()).due():
+        if not is_large or self._schedules.setdefault(kind, _SchemaSchedule()).due():
             envelope.proto_files = files
         self.link.send(envelope.SerializeToString())
 

@@ -4,7 +4,7 @@ import functools
 import json
 import os
 import ssl
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection, InvalidURL
 from pathlib import Path
@@ -13,23 +13,23 @@ from urllib.parse import quote, urlsplit
 
 import click
 
+from pbtwist.cli.parameters import EXISTING_FILE, Command, option_group
 from pbtwist.core.errors import SetupError
-from pbtwist.core.text import printable
+from pbtwist.core.text import printable, printable_lines
 from pbtwist.runtime.client_tls import client_context, wrong_name
 
 DEFAULT_URL = "http://127.0.0.1:8081"
 BROKEN_OFF = "the collector broke off its answer; its log may say why"
 _CONNECT_SECONDS = 10
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-_OPTIONS = (
+_add_options = option_group(
     click.option("--api", metavar="URL", envvar="PBTWIST_API", default=DEFAULT_URL, show_default=True,
                  show_envvar=True, help="The collector's API."),
-    click.option("--token-file", type=_FILE, envvar="PBTWIST_TOKEN_FILE",
+    click.option("--token-file", type=EXISTING_FILE, envvar="PBTWIST_TOKEN_FILE",
                  help="Holds the API's token. Or set PBTWIST_TOKEN."),
-    click.option("--ca", type=_FILE, envvar="PBTWIST_CA", show_envvar=True,
+    click.option("--ca", type=EXISTING_FILE, envvar="PBTWIST_CA", show_envvar=True,
                  help="Authorities to trust for https, in place of the system's."),
-    click.option("--cert", type=_FILE, help="A client certificate, if the API asks for one."),
-    click.option("--key", type=_FILE, help="Its key, unless that is in the same file."),
+    click.option("--cert", type=EXISTING_FILE, help="A client certificate, if the API asks for one."),
+    click.option("--key", type=EXISTING_FILE, help="Its key, unless that is in the same file."),
     # As contrail-stats spells the address.
     click.option("--analytics-api-ip", "--opserver-ip", "ip", hidden=True),
     click.option("--analytics-api-port", "--opserver-port", "port", type=int, hidden=True),
@@ -43,9 +43,9 @@ class ApiClient:
         if options["ip"] or options["port"]:
             host = options["ip"] or "127.0.0.1"
             url = f"{f'[{host}]' if ':' in host else host}:{options['port'] or 8081}"
-        self.url = (f"http://127.0.0.1:{url}" if url.isdecimal() else url if "://" in url else f"http://{url}").rstrip(
-            "/"
-        )
+        elif url.isdecimal():
+            url = f"127.0.0.1:{url}"
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         self._options = options
 
     def get(self, path: str) -> Any:
@@ -82,7 +82,7 @@ class ApiClient:
                 raise SetupError(f"{self.url} needs a token: give --token-file, or set PBTWIST_TOKEN")
             if response.status != 200:
                 text = response.read(1 << 16).decode(errors="replace").strip() or response.reason
-                raise click.ClickException("\n".join(map(printable, text.split("\n"))))
+                raise click.ClickException(printable_lines(text))
             yield response
 
     def _token(self) -> str:
@@ -128,14 +128,14 @@ def pieces(response: HTTPResponse) -> Iterator[bytes]:
     raise SetupError(BROKEN_OFF)
 
 
-def calls_api(command: Callable[..., None]) -> Callable[..., None]:
+def calls_api(command: Command) -> Command:
     """Adds the options that find the collector, and passes an ApiClient first."""
 
     @functools.wraps(command)
     def call(**options: Any) -> None:
         command(ApiClient({name: options.pop(name) for name in _PARAMETERS}), **options)
 
-    return functools.reduce(lambda function, option: option(function), reversed(_OPTIONS), call)
+    return _add_options(call)
 
 
 def _client_for_completion(context: click.Context) -> ApiClient:
@@ -154,7 +154,7 @@ def complete_table(context: click.Context, _: click.Parameter, typed: str) -> li
     return []
 
 
-def complete_column(context: click.Context, _: object, typed: str) -> list[str]:
+def complete_column(context: click.Context, _: click.Parameter | None, typed: str) -> list[str]:
     with suppress(SetupError, click.ClickException):
         for table in filter(None, (context.params.get(name) for name in ("table", "table_option"))):
             columns = _client_for_completion(context).table(table)["columns"]

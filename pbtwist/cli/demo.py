@@ -9,7 +9,12 @@ from typing import Any
 
 import click
 
-from pbtwist.cli.destination import destination_options, send_errors
+from pbtwist.cli.parameters import destination_options
+from pbtwist.cli.simulation import BaseStation, SimulatedRouter
+from pbtwist.client import Sender
+from pbtwist.sending.event_sender import EventSender
+from pbtwist.sending.events import perf3gpp
+from pbtwist.wire.protofiles import OWN_PROTOS, load_pool, message_class
 
 
 @click.command()
@@ -25,13 +30,10 @@ def demo(size: int, ves: bool, interval: float, history: int, count: int | None,
 
 
 def _routers(routers: int, interval: float, moments: Iterator[float], to: str, tls: dict[str, Any]) -> None:
-    from pbtwist.cli.simulation import SimulatedRouter
-    from pbtwist.client import Sender
-    from pbtwist.wire.protofiles import OWN_PROTOS, load_pool, message_class
 
     report = message_class(load_pool([OWN_PROTOS / "demo.proto"]), "demo.Router")
     fleet = [SimulatedRouter(report, number) for number in range(routers)]
-    with send_errors(), Sender(to, **tls) as sender:
+    with Sender(to, **tls) as sender:
         click.echo(
             f"Sending reports from {routers} routers to {to}. Try:\n"
             "  pbtwist query --dtable demo.Router.demo.Router --select name 'AVG(cpu_percent)' --last 5m",
@@ -44,11 +46,9 @@ def _routers(routers: int, interval: float, moments: Iterator[float], to: str, t
 
 
 def _base_stations(stations: int, interval: float, moments: Iterator[float], to: str, tls: dict[str, Any]) -> None:
-    from pbtwist import ves
-    from pbtwist.cli.simulation import BaseStation
 
-    with send_errors(), ExitStack() as stack:
-        fleet = [(BaseStation(number), stack.enter_context(ves.Sender(to, **tls))) for number in range(stations)]
+    with ExitStack() as stack:
+        fleet = [(BaseStation(number), stack.enter_context(EventSender(to, **tls))) for number in range(stations)]
         click.echo(
             f"Sending perf3gpp events from {stations} base stations to {to}. Try:\n"
             "  pbtwist query --table perf3gpp --select measType 'AVG(value)' --last 5m",
@@ -58,7 +58,7 @@ def _base_stations(stations: int, interval: float, moments: Iterator[float], to:
             for station, sender in fleet:
                 details: dict[str, Any] = {"period": math.ceil(interval), "lastEpochMicrosec": int(now * 1e6)}
                 results = station.measure(now, interval)
-                sender.send(ves.perf3gpp(station.name, results, group="NRCell", entity=station.dn, **details))
+                sender.send(perf3gpp(station.name, results, group="NRCell", entity=station.dn, **details))
 
 
 def _moments(interval: float, history: int, count: int | None) -> Iterator[float]:

@@ -13,6 +13,7 @@ import click
 from pbtwist.cli.api_client import BROKEN_OFF, ApiClient, calls_api, pieces
 from pbtwist.cli.selection import ListCommand, Selection, selects_rows
 from pbtwist.core.errors import SetupError
+from pbtwist.core.text import counted
 from pbtwist.query.fields import parse_field
 
 _ROW_GROUP_BYTES = 64 << 20
@@ -55,7 +56,7 @@ def export(client: ApiClient, selection: Selection, output: Path, style: str | N
         with client.call("POST", f"export?format={'csv' if style == 'csv' else 'arrow'}", body) as response:
             for written in (_copy_csv if style == "csv" else _write_parquet)(response, file):
                 bar.update(task, completed=written)
-    click.echo(f"Wrote {written:,} row{'s' * (written != 1)}" + f" to {output}" * (str(output) != "-"), err=True)
+    click.echo(f"Wrote {counted(written, 'row')}" + f" to {output}" * (str(output) != "-"), err=True)
 
 
 def _count(client: ApiClient, body: dict[str, Any]) -> int | None:

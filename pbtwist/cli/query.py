@@ -11,11 +11,11 @@ import click
 from pbtwist.cli.api_client import ApiClient, calls_api, complete_column, pieces
 from pbtwist.cli.grid import local_time, show_grid
 from pbtwist.cli.selection import ListCommand, Selection, selects_rows
-from pbtwist.core.text import printable
+from pbtwist.core.text import printable_lines
 from pbtwist.query.fields import SelectedField, parse_field, split_fields
 
 
-class _Number(str):
+class _JsonNumber(str):
     """A JSON number, as it was written."""
 
 
@@ -52,7 +52,7 @@ def query(
             # Outside its strings a row is printable, and inside them JSON has its own escapes.
             sys.stdout.write((row if row.isprintable() else "".join(map(_escaped, row))) + "\n")
     else:
-        decode = json.JSONDecoder(parse_int=_Number, parse_float=_Number).decode
+        decode = json.JSONDecoder(parse_int=_JsonNumber, parse_float=_JsonNumber).decode
         if rows := [decode(row) for row in client.rows(body)]:
             shown = selection.fields or [name for name in body["select_fields"] if name != "UUID"]
             _show([parse_field(field) for field in dict.fromkeys(shown)], rows)
@@ -63,7 +63,7 @@ def query(
 
 def _write(text: str) -> None:
     if sys.stdout.isatty():
-        text = "\n".join(map(printable, text.replace("\r\n", "\n").split("\n")))
+        text = printable_lines(text.replace("\r\n", "\n"))
     sys.stdout.buffer.write(text.encode("utf-8", "surrogateescape"))
 
 
@@ -78,7 +78,7 @@ def _show(fields: Sequence[SelectedField], rows: Sequence[dict[str, Any]]) -> No
         if field.name == "T" and field.function in (None, "MIN", "MAX") and field.factor is None:
             columns.append(_times(values))
             continue
-        if any(isinstance(value, _Number) for value in values):
+        if any(isinstance(value, _JsonNumber) for value in values):
             right.append(place)
         columns.append([_rounded(value) if field.function in ("AVG", "RATE") else _text(value) for value in values])
     show_grid([field.key for field in fields], list(zip(*columns, strict=True)), right)
@@ -94,7 +94,7 @@ def _times(values: Sequence[str | None]) -> list[str]:
 
 def _rounded(value: object) -> str:
     """The last digits of a quotient say nothing, and hide its size."""
-    if not isinstance(value, _Number):
+    if not isinstance(value, _JsonNumber):
         return _text(value)
     number = Decimal(value)
     return f"{number:.3f}" if not number or 0.1 <= abs(number) < 1e20 else f"{number:.3g}"

@@ -2,20 +2,21 @@
 
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import click
 from click.shell_completion import CompletionItem
 
 from pbtwist.cli.api_client import ApiClient, complete_column, complete_table
+from pbtwist.cli.parameters import Command, Decorator, option_group
 from pbtwist.query.errors import QueryError
 from pbtwist.query.fields import parse_field, split_fields
 from pbtwist.query.terms import parse_term
 from pbtwist.query.times import SECOND, parse_duration, parse_time
 
 _LISTS = ("--select", "-s", "--where", "-w", "--filter", "--sort")
-_OPTIONS = (
+_add_options = option_group(
     click.argument("table", required=False, shell_complete=complete_table),
     click.option("--table", "--dtable", "table_option", metavar="TABLE", shell_complete=complete_table,
                  help="Another way to give TABLE."),
@@ -79,11 +80,11 @@ class Selection:
 
     def query(self, client: ApiClient) -> dict[str, Any]:
         """Without `--select`, it has every column. UUID is one, so that equal rows don't merge."""
-        if not self.fields:
-            columns = client.table(self.table)["columns"]
-            columns.sort(key=lambda column: (column["name"] != "T", not column["index"], column["name"] == "UUID"))
-            return self.body | {"select_fields": [each["short_name"] for each in columns]}
-        return self.body | {"select_fields": self.fields}
+        if self.fields:
+            return self.body | {"select_fields": self.fields}
+        columns = client.table(self.table)["columns"]
+        columns.sort(key=lambda column: (column["name"] != "T", not column["index"], column["name"] == "UUID"))
+        return self.body | {"select_fields": [each["short_name"] for each in columns]}
 
 
 def _range(start: str | None, end: str | None, length: str | None) -> Sequence[int | str]:
@@ -105,10 +106,10 @@ def _range(start: str | None, end: str | None, length: str | None) -> Sequence[i
     return f"now-{parse_duration(length) / SECOND:f}s", "now"
 
 
-def selects_rows(default_length: str | None) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def selects_rows(default_length: str | None) -> Decorator:
     """Adds the options, and passes a Selection. Without `default_length`, the default is all time."""
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+    def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def call(**options: Any) -> None:
             try:
@@ -117,6 +118,6 @@ def selects_rows(default_length: str | None) -> Callable[[Callable[..., None]], 
                 raise click.UsageError(str(error)) from None
             command(selection=selection, **options)
 
-        return functools.reduce(lambda function, option: option(function), reversed(_OPTIONS), call)
+        return _add_options(call)
 
     return decorate

@@ -8,14 +8,32 @@ import socket
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
+from google.protobuf import json_format, text_format
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message import DecodeError, Message
 
-from pbtwist.cli.destination import destination_options, send_errors
+from pbtwist.cli.parameters import destination_options
+from pbtwist.client import Sender
 from pbtwist.core.errors import SetupError
+from pbtwist.core.text import counted
+from pbtwist.sending import events
+from pbtwist.sending.event_sender import EventSender
+from pbtwist.wire.framing import PREFIXES, LengthFramer
+from pbtwist.wire.protofiles import compile_protos, load_pool, message_class
+from pbtwist.wire.ves import (
+    LISTENER_VERSION,
+    PERF3GPP,
+    REQUIRED,
+    WRONG_LISTENER_VERSION,
+    CommonEventHeader,
+    Perf3gppFields,
+    VesEvent,
+)
+from pbtwist.wire.wtp import split_capture
 
-_FRAMINGS = ("len32", "len16", "varint")
 _SPACE = re.compile(r"\s*")
 
 
@@ -30,7 +48,7 @@ _SPACE = re.compile(r"\s*")
 @click.option("--type", "type_name", help="The messages' type, with its package.")
 @click.option("--raw", is_flag=True, help="The files hold serialised messages. This is so without --proto.")
 @click.option("--bare", is_flag=True, help="Send no envelope, for a listener that has a `type`.")
-@click.option("--framing", type=click.Choice(_FRAMINGS), default="len32", help="That of the TCP listener.")
+@click.option("--framing", type=click.Choice(PREFIXES), default="len32", help="That of the TCP listener.")
 @click.option("--ves", is_flag=True, help="Send VES events, as a network function would.")
 @click.option("--domain", help="With --ves: the inputs are payloads, and each gets a header with this domain.")
 @click.option("--source", help="The header's sourceName. [default: this host's name]")
@@ -82,74 +100,63 @@ def send(
         count = _send_frames([frame for each in inputs or ["-"] for frame in _read_events(each, raw)], to, tls)
     else:
         messages = [message for each in inputs or ["-"] for message in _read(each, kind, raw)]
-        count = _send_messages(messages, kind, bare, to, tls | {"framing": framing})
-    click.echo(f"Sent {count} message{'s' * (count != 1)} to {to}", err=True)
+        count = _send_messages(messages, bare, to, tls | {"framing": framing})
+    click.echo(f"Sent {counted(count, 'message')} to {to}", err=True)
 
 
-def _send_messages(messages: Sequence[Any], kind: Any, bare: bool, to: str, link: dict[str, Any]) -> int:
-    from pbtwist.client import Sender
+def _send_messages(messages: Sequence[Message | bytes], bare: bool, to: str, link: dict[str, Any]) -> int:
 
-    with send_errors(), Sender(to, **link) as sender:
+    with Sender(to, **link) as sender:
         for message in messages:
-            if kind is None:
+            if isinstance(message, bytes):
                 sender.send_bare(message)
             elif bare:
-                sender.send_bare(kind.SerializeToString(message))
+                sender.send_bare(type(message).SerializeToString(message))
             else:
                 sender.send(message)
     return len(messages)
 
 
 def _send_frames(frames: Sequence[bytes], to: str, tls: dict[str, Any]) -> int:
-    from pbtwist import ves
 
-    with send_errors(), ves.Sender(to, **tls) as sender:
+    with EventSender(to, **tls) as sender:
         sender.link.write(b"".join(frames))
     return len(frames)
 
 
 def _read_events(source: str, raw: bool) -> list[bytes]:
-    from pbtwist import ves
-    from pbtwist.wire.wtp import split_capture
 
     if source.lower().endswith(".wtp"):
         return [frame for capture in _read(source, None, raw) for frame in split_capture(capture)]
-    return [_checked_frame(event) for event in _read(source, ves.VesEvent, raw)]
+    return [_checked_frame(event) for event in _read(source, VesEvent, raw)]
 
 
 def _wrap_payloads(
-    inputs: Sequence[str], kind: Any, raw: bool, domain: str, source: str | None, header: Sequence[str]
+    inputs: Sequence[str], kind: type[Message] | None, raw: bool, domain: str, source: str | None, header: Sequence[str]
 ) -> list[bytes]:
-    from google.protobuf import json_format
-
-    from pbtwist import ves
-    from pbtwist.wire.ves import PERF3GPP
 
     try:
-        given = json_format.ParseDict(dict(each.partition("=")[::2] for each in header), ves.CommonEventHeader())
+        given = json_format.ParseDict(dict(each.partition("=")[::2] for each in header), CommonEventHeader())
     except json_format.Error as error:
         raise SetupError(f"--header: {' '.join(str(error).split())}") from None
     fields = {field.name: value for field, value in given.ListFields() if field.name != "domain"}
-    kind = kind or (ves.Perf3gppFields if domain == PERF3GPP and not raw else None)
+    kind = kind or (Perf3gppFields if domain == PERF3GPP and not raw else None)
     payloads = [payload for each in inputs for payload in _read(each, kind, raw)]
-    return [_checked_frame(ves.event(domain, source or socket.gethostname(), each, **fields)) for each in payloads]
+    return [_checked_frame(events.event(domain, source or socket.gethostname(), each, **fields)) for each in payloads]
 
 
 def _checked_frame(event: Any) -> bytes:
     """The collector would drop a bad event and tell the sender nothing."""
-    from pbtwist import ves
-    from pbtwist.wire.ves import LISTENER_VERSION, REQUIRED
 
     header = event.commonEventHeader
     if missing := [name for name in REQUIRED if not getattr(header, name)]:
         raise SetupError(f"an event's header lacks {', '.join(missing)}; with --domain, a header is made for you")
     if not re.fullmatch(LISTENER_VERSION, header.vesEventListenerVersion):
-        raise SetupError('vesEventListenerVersion should be "7." and a digit, as in "7.2"')
-    return ves.frame(event)
+        raise SetupError(WRONG_LISTENER_VERSION)
+    return events.frame(event)
 
 
-def _message_class(proto: Sequence[Path], name: str) -> Any:
-    from pbtwist.wire.protofiles import compile_protos, load_pool, message_class
+def _message_class(proto: Sequence[Path], name: str) -> type[Message]:
 
     try:
         return message_class(load_pool(proto), name)
@@ -159,10 +166,8 @@ def _message_class(proto: Sequence[Path], name: str) -> Any:
         raise SetupError(f"there is no type {name} in --proto, which has: {', '.join(names[:20])}") from None
 
 
-def _read(source: str, kind: Any, raw: bool) -> Iterator[Any]:
+def _read(source: str, kind: type[Message] | None, raw: bool) -> Iterator[Any]:
     """Messages of `kind`, or bytes if that is None."""
-    from google.protobuf import json_format, text_format
-    from google.protobuf.message import DecodeError
 
     is_literal = kind is not None and not raw and re.search("[{:]", source) and not os.path.exists(source)  # noqa: PTH110
     name = "the message" if is_literal else "standard input" if source == "-" else source
@@ -175,7 +180,8 @@ def _read(source: str, kind: Any, raw: bool) -> Iterator[Any]:
             return
         for message in map(kind.FromString, _frames(source, data)) if raw else _parse(data, kind):
             if not kind.IsInitialized(message):
-                raise ValueError(f"required fields are missing: {', '.join(kind.FindInitializationErrors(message))}")
+                missing = kind.FindInitializationErrors(message)  # type: ignore[attr-defined]
+                raise ValueError(f"required fields are missing: {', '.join(missing)}")
             yield message
     except OSError as error:
         raise SetupError(f"can't read {name}: {error.strerror}; to send JSON, give --proto and --type") from None
@@ -186,10 +192,9 @@ def _read(source: str, kind: Any, raw: bool) -> Iterator[Any]:
 
 
 def _frames(name: str, data: bytes) -> list[bytes]:
-    from pbtwist.wire.framing import LengthFramer
 
     framing = name.rpartition(".")[2]
-    if framing not in _FRAMINGS:
+    if framing not in PREFIXES:
         return [data]
     framer = LengthFramer(framing)
     frames, faults = framer.feed(data)
@@ -198,11 +203,10 @@ def _frames(name: str, data: bytes) -> list[bytes]:
     return frames
 
 
-def _parse(data: bytes, kind: Any) -> Iterator[Any]:
-    from google.protobuf import json_format, text_format
+def _parse(data: bytes, kind: type[Message]) -> Iterator[Message]:
 
     text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
-    pool = kind.DESCRIPTOR.file.pool
+    pool = cast(DescriptorPool, kind.DESCRIPTOR.file.pool)
     if not text.strip():
         raise ValueError("it is empty")
     if not re.match(r"\s*(\{|\[\s*[{\]])", text):  # text format, too, may start with a bracket: an extension

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from pbtwist.cli.control import Control, data_dir_option
-from pbtwist.core.text import printable
+from pbtwist.core.text import printable_lines
 
 
 @click.command()
@@ -37,7 +37,7 @@ def _run(control: Control, source: str) -> dict[str, object]:
     control.send(source=source)
     reply = control.receive()
     for text, is_error in ((reply["output"], False), (reply["failure"] or "", True)):
-        click.echo("\n".join(map(printable, text.expandtabs().split("\n"))), nl=False, err=is_error)
+        click.echo(printable_lines(text.expandtabs()), nl=False, err=is_error)
     return reply
 
 

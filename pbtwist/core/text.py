@@ -1,4 +1,11 @@
-"""Senders' text, made safe to show."""
+"""Prepares text that people will read, in errors, in the log and on a terminal.
+
+This is also the one place that depends on how msgspec words its errors.
+"""
+
+import re
+from collections.abc import Sequence
+from difflib import get_close_matches
 
 
 def printable(text: str) -> str:
@@ -6,3 +13,29 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def printable_lines(text: str) -> str:
+    """Escape text as `printable` does, but keep its newlines."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def counted(count: int, noun: str) -> str:
+    """Return "1 row" or "2,000 rows"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def suggestions(word: str, known: Sequence[str]) -> str:
+    """List the known words that resemble a misspelt one, or all of them if none does."""
+    return ", ".join(get_close_matches(word, known) or known)
+
+
+def validation_text(error: Exception, subject: str = "Object") -> str:
+    """Reword a ValidationError of msgspec's, which says "Object" for `subject` and starts a path with "$."."""
+    return str(error).replace("Object ", f"{subject} ").replace(" - at `$.", ", at `")
+
+
+def unknown_field(error: Exception) -> tuple[str, bool] | None:
+    """If msgspec refused an unknown field, return its name, and whether it was below the document's top level."""
+    match = re.search("unknown field `(.{1,100}?)`", str(error))
+    return (match[1], " - at `$." in str(error)) if match else None

@@ -12,10 +12,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 from google.protobuf.descriptor import FieldDescriptor as F
-from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto
+from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto, FileDescriptorProto
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 from ptars import HandlerPool
@@ -23,8 +24,11 @@ from ptars import HandlerPool
 from pbtwist.core.errors import Refusal
 from pbtwist.wire.protofiles import build_pool, message_class
 
+Offsets = npt.NDArray[np.int32]
+
 _OPAQUE = {F.TYPE_STRING: F.TYPE_BYTES, F.TYPE_MESSAGE: F.TYPE_BYTES, F.TYPE_ENUM: F.TYPE_INT32}
 _WIDER = {F.TYPE_INT32: F.TYPE_INT64, F.TYPE_UINT32: F.TYPE_UINT64, F.TYPE_SINT32: F.TYPE_SINT64}
+_NOTHING = pa.scalar(b"")
 _SAMPLE_BYTES = 32 << 10
 _LARGEST_SAMPLE = 1 << 20
 
@@ -40,10 +44,10 @@ class Slot(NamedTuple):
     map_of: tuple[int, int] | None = None  # the types of key and value
 
     @classmethod
-    def of(cls, field: Any) -> Self:
-        oneof, entry = field.containing_oneof, field.message_type
-        is_map = field.is_repeated and entry is not None and entry.GetOptions().map_entry
-        if is_map and sorted(entry.fields_by_number) != [1, 2]:
+    def of(cls, field: F) -> Self:
+        oneof, kind = field.containing_oneof, field.message_type
+        entry = kind if field.is_repeated and kind and kind.GetOptions().map_entry else None
+        if entry and sorted(entry.fields_by_number) != [1, 2]:
             raise Refusal("bad_schema", f"{entry.full_name} is a map's entry, and must have just the fields 1 and 2")
         return cls(
             field.number,
@@ -51,7 +55,7 @@ class Slot(NamedTuple):
             field.is_repeated,
             field.is_packed,
             oneof.index if oneof and len(oneof.fields) > 1 else None,
-            (entry.fields_by_number[1].type, entry.fields_by_number[2].type) if is_map else None,
+            (entry.fields_by_number[1].type, entry.fields_by_number[2].type) if entry else None,
         )
 
     @property
@@ -107,7 +111,7 @@ class Reader:
 
     def unknown_fields(self, messages: pa.Array) -> Counter[int]:
         """Count unknown field numbers in a sample of the messages."""
-        offsets = _offsets(messages)
+        offsets = byte_offsets(messages)
         first = random.randrange(len(messages)) if offsets[-1] - offsets[0] > _SAMPLE_BYTES else 0
         last = max(first + 1, int(np.searchsorted(offsets, offsets[first] + _SAMPLE_BYTES, "right")) - 1)
         if offsets[last] - offsets[first] > _LARGEST_SAMPLE:
@@ -131,7 +135,7 @@ class Reader:
         merged = self._merged.FromString(wire) if self._merged else None
         return merged, self._plain.FromString(wire if merged is None else merged.SerializeToString())
 
-    def _malformed(self, wire: memoryview, offsets: Any, first: int, end: int) -> Iterator[int]:
+    def _malformed(self, wire: memoryview, offsets: Offsets, first: int, end: int) -> Iterator[int]:
         """Cuts a failing range in sixteen: one bad message costs few parses, and all bad ones about one each."""
         step = -(-(end - first) // 16)
         for start in range(first, end, step):
@@ -163,14 +167,16 @@ def _declare(file: FileDescriptorProto, name: str, slots: list[Slot], merging: b
         if slot.map_of:
             key, value = slot.map_of
             entry = message.nested_type.add(name=f"F{slot.number}Entry", options={"map_entry": True})
-            _add_field(entry, "key", 1, key, False, merging).type = key  # a key can't be bytes
+            entry.field.add(name="key", number=1, label="LABEL_OPTIONAL", type=key)  # A key can't be bytes.
             _add_field(entry, "value", 2, value, False, merging)
-            field.type, field.type_name = F.TYPE_MESSAGE, f".level.{name}.{entry.name}"
+            field.type, field.type_name = field.TYPE_MESSAGE, f".level.{name}.{entry.name}"
     items = _add_field(file.message_type.add(name=f"{name}List"), "items", 1, F.TYPE_MESSAGE, True, True)
     items.type_name = f".level.{name}"
 
 
-def _add_field(message: DescriptorProto, name: str, number: int, type: int, repeated: bool, merging: bool) -> Any:
+def _add_field(
+    message: DescriptorProto, name: str, number: int, type: int, repeated: bool, merging: bool
+) -> FieldDescriptorProto:
     field: Any = message.field.add(name=name, number=number, label="LABEL_REPEATED" if repeated else "LABEL_OPTIONAL")
     if merging and type in (F.TYPE_MESSAGE, F.TYPE_GROUP):
         field.type, field.type_name = type, ".level.Unread"  # its fields are all unknown, and pass through
@@ -189,14 +195,14 @@ def _group(merged: Any, slot: Slot) -> pa.Array:
     return pa.array(single, pa.binary())
 
 
-def _offsets(values: pa.Array) -> Any:
+def byte_offsets(values: pa.Array) -> Offsets:
     return np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, 4 * values.offset)
 
 
-def as_list(messages: pa.Array) -> tuple[memoryview, Any]:
+def as_list(messages: pa.Array) -> tuple[memoryview, Offsets]:
     """The messages as repeated field 1 of one message, and where each starts. Lengths are padded to four bytes."""
     count = len(messages)
-    n = np.diff(_offsets(messages)).astype(np.uint32)
+    n = np.diff(byte_offsets(messages)).astype(np.uint32)
     prefixes = np.empty(count, [("tag", "u1"), ("length", "<u4")])
     prefixes["tag"] = 0x0A
     prefixes["length"] = n & 0x7F | n << 1 & 0x7F00 | n << 2 & 0x7F0000 | n << 3 & 0x7F000000 | 0x808080
@@ -205,8 +211,5 @@ def as_list(messages: pa.Array) -> tuple[memoryview, Any]:
         pa.binary(), count, [None, pa.py_buffer(starts), pa.py_buffer(prefixes.view(np.uint8))]
     )
     joined = pc.binary_join_element_wise(heads, messages, _NOTHING)
-    offsets = _offsets(joined)
+    offsets = byte_offsets(joined)
     return memoryview(joined.buffers()[2]).cast("B")[: offsets[-1]], offsets
-
-
-_NOTHING = pa.scalar(b"")

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError, Message
 
 from pbtwist.core.errors import Refusal
 from pbtwist.decoding.limits import MAX_COLUMNS
 from pbtwist.decoding.reader import Reader, Slot, reader_for
-from pbtwist.decoding.values import Value, list_of, value_of
+from pbtwist.decoding.values import Conversion, list_of, value_of
 from pbtwist.wire.protofiles import message_class
 
 ANY = "google.protobuf.Any"
@@ -22,7 +22,7 @@ _MARKS = ("is_key", "is_timestamp", "is_counter")
 class Field(NamedTuple):
     name: str
     slot: Slot
-    value: Value | None  # None for a sub-message that makes rows
+    value: Conversion | None  # None for a sub-message that makes rows
     message_type: Any = None
     required: bool = False
     zero_if_unset: bool = False
@@ -52,7 +52,7 @@ class Schema:
         self._pool = pool
         self._layouts: dict[str, Layout] = {}
 
-    def find(self, name: str) -> Any:
+    def find(self, name: str) -> Descriptor | None:
         """A message type's descriptor, or None."""
         try:
             found = self._pool.FindMessageTypeByName(name)
@@ -60,7 +60,7 @@ class Schema:
             return None
         return found if found.full_name == name else None  # upb stops reading a name at a NUL
 
-    def layout(self, message_type: Any) -> Layout:
+    def layout(self, message_type: Descriptor) -> Layout:
         name = message_type.full_name
         if name not in self._layouts:
             fields = [*message_type.fields, *self._pool.FindAllExtensions(message_type)]
@@ -77,7 +77,7 @@ class Schema:
             )
         return self._layouts[name]
 
-    def boxed(self, message_type: Any) -> Layout | None:
+    def boxed(self, message_type: Descriptor) -> Layout | None:
         """For a type in an Any that has no row of its own: the Any's `value` field, read as that type."""
         value = value_of(FieldDescriptor.TYPE_MESSAGE, message_name=message_type.full_name)
         if value is None and message_type.full_name != ANY:
@@ -92,7 +92,7 @@ class Schema:
         fields = [Field(name, Slot(number, type), value_of(type), zero_if_unset=True) for number, name, type in parts]
         return Layout(self, ANY, fields)
 
-    def follow(self, message_type: Any, path: str) -> Field | None:
+    def follow(self, message_type: Descriptor, path: str) -> Field | None:
         """The field at a dotted path. One that leads into an Any can't be checked, and gives the Any."""
         for field in self.layout(message_type).fields:
             if path == field.name:
@@ -103,9 +103,9 @@ class Schema:
                 return self.follow(field.message_type, path.removeprefix(f"{field.name}."))
         return None
 
-    def _field(self, field: Any, collides: bool, in_map: bool) -> Field:
+    def _field(self, field: FieldDescriptor, collides: bool, in_map: bool) -> Field:
         message_type = field.message_type
-        value = value_of(field.type, field.enum_type, message_type and message_type.full_name)
+        value = value_of(field.type, field.enum_type, message_type.full_name if message_type else None)
         name = field.full_name if collides else field.name
         return Field(
             f"({name})" if collides and name == field.name else name,  # at the top of a file with no package
@@ -118,13 +118,13 @@ class Schema:
         )
 
     @cached_property
-    def _telemetry_options(self) -> list[Any]:
+    def _telemetry_options(self) -> list[FieldDescriptor]:
         """Found by name, since vendors have given it several numbers."""
         options = self.find("google.protobuf.FieldOptions")
         extensions = self._pool.FindAllExtensions(options) if options else []
         return [each for each in extensions if each.name == "telemetry_options"]
 
-    def _marks(self, field: Any) -> Iterable[str]:
+    def _marks(self, field: FieldDescriptor) -> Iterable[str]:
         if not field.has_options or not self._telemetry_options:
             return ()
         try:  # only the schema's own pool knows its options

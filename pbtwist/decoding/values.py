@@ -12,8 +12,10 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 from google.protobuf import struct_pb2
+from google.protobuf.descriptor import EnumDescriptor
 from google.protobuf.descriptor import FieldDescriptor as F
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 
 from pbtwist.core.rows import KINDS
@@ -42,39 +44,40 @@ _WRAPPERS = {
 }
 
 
-class Value(NamedTuple):
+class Conversion(NamedTuple):
     kind: str
     convert: Convert
     tag: bool = False
 
 
-def value_of(type: int, enum: Any = None, message_name: str | None = None) -> Value | None:
+def value_of(type: int, enum: EnumDescriptor | None = None, message_name: str | None = None) -> Conversion | None:
     """How one value of a field is read, or None for a sub-message that makes rows of its own."""
     if enum is not None:
         names = {each.number: each.name for each in reversed(enum.values)}  # of aliases, the first
-        return Value("string", partial(_enum_names, names), tag=True)
+        return Conversion("string", partial(_enum_names, names), tag=True)
     if message_name is None:
         kind = _KIND_OF[type]
         if kind == "string":
-            return Value(kind, lambda values, _: text(values), tag=True)
-        return Value(kind, lambda values, _: values if values.type == KINDS[kind] else values.cast(KINDS[kind]))
+            return Conversion(kind, lambda values, _: text(values), tag=True)
+        return Conversion(kind, lambda values, _: values if values.type == KINDS[kind] else values.cast(KINDS[kind]))
     if message_name in _WRAPPERS and (inner := value_of(_WRAPPERS[message_name])):
         return inner._replace(convert=partial(_unwrap, _WRAPPERS[message_name], inner.convert))
     if message_name in JSON_TYPES:
-        return Value("string", partial(_json, message_name))
-    return {TIMESTAMP: Value("string", _timestamps), "google.protobuf.Duration": Value("decimal", _durations)}.get(
-        message_name
-    )
+        return Conversion("string", partial(_json, message_name))
+    return {
+        TIMESTAMP: Conversion("string", _timestamps),
+        "google.protobuf.Duration": Conversion("decimal", _durations),
+    }.get(message_name)
 
 
-def list_of(value: Value) -> Value:
+def list_of(value: Conversion) -> Conversion:
     def convert(lists: pa.Array, malformed: list[int]) -> pa.Array:
         bad: list[int] = []
         items = value.convert(lists.values, bad) if len(lists.values) else pa.array([], KINDS[value.kind])
         malformed += (np.searchsorted(lists.offsets.to_numpy(), bad, "right") - 1).tolist()
         return pa.ListArray.from_arrays(lists.offsets, items)
 
-    return Value(f"{value.kind}[]", convert)
+    return Conversion(f"{value.kind}[]", convert)
 
 
 def is_set(values: pa.Array) -> npt.NDArray[np.bool_]:
@@ -136,7 +139,7 @@ def _durations(messages: pa.Array, malformed: list[int]) -> pa.Array:
 
 
 @cache
-def _lenient_struct_types() -> Any:
+def _lenient_struct_types() -> DescriptorPool:
     """struct.proto with bytes for strings and a list for its map, so that bad UTF-8 parses."""
     file = FileDescriptorProto.FromString(struct_pb2.DESCRIPTOR.serialized_pb)
     struct, value, _ = file.message_type

@@ -18,10 +18,10 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
 from ptars import HandlerPool
 
-from pbtwist.decoding.reader import as_list
+from pbtwist.decoding.reader import as_list, byte_offsets
 from pbtwist.decoding.values import is_set, or_zero
 from pbtwist.wire.protofiles import build_pool, message_class
-from pbtwist.wire.ves import LISTENER_VERSION, REQUIRED, CommonEventHeader
+from pbtwist.wire.ves import LISTENER_VERSION, REQUIRED, WRONG_LISTENER_VERSION, CommonEventHeader
 
 
 def _events_of(header: list[dict[str, Any]] | None, syntax: str = "proto2") -> Any:
@@ -87,7 +87,7 @@ def read_headers(events: pa.Array) -> Headers:
             fail(~is_set(columns[name]), f"the header lacks {name}")
     versions = columns["vesEventListenerVersion"].fill_null("").dictionary_encode()
     wrong = np.array([not re.fullmatch(LISTENER_VERSION, each) for each in versions.dictionary.to_pylist()])
-    fail(wrong[versions.indices.to_numpy()], 'vesEventListenerVersion should be "7." and a digit, as in "7.2"')
+    fail(wrong[versions.indices.to_numpy()], WRONG_LISTENER_VERSION)
 
     places = np.delete(np.arange(len(events)), list(faults))
     domains = columns["domain"]
@@ -105,11 +105,11 @@ def read_keys(events: Sequence[pa.Array]) -> tuple[list[bytes], npt.NDArray[np.f
 
 def _without_payloads(events: pa.Array) -> pa.Array:
     """Cut `eventFields` off each event that is a header and then those, so that parsing doesn't copy them."""
-    offsets = np.frombuffer(events.buffers()[1], np.int32, len(events) + 1, 4 * events.offset)
+    offsets = byte_offsets(events)
     data = np.frombuffer(events.buffers()[2], np.uint8)
     starts, ends = offsets[:-1], offsets[1:]
 
-    def skip(at: npt.NDArray[Any], tag: int) -> npt.NDArray[Any]:
+    def skip(at: npt.NDArray[np.integer], tag: int) -> npt.NDArray[np.int64]:
         """Where the field at `at` ends, or beyond all data if it is another, or its length takes over 3 bytes."""
         found, low, middle, high = (data.take(at + step, mode="clip").astype(np.int64) for step in range(4))
         two = low >> 7

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import load_der_private_key, pkcs12
 from OpenSSL import crypto
 from twisted.internet.ssl import CertificateOptions
@@ -27,7 +28,7 @@ _SHA1 = 20
 
 
 class KeyStore(NamedTuple):
-    key: object | None  # the first, if there are several
+    key: PrivateKeyTypes | None  # the first, if there are several
     chain: list[x509.Certificate]  # the key's certificate, then its issuers
     trusted: list[x509.Certificate]
 
@@ -93,7 +94,7 @@ def _read_jks(data: bytes, password: str) -> KeyStore:
     return KeyStore(_unseal(keys[0][0], secret), keys[0][1], trusted) if keys else KeyStore(None, [], trusted)
 
 
-def _unseal(sealed: bytes, secret: bytes) -> object:
+def _unseal(sealed: bytes, secret: bytes) -> PrivateKeyTypes:
     """DER's SEQUENCE {algorithm, OCTET STRING} holds a salt, the key XORed with a chain of hashes, and a check."""
     _, rest = _split_der(_split_der(sealed)[0])
     body, _ = _split_der(rest)

@@ -20,6 +20,7 @@ from pbtwist.config.settings import Config, JournalSettings
 from pbtwist.config.values import Duration, Port, Size, read_text
 from pbtwist.config.ves import Domain, JavaStores, KafkaSettings, VesSettings
 from pbtwist.core.errors import SetupError
+from pbtwist.core.text import validation_text
 
 DEFAULT_YAML = "/app-config/application_config.yaml"
 _STORE_KEYS = ("keyStoreFile", "keyStorePasswordFile", "trustStoreFile", "trustStorePasswordFile")
@@ -112,20 +113,20 @@ def load_hv_ves_config(file: Path, environ: Mapping[str, str]) -> Config:
     )
 
 
-def _read_json(file: Path) -> dict[str, Any]:
+def _read_json(file: Path) -> dict[str, object]:
     try:
         return _convert(json.loads(read_text(file)), dict[str, Any], str(file))
     except json.JSONDecodeError as error:
         raise SetupError(f"{file} is not JSON: {error}") from None
 
 
-def _read_yaml(file: Path, environ: Mapping[str, str]) -> dict[str, Any]:
+def _read_yaml(file: Path, environ: Mapping[str, str]) -> dict[str, object]:
     def variable(match: re.Match[str]) -> str:
         if match[1] not in environ:
             raise SetupError(f"{file} uses the environment variable {match[1]}, which is not set")
         return environ[match[1]]
 
-    def substitute(value: Any) -> Any:
+    def substitute(value: object) -> object:
         if isinstance(value, dict):
             return {substitute(key): substitute(item) for key, item in value.items() if item is not None}
         return re.sub(r"\$\{([^}]+)\}", variable, value) if isinstance(value, str) else value
@@ -145,10 +146,10 @@ def _convert(value: object, kind: type[T], where: str) -> T:
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise SetupError(f"{where}: {str(error).replace(' - at `$.', ', at `')}") from None
+        raise SetupError(f"{where}: {validation_text(error)}") from None
 
 
-def _stores(settings: Mapping[str, Any], folder: Path) -> JavaStores:
+def _stores(settings: Mapping[str, object], folder: Path) -> JavaStores:
     keys = [f"security.keys.{name}" for name in _STORE_KEYS]
     if missing := [key for key in keys if not settings.get(key)]:
         raise ValueError(f"TLS needs {', '.join(missing)}; or set security.sslDisable to true")
@@ -157,12 +158,12 @@ def _stores(settings: Mapping[str, Any], folder: Path) -> JavaStores:
 
 def _route(stream: _Stream, environ: Mapping[str, str]) -> Domain:
     brokers = tuple(stream.kafka_info.bootstrap_servers.replace(",", " ").split())
-    kafka: KafkaSettings
     if not brokers:
         raise ValueError(f"`bootstrap_servers` is empty for the topic {stream.kafka_info.topic_name}")
     if environ.get("USE_SCRAM", "").strip().lower() == "true":
         jaas = environ.get("JAAS_CONFIG", "")
-        kafka = _Login(brokers=brokers, user=_jaas(jaas, "username"), secret=_Secret(_jaas(jaas, "password")))
+        user, password = _jaas(jaas, "username"), _jaas(jaas, "password")
+        kafka: KafkaSettings = _Login(brokers=brokers, user=user, secret=_Secret(password))
     elif login := stream.aaf_credentials:
         kafka = _Login(brokers=brokers, user=login.username, secret=_Secret(login.password), mechanism="PLAIN")
     else:

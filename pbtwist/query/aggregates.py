@@ -13,7 +13,7 @@ from pbtwist.query.times import SECOND
 from pbtwist.query.values import (
     NUMBERS,
     WIDE,
-    Value,
+    SqlValue,
     as_double,
     as_json,
     first,
@@ -34,9 +34,9 @@ class Selected(NamedTuple):
     label: str  # the prefix of its names in SQL
 
 
-class Pass(NamedTuple):
+class Subquery(NamedTuple):
     sql: str
-    values: dict[str, Value]  # by label, as a query around this one knows them
+    values: dict[str, SqlValue]  # by label, as a query around this one knows them
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Grouping:
     time: Selected | None  # one of the keys
     totals: bool = False  # also make a row for the whole range, whose time is null
 
-    def values(self, source: Input) -> dict[str, Value]:
+    def values(self, source: Input) -> dict[str, SqlValue]:
         values = {}
         for field, column, label in self.keys:
             value = source.value(column or "")
@@ -54,7 +54,7 @@ class Grouping:
             values[label] = scaled(value, field.factor, field.key)
         return values
 
-    def clause(self, keys: Mapping[str, Value], *more: str) -> str:
+    def clause(self, keys: Mapping[str, SqlValue], *more: str) -> str:
         every = [*more, *names(keys)]
         if not (self.totals and self.time):
             return f"GROUP BY {', '.join(every) or '()'}"
@@ -62,24 +62,24 @@ class Grouping:
         return f"GROUP BY GROUPING SETS (({', '.join(every)}), ({', '.join(timeless)}))"
 
 
-def names(values: Mapping[str, Value]) -> list[str]:
+def names(values: Mapping[str, SqlValue]) -> list[str]:
     return [name for label, value in values.items() for name in named(value, label).values()]
 
 
-def plain(source: Input, grouping: Grouping, aggregates: Sequence[Selected], distinct: bool = True) -> Pass:
+def plain(source: Input, grouping: Grouping, aggregates: Sequence[Selected], distinct: bool = True) -> Subquery:
     keys = grouping.values(source)
     if not aggregates:
-        return _pass(f"SELECT {'DISTINCT' * distinct} {_list(keys)} FROM {source.rows}", keys)
+        return _subquery(f"SELECT {'DISTINCT' * distinct} {_list(keys)} FROM {source.rows}", keys)
     results = {
         label: scaled(_aggregate(field, source.value(column) if column else {"int": "1"}), field.factor, field.key)
         for field, column, label in aggregates
     }
     rows = f"SELECT *, {_list(keys)} FROM {source.rows}" if keys else f"FROM {source.rows}"
     sql = f"SELECT {_list(results, names(keys))} FROM ({rows}) {grouping.clause(keys)} HAVING count(*) > 0"
-    return _pass(sql, keys | results)
+    return _subquery(sql, keys | results)
 
 
-def rates(source: Input, grouping: Grouping, aggregates: Sequence[Selected], start: int) -> Pass:
+def rates(source: Input, grouping: Grouping, aggregates: Sequence[Selected], start: int) -> Subquery:
     """RATE and INCREASE of one counter."""
     field, column, _ = aggregates[0]
     now, last = (numbers(source.value(column or "", prefix), repr(field.key)) for prefix in ("", "last_"))
@@ -105,10 +105,10 @@ def rates(source: Input, grouping: Grouping, aggregates: Sequence[Selected], sta
         label: scaled(functions[field.function or ""], field.factor, field.key) for field, _, label in aggregates
     }
     sql = f"SELECT {_list(results, names(keys))} FROM ({sql}) GROUP BY ALL HAVING count(*) > 0"
-    return _pass(sql, keys | results)
+    return _subquery(sql, keys | results)
 
 
-def percentiles(source: Input, grouping: Grouping, aggregate: Selected) -> Pass:
+def percentiles(source: Input, grouping: Grouping, aggregate: Selected) -> Subquery:
     """Exact, by nearest rank. DuckDB's own quantiles are either approximate or held wholly in memory."""
     field, column, label = aggregate
     value = scaled(numbers(source.value(column or ""), repr(field.key)), field.factor, field.key)
@@ -120,30 +120,30 @@ def percentiles(source: Input, grouping: Grouping, aggregate: Selected) -> Pass:
     ranks = f"""SELECT *, sum(n) OVER ({group} ORDER BY x ROWS UNBOUNDED PRECEDING) AS reached,
         sum(n) OVER ({group}) AS total FROM ({counts})"""
     members = [(f"{p:02}", {kind: f"(min(x) FILTER (reached * 100 >= total * {p}))"}) for p in PERCENTILES]
-    results: dict[str, Value] = {label: {"json": json_object(members)}}
+    results: dict[str, SqlValue] = {label: {"json": json_object(members)}}
     sql = f"SELECT {_list(results, names(keys))} FROM ({ranks}) GROUP BY ALL HAVING count(*) > 0"
-    return _pass(sql, keys | results)
+    return _subquery(sql, keys | results)
 
 
-def together(passes: Sequence[Pass], grouping: Grouping) -> Pass:
+def together(passes: Sequence[Subquery], grouping: Grouping) -> Subquery:
     if len(passes) == 1:
         return passes[0]
     values = {label: value for each in passes for label, value in each.values.items()}
     keys = names({key.label: values[key.label] for key in grouping.keys})
     results = [f"any_value({name}) AS {name}" for name in names(values) if name not in keys]
     union = " UNION ALL BY NAME ".join(f"({each.sql})" for each in passes)
-    return Pass(f"SELECT {', '.join(keys + results)} FROM ({union}) GROUP BY ALL HAVING count(*) > 0", values)
+    return Subquery(f"SELECT {', '.join(keys + results)} FROM ({union}) GROUP BY ALL HAVING count(*) > 0", values)
 
 
-def _pass(sql: str, values: Mapping[str, Value]) -> Pass:
-    return Pass(sql, {label: named(value, label) for label, value in values.items()})
+def _subquery(sql: str, values: Mapping[str, SqlValue]) -> Subquery:
+    return Subquery(sql, {label: named(value, label) for label, value in values.items()})
 
 
-def _list(values: Mapping[str, Value], others: Iterable[str] = ()) -> str:
+def _list(values: Mapping[str, SqlValue], others: Iterable[str] = ()) -> str:
     return ", ".join([*others, *(item for label, value in values.items() for item in select(value, label))])
 
 
-def _aggregate(field: SelectedField, value: Value) -> Value:
+def _aggregate(field: SelectedField, value: SqlValue) -> SqlValue:
     match field.function:
         case "COUNT":
             return {"int": f"({' + '.join(f'count({sql})' for sql in without_nan(value).values())})"}
@@ -158,7 +158,7 @@ def _aggregate(field: SelectedField, value: Value) -> Value:
     return {"double": f"({total} / nullif({' + '.join(f'count({sql})' for sql in value.values())}, 0))"}
 
 
-def _sum(value: Value) -> Value:
+def _sum(value: SqlValue) -> SqlValue:
     """A group's sum is exact unless a double is in it."""
     sums = {kind: f"sum({sql})" for kind, sql in value.items()}
     if len(sums) == 1:
@@ -167,7 +167,7 @@ def _sum(value: Value) -> Value:
     return {kind: f"(CASE WHEN {real} IS NULL THEN {exact} END)", "double": f"({real} + coalesce({exact}, 0)::DOUBLE)"}
 
 
-def _extreme(field: SelectedField, value: Value) -> Value:
+def _extreme(field: SelectedField, value: SqlValue) -> SqlValue:
     if "string" in value and not value.keys() & NUMBERS:
         return {"string": f"{field.function}({value['string']})"}
     best = {kind: f"{field.function}({sql})" for kind, sql in numbers(value, repr(field.key)).items()}
@@ -178,7 +178,7 @@ def _extreme(field: SelectedField, value: Value) -> Value:
     return {kind: f"(CASE WHEN NOT {real_wins} THEN {exact} END)", "double": f"(CASE WHEN {real_wins} THEN {real} END)"}
 
 
-def class_of(values: Sequence[Value]) -> Value:
+def class_of(values: Sequence[SqlValue]) -> SqlValue:
     """A hash that no release of DuckDB changes, in the 53 bits that JavaScript keeps."""
     text = ", ".join(f"coalesce({as_json(value)}, 'null')" for value in values) or "''"
     return {"int": f"(md5_number_lower(concat_ws(',', {text})) >> 11)"}

@@ -13,7 +13,7 @@ from pbtwist.query.errors import QueryError
 from pbtwist.query.names import Columns
 from pbtwist.query.request import AnyOf, Term
 from pbtwist.query.terms import Op
-from pbtwist.query.values import DECIMAL, Value, as_text, literal
+from pbtwist.query.values import DECIMAL, SqlValue, as_text, literal
 
 _ON_TEXT = {Op.PREFIX: "starts_with", Op.REGEX: "regexp_full_match", Op.CONTAINS: "contains"}
 _OPPOSITES = (Op.NOT_EQUAL, Op.NOT_IN_RANGE)
@@ -21,7 +21,7 @@ _EXPECTED = {"bool": "true or false", "bytes": "base64", "uuid": "a UUID"}
 _BEYOND = Decimal(10) ** 28  # more than any stored number, and within DECIMAL
 
 
-def condition(any_of: AnyOf, value_of: Callable[[str], Value]) -> str:
+def condition(any_of: AnyOf, value_of: Callable[[str], SqlValue]) -> str:
     """A row that lacks a column meets no term on it."""
     if not any_of:
         return "true"
@@ -48,7 +48,7 @@ def _join(word: str, conditions: Iterable[str]) -> str:
     return f"({f' {word} '.join(conditions)})"
 
 
-def _term(term: Term, value: Value) -> str:
+def _term(term: Term, value: SqlValue) -> str:
     tests = []
     for kind, sql in value.items():
         with suppress(ValueError, ArithmeticError):  # the term's value may suit only some of the kinds

@@ -72,7 +72,7 @@ class Job:
                     self._connections.remove(connection)
 
 
-class _Feed:
+class _ArrowStream:
     """Batches for DuckDB to pull. Given a RecordBatchReader it would have Arrow read ahead, without bound."""
 
     def __init__(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], failures: list[Exception]) -> None:
@@ -177,11 +177,11 @@ class Engine:
                 for source in plan.inputs:
                     schema = source.scan.schema
                     batches = scans.enter_context(closing(self._read(source, job)))
-                    feed = _Feed(schema, batches, failures)
+                    feed = _ArrowStream(schema, batches, failures)
                     if source.counter:
                         intervals = Intervals(source.counter, schema, self._limits.chunk_rows)
                         rows = _sorted(connect(), source, feed) if sort else batches
-                        feed = _Feed(intervals.schema, intervals.of(rows), failures)
+                        feed = _ArrowStream(intervals.schema, intervals.of(rows), failures)
                     db.register(source.name, feed)
                 with db.sql(sql).to_arrow_reader(_BATCH_ROWS) as reader:
                     consume(reader)
@@ -230,7 +230,7 @@ class Engine:
         return min(self._limits.disk, max(_SMALL_ANSWER, shutil.disk_usage(self._scratch).free // 16))
 
 
-def _sorted(db: "DuckDBPyConnection", source: Input, feed: _Feed) -> Iterator[pa.RecordBatch]:
+def _sorted(db: "DuckDBPyConnection", source: Input, feed: _ArrowStream) -> Iterator[pa.RecordBatch]:
     assert source.counter
     db.register("rows", feed)
     order = f"{source.counter.time}, {source.counter.id_high}, {source.counter.id_low}"

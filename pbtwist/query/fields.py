@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 from decimal import Decimal
-from difflib import get_close_matches
 from typing import NamedTuple
 
+from pbtwist.core.text import suggestions
 from pbtwist.query.errors import BadField, QueryError
 from pbtwist.query.times import SECOND
 
@@ -47,8 +47,7 @@ def parse_field(text: str) -> SelectedField:
         return SelectedField(alias or BUCKET, "T", None, bucket, factor, alias)
     function = match["function"] and match["function"].upper()
     if function and function not in FUNCTIONS:
-        nearest = get_close_matches(function, FUNCTIONS) or FUNCTIONS
-        raise BadField(f"{text!r}: there is no function {match['function']}; try {', '.join(nearest)}")
+        raise BadField(f"{text!r}: there is no function {match['function']}; try {suggestions(function, FUNCTIONS)}")
     return SelectedField(alias or text, match["argument"] or match["name"], function, None, factor, alias)
 
 

@@ -1,14 +1,14 @@
 """The scans that a query's SQL reads from."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 
 from pbtwist.core.rows import ID_HIGH, ID_LOW, TIME, Column
 from pbtwist.query.conditions import condition, hints
 from pbtwist.query.names import UUID, Columns
 from pbtwist.query.request import Query
 from pbtwist.query.times import SECOND
-from pbtwist.query.values import Value, merge
+from pbtwist.query.values import SqlValue, merge
 from pbtwist.stores.contract import Scan
 
 LOOK_BACK = 15 * 60 * SECOND
@@ -16,7 +16,7 @@ LOOK_BACK = 15 * 60 * SECOND
 
 
 @dataclass(frozen=True)
-class Counter:
+class CounterFields:
     """Which fields of a scan make up a counter's series. A name has one field for each of its kinds."""
 
     time: str
@@ -43,7 +43,7 @@ class Input:
         )
         """What follows FROM."""
 
-    def value(self, name: str, prefix: str = "") -> Value:
+    def value(self, name: str, prefix: str = "") -> SqlValue:
         if name == UUID:
             return {"uuid": f"({self._field(ID_HIGH)}::UHUGEINT << 64 | {self._field(ID_LOW)}::UHUGEINT)::UUID"}
         return merge({column.kind: prefix + self._field(column) for column in self._columns.by_name[name]})
@@ -52,7 +52,7 @@ class Input:
     def scan(self) -> Scan:
         query = self._query
         # A series is read whole or not at all: a term is about the row at which an interval ends.
-        usable: Callable[[Column], bool] = lambda column: column.series if self.counter else column.tag  # noqa: E731
+        usable = attrgetter("series" if self.counter else "tag")
         tags = hints(query.where, self._columns, usable) or hints(query.filter, self._columns, usable)
         start = max(0, query.start - LOOK_BACK) if self.counter else query.start
         return Scan(self._columns.table, list(self._fields), start, query.end, tags)
@@ -60,11 +60,13 @@ class Input:
     def _field(self, column: Column) -> str:
         return self._fields.setdefault(column, f"c{len(self._fields)}")
 
-    def _counter(self, name: str) -> Counter:
+    def _counter(self, name: str) -> CounterFields:
         tags = [
             [self._field(column) for column in kinds if not column.kind.endswith("[]")]
             for kinds in self._columns.by_name.values()
             if any(column.series for column in kinds)
         ]
         values = [self._field(column) for column in self._columns.by_name[name]]
-        return Counter(self._field(TIME), self._field(ID_HIGH), self._field(ID_LOW), list(filter(None, tags)), values)
+        return CounterFields(
+            self._field(TIME), self._field(ID_HIGH), self._field(ID_LOW), list(filter(None, tags)), values
+        )

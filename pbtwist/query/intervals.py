@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from pbtwist.core.ids import ROW_BITS
 from pbtwist.query.errors import QueryTooLarge
-from pbtwist.query.inputs import Counter
+from pbtwist.query.inputs import CounterFields
 
 MAX_SERIES = 2_000_000
 """Each holds its tags and its last reading in memory."""
@@ -33,7 +33,7 @@ class OutOfOrder(Exception):
 class Intervals:
     """Adds the fields `series`, and `last_X` for the time and the counter. They are null where no interval ends."""
 
-    def __init__(self, counter: Counter, schema: pa.Schema, chunk_rows: int = CHUNK_ROWS) -> None:
+    def __init__(self, counter: CounterFields, schema: pa.Schema, chunk_rows: int = CHUNK_ROWS) -> None:
         self._counter = counter
         self._chunk_rows = chunk_rows
         self._reading = [counter.time, *(name for name in counter.values if name != counter.time)]

@@ -1,11 +1,12 @@
 """How an answer is written. DuckDB makes the text of each row, so no row passes through Python."""
 
+import re
 from collections import Counter
 from typing import NamedTuple
 
 from pbtwist.query.errors import QueryError
 from pbtwist.query.plan import Plan
-from pbtwist.query.values import Value, as_json, as_text, json_object, literal
+from pbtwist.query.values import SqlValue, as_json, as_text, first, json_object, literal
 
 JSON = "application/json"
 CSV = "text/csv; charset=utf-8"
@@ -42,7 +43,7 @@ def series(plan: Plan) -> AnswerFormat:
     chosen = [short if counts[short] == 1 else whole for short, whole in zip(keys(False), keys(True), strict=True)]
     if len({"time", *chosen}) <= len(chosen):
         raise QueryError(f"the names in a series must differ, and are: time, {', '.join(chosen)}; rename one with AS")
-    members: list[tuple[str, Value]] = [("time", {"int": f"({time['int']} // 1000)"})]
+    members: list[tuple[str, SqlValue]] = [("time", {"int": f"({time['int']} // 1000)"})]
     for key, (field, _, value) in zip(chosen, outputs, strict=True):
         members.append((key, value if field.function else {"string": f"coalesce({as_text(value)}, '')"}))
     return _json_list(json_object(members))
@@ -74,18 +75,16 @@ def _json_list(item: str, head: bytes = b"[", tail: bytes = b"]") -> AnswerForma
 
 
 def _quoted(key: str) -> str:
-    key = "'" * key.startswith(tuple("=+-@\t\r")) + key
+    key = "'" * bool(re.match(_FORMULA, key)) + key
     return '"' + key.replace('"', '""') + '"' if set(key) & set('",\r\n') else key
 
 
-def _cell(value: Value) -> str:
-    cells = [
-        _text_cell(as_text({kind: sql}))
-        if kind in ("string", "bytes", "json") or "[]" in kind
-        else as_text({kind: sql})
-        for kind, sql in value.items()
-    ]
-    return f"coalesce({', '.join(cells)})"
+def _cell(value: SqlValue) -> str:
+    texts = {kind: as_text({kind: sql}) for kind, sql in value.items()}
+    return first(
+        _text_cell(text) if kind in ("string", "bytes", "json") or "[]" in kind else text
+        for kind, text in texts.items()
+    )
 
 
 def _text_cell(text: str) -> str:

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from pbtwist.query import aggregates
-from pbtwist.query.aggregates import Grouping, Pass, Selected
+from pbtwist.query.aggregates import Grouping, Selected, Subquery
 from pbtwist.query.conditions import condition
 from pbtwist.query.errors import BadField, QueryError
 from pbtwist.query.fields import BUCKET, SelectedField, parse_field
 from pbtwist.query.inputs import Input
 from pbtwist.query.names import UUID, Columns
 from pbtwist.query.request import Query
-from pbtwist.query.values import NUMBERS, Value, scaled, sort_keys, without_nan
+from pbtwist.query.values import NUMBERS, SqlValue, scaled, sort_keys, without_nan
 from pbtwist.stores.contract import Table
 
 MAX_PASSES = 16
@@ -35,8 +35,8 @@ class Plan:
         self._time = next((each for each in self._keys if each.column == "T"), None)
         self._uuid = next((each for each in self._keys if each.column == UUID), None)
         if self._uuid and not self._time:  # for the default order; it splits no group
-            self._keys.append(time := Selected(SelectedField("T", "T"), "T", "time"))
-            self._time = time
+            self._time = Selected(SelectedField("T", "T"), "T", "time")
+            self._keys.append(self._time)
         self._ranked_by = self._ranking() if query.top else None
 
         # A filter that names an aggregate is about the answer's rows. Any other is about the table's.
@@ -48,7 +48,7 @@ class Plan:
         self._order = self._sorting()
 
     @property
-    def outputs(self) -> list[tuple[SelectedField, str | None, Value]]:
+    def outputs(self) -> list[tuple[SelectedField, str | None, SqlValue]]:
         """Each field, the exact name of its column, and its value for `sql` to select."""
         return [(field, column, self._values[label]) for field, column, label in self._selected]
 
@@ -83,7 +83,7 @@ class Plan:
             if field.function in _RATES and column == UUID:
                 raise QueryError(f"{field.key!r} needs numbers, and this column holds uuid")
 
-    def _group(self) -> Pass:
+    def _group(self) -> Subquery:
         counters: dict[str | None, list[Selected]] = {}
         spreads, others = [], []
         for each in self._aggregates:
@@ -112,7 +112,7 @@ class Plan:
         self.inputs.append(Input(f"input{len(self.inputs)}", self._columns, self._early, counter))
         return self.inputs[-1]
 
-    def _classes(self) -> dict[str, Value]:
+    def _classes(self) -> dict[str, SqlValue]:
         classes = {}
         for field, column, label in self._selected:
             if field.function == "CLASS":
@@ -136,10 +136,10 @@ class Plan:
         made = (field.key for field, column, _ in self._selected if field.key != field.name)
         return "(" in spelled or spelled in made
 
-    def _filtered(self, spelled: str) -> Value:
+    def _filtered(self, spelled: str) -> SqlValue:
         return self._comparable(self._find(spelled, "a filter on aggregates also names"), "filter by")
 
-    def _comparable(self, selected: Selected, purpose: str) -> Value:
+    def _comparable(self, selected: Selected, purpose: str) -> SqlValue:
         if selected.field.function == "PERCENTILES":
             raise QueryError(f"can't {purpose} {selected.field.key!r}, which is several numbers")
         return self._values[selected.label]

@@ -1,16 +1,15 @@
 """A query as its JSON gives it. Its shape is checked here, and its names in `plan`."""
 
 import codecs
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from difflib import get_close_matches
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 
 from pbtwist.core.rows import LATEST_TIME
+from pbtwist.core.text import suggestions, unknown_field, validation_text
 from pbtwist.query.errors import QueryError
 from pbtwist.query.fields import SelectedField, parse_field
 from pbtwist.query.terms import Op
@@ -22,29 +21,29 @@ MAX_TERMS = 1000
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
-class _Term(msgspec.Struct, forbid_unknown_fields=True):
+class _JsonTerm(msgspec.Struct, forbid_unknown_fields=True):
     name: str
-    value: Any
+    value: object
     op: Annotated[int, msgspec.Meta(ge=min(Op).value, le=max(Op).value)]
-    value2: Any = None
-    suffix: "_Term | None" = None  # Contrail's way to AND a second tag
+    value2: object = None
+    suffix: "_JsonTerm | None" = None  # Contrail's way to AND a second tag
 
 
-class _Body(msgspec.Struct, forbid_unknown_fields=True):
+class _JsonQuery(msgspec.Struct, forbid_unknown_fields=True):
     table: str
     start_time: int | float | str
     end_time: int | float | str
     select_fields: Annotated[list[str], msgspec.Meta(min_length=1, max_length=MAX_FIELDS)]
-    where: list[list[_Term] | _Term] | None = None
-    filter: list[list[_Term] | _Term] | None = None
+    where: list[list[_JsonTerm] | _JsonTerm] | None = None
+    filter: list[list[_JsonTerm] | _JsonTerm] | None = None
     sort_fields: Annotated[list[str], msgspec.Meta(max_length=MAX_FIELDS)] | None = None
     sort: Literal[0, 1, 2] | None = None
     limit: _Count | None = None
     top: _Count | None = None
     # Contrail's clients send these with every query, though they concern only its flow tables.
-    dir: Any = None
-    session_type: Any = None
-    is_service_instance: Any = None
+    dir: object = None
+    session_type: object = None
+    is_service_instance: object = None
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ def parse_query(text: bytes, now: int) -> Query:
 
 def read_query(document: object, now: int) -> Query:
     try:
-        body = msgspec.convert(document, _Body, strict=False)
+        body = msgspec.convert(document, _JsonQuery, strict=False)
     except msgspec.ValidationError as error:
         raise QueryError(_explain(error)) from None
     start, end = (parse_time(str(time), now, unit=1) for time in (body.start_time, body.end_time))
@@ -105,25 +104,25 @@ def read_query(document: object, now: int) -> Query:
 
 
 def _explain(error: msgspec.ValidationError) -> str:
-    text = str(error).replace("Object ", "the query ").replace(" - at `$.", ", at `")
-    if unknown := re.search("unknown field `(.{1,100}?)`", text):
-        known = (_Term if ", at `" in text else _Body).__struct_fields__
-        return f"{text}; try {', '.join(get_close_matches(unknown[1], known) or known)}"
-    return text
+    text = validation_text(error, "the query")
+    if not (unknown := unknown_field(error)):
+        return text
+    name, is_nested = unknown
+    return f"{text}; try {suggestions(name, (_JsonTerm if is_nested else _JsonQuery).__struct_fields__)}"
 
 
-def _any_of(items: list[list[_Term] | _Term], clause: str) -> AnyOf:
+def _any_of(items: list[list[_JsonTerm] | _JsonTerm], clause: str) -> AnyOf:
     lists = [item for item in items if isinstance(item, list)]
     if lists and len(lists) < len(items):
         raise QueryError(f"`{clause}` must be a list of terms or a list of such lists, and is a mixture")
-    lists = lists or [[item for item in items if isinstance(item, _Term)]]
+    lists = lists or [[item for item in items if isinstance(item, _JsonTerm)]]
     any_of = [[term for each in all_of for term in _terms(each)] for all_of in lists]
     if sum(map(len, any_of)) > MAX_TERMS:
         raise QueryError(f"`{clause}` has more than {MAX_TERMS} terms")
     return any_of if all(any_of) else ()
 
 
-def _terms(term: _Term) -> list[Term]:
+def _terms(term: _JsonTerm) -> list[Term]:
     def text(value: object, key: str) -> str:
         if not isinstance(value, str | int | float | Decimal):
             raise QueryError(f"the term on {term.name!r}, with op {term.op}, needs a string or a number as `{key}`")

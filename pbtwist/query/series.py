@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 
+from pbtwist.core.text import suggestions
 from pbtwist.query.errors import QueryError
 from pbtwist.query.fields import BUCKET, SelectedField, split_fields
 from pbtwist.query.request import Query, read_query
@@ -18,8 +18,7 @@ _BUCKETS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800
 def series_query(parameters: Mapping[str, Sequence[str]], now: int) -> Query:
     """An empty parameter counts as absent, as that is what an unset Grafana variable gives."""
     for name in parameters.keys() - set(_PARAMETERS):
-        nearest = get_close_matches(name, _PARAMETERS) or _PARAMETERS
-        raise QueryError(f"there is no parameter {name!r}; try {', '.join(nearest)}")
+        raise QueryError(f"there is no parameter {name!r}; try {suggestions(name, _PARAMETERS)}")
 
     def every(name: str) -> list[str]:
         return [value for value in parameters.get(name, ()) if value.strip()]

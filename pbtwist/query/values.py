@@ -11,7 +11,7 @@ from decimal import Decimal
 
 from pbtwist.query.errors import QueryError
 
-Value = Mapping[str, str]
+SqlValue = Mapping[str, str]
 """SQL expressions, by kind."""
 
 NUMBERS = ("int", "decimal", "double")
@@ -24,7 +24,7 @@ def literal(text: str) -> str:
     return f"decode(from_hex('{text.encode().hex()}'))"
 
 
-def merge(stored: Mapping[str, str]) -> Value:
+def merge(stored: Mapping[str, str]) -> SqlValue:
     """From expressions by stored kind. Equal numbers become equal, whichever kind they were stored as."""
     value = {kind: sql for kind, sql in sorted(stored.items()) if kind not in ("int", "uint", "decimal")}
     exact = [stored[kind] for kind in ("int", "uint", "decimal") if kind in stored]
@@ -42,16 +42,16 @@ def first(expressions: Iterable[str]) -> str:
     return f"coalesce({', '.join(expressions)})"
 
 
-def named(value: Value, prefix: str) -> Value:
+def named(value: SqlValue, prefix: str) -> SqlValue:
     """The same value, as a query around the one that `select`s it knows it."""
     return {kind: f"{prefix}_{number}" for number, kind in enumerate(value)}
 
 
-def select(value: Value, prefix: str) -> list[str]:
+def select(value: SqlValue, prefix: str) -> list[str]:
     return [f"{value[kind]} AS {name}" for kind, name in named(value, prefix).items()]
 
 
-def numbers(value: Value, purpose: str) -> Value:
+def numbers(value: SqlValue, purpose: str) -> SqlValue:
     """Its numbers, without NaN. There is at most one exact kind, and it comes first."""
     found = {kind: value[kind] for kind in NUMBERS if kind in value}
     if not found:
@@ -59,15 +59,15 @@ def numbers(value: Value, purpose: str) -> Value:
     return without_nan(found)
 
 
-def without_nan(value: Value) -> Value:
+def without_nan(value: SqlValue) -> SqlValue:
     return {kind: f"nullif({sql}, 'NaN'::DOUBLE)" if kind == "double" else sql for kind, sql in value.items()}
 
 
-def as_double(value: Value) -> str:
+def as_double(value: SqlValue) -> str:
     return first(f"{value[kind]}::DOUBLE" for kind in NUMBERS if kind in value)
 
 
-def scaled(value: Value, factor: Decimal | None, purpose: str) -> Value:
+def scaled(value: SqlValue, factor: Decimal | None, purpose: str) -> SqlValue:
     """A whole factor keeps exact numbers exact."""
     if factor is None:
         return value
@@ -78,7 +78,7 @@ def scaled(value: Value, factor: Decimal | None, purpose: str) -> Value:
     return {"double": f"({as_double(value)} * '{factor}'::DOUBLE)"}
 
 
-def sort_keys(value: Value, descending: bool = False) -> list[str]:
+def sort_keys(value: SqlValue, descending: bool = False) -> list[str]:
     """What a row lacks sorts last, either way."""
     keys = list(value.values())
     if len(value.keys() & NUMBERS) > 1:
@@ -86,15 +86,15 @@ def sort_keys(value: Value, descending: bool = False) -> list[str]:
     return [f"{key} {'DESC' if descending else 'ASC'} NULLS LAST" for key in keys]
 
 
-def as_text(value: Value) -> str:
+def as_text(value: SqlValue) -> str:
     return first(_text(kind, sql) for kind, sql in value.items())
 
 
-def as_json(value: Value) -> str:
+def as_json(value: SqlValue) -> str:
     return first(_json(kind, sql) for kind, sql in value.items())
 
 
-def json_object(members: Sequence[tuple[str, Value]]) -> str:
+def json_object(members: Sequence[tuple[str, SqlValue]]) -> str:
     """Members that are null are left out."""
     pairs = [f"to_json({literal(key)})::VARCHAR || ': ' || {as_json(value)}" for key, value in members]
     return f"('{{' || concat_ws(', ', {', '.join(pairs) or 'NULL'}) || '}}')"

@@ -2,11 +2,12 @@
 
 import hashlib
 from collections import defaultdict
-from typing import Any
+from typing import Any, cast
 
 from google.protobuf import message_factory
+from google.protobuf.descriptor import Descriptor, FileDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from pbtwist.wire.protofiles import GOOGLE_FILES
 
@@ -19,19 +20,19 @@ class Description:
     Sending every known extension would make a Junos message carry 165 files. Google's own files are left out.
     """
 
-    def __init__(self, message: Any) -> None:
-        root = type(message).DESCRIPTOR
+    def __init__(self, message: Message) -> None:
+        root = cast(Descriptor, type(message).DESCRIPTOR)
         self.name: bytes = root.full_name.encode()
         self._pool = root.file.pool
         self._set = FileDescriptorSet()
         self._names = set(GOOGLE_FILES)
-        self._open: dict[Any, bool] = {}
+        self._open: dict[Descriptor, bool] = {}
         self._add(root.file)
         if not self._set.file:  # one of Google's own types
             self._set.file.add().ParseFromString(root.file.serialized_pb)
         self._seal()
 
-    def cover(self, message: Any) -> bool:
+    def cover(self, message: Message) -> bool:
         """Add the files that this message needs. Were any new?"""
         before = len(self._set.file)
         self._visit(message)
@@ -44,15 +45,15 @@ class Description:
         self.files = self._set.SerializeToString()
         self.id = int.from_bytes(hashlib.sha256(self.files).digest()[:8])
 
-    def _add(self, file: Any) -> None:
+    def _add(self, file: FileDescriptor) -> None:
         if file.name not in self._names:
             self._names.add(file.name)
             for dependency in file.dependencies:
                 self._add(dependency)
             self._set.file.append(FileDescriptorProto.FromString(file.serialized_pb))
 
-    def _visit(self, message: Any) -> None:
-        kind = type(message)  # a field may shadow any attribute of the instance
+    def _visit(self, message: Message) -> None:
+        kind: Any = type(message)  # A field may shadow any attribute of the instance. The stubs lack `field.file`.
         if not self._is_open(kind.DESCRIPTOR):
             return
         if kind.DESCRIPTOR.full_name == _ANY:
@@ -77,13 +78,13 @@ class Description:
         except (KeyError, DecodeError):
             return  # the collector has its own schemas, and its own say on bad bytes
 
-    def _is_open(self, root: Any) -> bool:
+    def _is_open(self, root: Descriptor) -> bool:
         """Can a message of this type hold an extension or an Any, at any depth? If not, it needs no visit."""
         if root not in self._open:
-            parents = defaultdict(list, {root: []})
+            parents: dict[Descriptor, list[Descriptor]] = defaultdict(list, {root: []})
             types = [root]
             for each in types:
-                for child in {field.message_type for field in each.fields} - {None}:
+                for child in {field.message_type for field in each.fields if field.message_type}:
                     if child not in parents:
                         types.append(child)
                     parents[child].append(each)

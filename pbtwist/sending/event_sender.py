@@ -5,12 +5,12 @@ from pathlib import Path
 from google.protobuf.message import Message
 
 from pbtwist.sending.events import frame
-from pbtwist.sending.links import Linked, SendError, TcpLink, connect
+from pbtwist.sending.links import BaseSender, SendError, TcpLink, connect
 
 PORT = 6061
 
 
-class EventSender(Linked):
+class EventSender(BaseSender):
     """`address` is HOST[:PORT], or that after tls://. It connects again if the collector has closed the connection.
 
     With TLS the server's name is always verified, against `ca` or else the system's authorities. `cert` and `key`

@@ -3,6 +3,7 @@
 import select
 import socket
 import ssl
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,7 +19,7 @@ _CONNECT_TIMEOUT = 10
 _CLOSE_TIMEOUT = 30
 
 
-class SendError(OSError):
+class SendError(OSError, SetupError):
     """The text names the cause."""
 
 
@@ -26,25 +27,29 @@ class TooLarge(SendError, ValueError):
     """Nothing was sent, and the link is still good."""
 
 
-class Link:
+class Link(ABC):
+    """A Link is a socket to one collector. Each subclass opens its own kind, and knows how large a frame may be."""
+
     def __init__(self, address: str, host: str, port: int) -> None:
-        self.address = address
-        self._host, self._port = host, port
+        self._address, self._host, self._port = address, host, port
         with self._explained():
             self._socket = self._open()
 
+    @abstractmethod
     def _open(self) -> socket.socket:
-        raise NotImplementedError
+        """Return a connected socket."""
 
+    @abstractmethod
     def check_size(self, size: int) -> None:
-        raise NotImplementedError
+        """Raise TooLarge if a frame of this many bytes can't be sent."""
 
+    @abstractmethod
     def send(self, frame: bytes) -> None:
-        raise NotImplementedError
+        """Hand one frame to the kernel."""
 
+    @abstractmethod
     def renew(self) -> bool:
-        """Get ready to send. True if the collector may be a new one, which has seen no schema."""
-        raise NotImplementedError
+        """Get ready to send, and return True if the collector may be a new one, which has seen no schema."""
 
     def close(self, wait: bool = True) -> None:
         self._socket.close()
@@ -57,7 +62,7 @@ class Link:
             raise self._explain(error) from error
 
     def _explain(self, error: OSError) -> SendError:
-        return SendError(f"can't send to {self.address}: {wrong_name(error, self._host) or error.strerror or error}")
+        return SendError(f"can't send to {self._address}: {wrong_name(error, self._host) or error.strerror or error}")
 
 
 class UdpLink(Link):
@@ -160,7 +165,7 @@ class TcpLink(Link):
         return True
 
 
-class Linked:
+class BaseSender:
     """What every sender does with its link. Leaving a `with` on an error closes it without waiting."""
 
     link: Link

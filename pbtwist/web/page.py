@@ -24,7 +24,7 @@ _HEADERS = {
 }
 
 
-class _Refusal(Resource):
+class _ErrorPage(Resource):
     isLeaf = True
 
     def __init__(self, error: QueryError) -> None:
@@ -59,7 +59,7 @@ class Root(Resource):
             self._check(request)
             b"/".join(request.postpath or ()).decode()  # klein would log a traceback for each such request
         except QueryError as error:
-            return _Refusal(error)
+            return _ErrorPage(error)
         except UnicodeError:
-            return _Refusal(QueryError("the path is not UTF-8"))
+            return _ErrorPage(QueryError("the path is not UTF-8"))
         return self._api

@@ -21,4 +21,5 @@ REQUIRED = (
 """Fields of the header that must not be empty or 0."""
 
 LISTENER_VERSION = r"7\.[0-9].*"
+WRONG_LISTENER_VERSION = 'vesEventListenerVersion should be "7." and a digit, as in "7.2"'
 PERF3GPP = "perf3gpp"

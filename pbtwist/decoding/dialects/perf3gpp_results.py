@@ -1,11 +1,12 @@
 """The results in many perf3gpp payloads, as columns, with their indexes resolved."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from google.protobuf.descriptor import Descriptor
 
 from pbtwist.core.errors import Refusal
 from pbtwist.decoding.groups import Indexes
@@ -22,13 +23,14 @@ class Instances:
     """Instances of one message type. `owners` has the place of each one's event."""
 
     def __init__(
-        self, message_type: Any, data: pa.Array, owners: Indexes, refuse: Refuse, names: Sequence[str] = ()
+        self, message_type: Descriptor, data: pa.Array, owners: Indexes, refuse: Refuse, names: Sequence[str] = ()
     ) -> None:
         self.owners = owners
         self._refuse = refuse
-        self._fields = {field.name: field for field in message_type.fields if not names or field.name in names}
-        reading = reader_for(tuple(map(Slot.of, self._fields.values()))).read(or_zero(data))
-        self._columns = dict(zip(self._fields, reading.columns, strict=True))
+        fields = {field.name: field for field in message_type.fields if not names or field.name in names}
+        self._types = {name: field.message_type for name, field in fields.items() if field.message_type}
+        reading = reader_for(tuple(map(Slot.of, fields.values()))).read(or_zero(data))
+        self._columns = dict(zip(fields, reading.columns, strict=True))
         if reading.malformed:
             refuse(owners[reading.malformed], Refusal("malformed", f"the event holds a bad {message_type.name}"))
 
@@ -36,7 +38,7 @@ class Instances:
         return self._columns[name]
 
     def child(self, name: str, *names: str) -> "Instances":
-        return Instances(self._fields[name].message_type, self[name], self.owners, self._refuse, names)
+        return Instances(self._types[name], self[name], self.owners, self._refuse, names)
 
     def items(self, name: str) -> tuple["Instances", Indexes]:
         """The messages in a repeated field, and the place of each one's parent."""
@@ -46,7 +48,7 @@ class Instances:
             self._refuse(self.owners[excess], Refusal("too_many_rows", f"the event has more than {MAX_ROWS:,} {name}"))
             lists, counts = lists.filter(~excess), counts * ~excess
         parents = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
-        return Instances(self._fields[name].message_type, lists.flatten(), self.owners[parents], self._refuse), parents
+        return Instances(self._types[name], lists.flatten(), self.owners[parents], self._refuse), parents
 
 
 def open_events(events: pa.Array, names: Sequence[str], refuse: Refuse) -> tuple[Instances, pa.Array]:

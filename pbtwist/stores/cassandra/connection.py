@@ -6,20 +6,25 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
-from cassandra.cluster import NoHostAvailable
+from cassandra.cluster import NoHostAvailable, ResponseFuture, ResultSet, Session
+from cassandra.query import PreparedStatement, Statement
 from twisted.logger import Logger
 
 from pbtwist.config.cassandra import CassandraSettings
+from pbtwist.core.text import counted
 from pbtwist.stores.cassandra import schema
-from pbtwist.stores.cassandra.driver import REQUEST_TIMEOUT, new_cluster
+from pbtwist.stores.cassandra.driver import REQUEST_TIMEOUT, is_contact_point, new_cluster
 from pbtwist.stores.contract import StoreAway
 
 PATIENCE = REQUEST_TIMEOUT + 3
 """Seconds. The driver's own timers stop when its last connection closes, so nothing waits on them alone."""
 
 _READ_AHEAD = 4
+
+Label = TypeVar("Label")
+CqlRow = tuple[Any, ...]
 
 log = Logger()
 
@@ -35,7 +40,7 @@ class Survey:
     missing: dict[str, str]  # DDL, by name
 
 
-def connect(settings: CassandraSettings) -> Any:
+def connect(settings: CassandraSettings) -> Session:
     """A session. Shut its `cluster` down when done."""
     cluster = new_cluster(settings)
     try:
@@ -48,19 +53,19 @@ def connect(settings: CassandraSettings) -> Any:
         raise
 
 
-def survey(session: Any, settings: CassandraSettings, retention: float | None) -> Survey:
+def survey(session: Session, settings: CassandraSettings, retention: float | None) -> Survey:
     """Raises StoreAway if the cluster won't do."""
     hosts = [host for host in session.cluster.metadata.all_hosts() if host.datacenter]
     version = min((host.release_version for host in hosts if host.release_version), key=_major)
     if _major(version) < 5:
         raise StoreAway(f"Cassandra is version {version}; pbtwist needs 5.0 or later, for its storage-attached index")
     nodes = Counter(host.datacenter for host in hosts)
-    given = {host.datacenter for host in hosts if host.endpoint in session.cluster.endpoints_resolved}
+    given = {host.datacenter for host in hosts if is_contact_point(session.cluster, host)}
     if not settings.local_dc and len(given) > 1:
         raise StoreAway(f"Cassandra's `hosts` are in several data centres ({', '.join(sorted(given))}): set `local_dc`")
     local_dc = settings.local_dc or session.cluster.get_control_connection_host().datacenter
 
-    def look_up(columns: str, table: str) -> list[Any]:
+    def look_up(columns: str, table: str) -> list[CqlRow]:
         query = f"SELECT {columns} FROM system_schema.{table} WHERE keyspace_name = %s"
         return list(session.execute(query, [settings.keyspace]))
 
@@ -105,7 +110,7 @@ def _check_replication(replication: dict[str, int], nodes: Counter[str]) -> None
 
 
 def count_nodes(count: int) -> str:
-    return f"{count} node{'s' * (count != 1)}"
+    return counted(count, "node")
 
 
 def describe(replication: dict[str, int]) -> str:
@@ -136,22 +141,19 @@ class ClusterConnection:
 
     def timestamp(self, after: int = 0) -> int:
         """A write time. This one and all that follow are later than `after`, even if another clock gave that."""
-        clock = self._session.cluster.timestamp_generator
-        with clock.lock:
-            clock.last = max(clock.last, after)
-        return clock()
+        return self._session.cluster.timestamp_generator.after(after)
 
-    def send(self, statement: Any, paging_state: bytes | None = None) -> Any:
+    def send(self, statement: Statement, paging_state: bytes | None = None) -> ResponseFuture:
         """The driver's future, whose callbacks may come on any thread."""
         return self._session.execute_async(statement, paging_state=paging_state)
 
-    def rows(self, prepared: Any, *values: object) -> list[Any]:
+    def rows(self, prepared: PreparedStatement, *values: object) -> list[CqlRow]:
         return [row for _, page in self.pages([(None, prepared.bind(values))]) for row in page]
 
-    def run(self, statements: Iterable[Any]) -> None:
+    def run(self, statements: Iterable[Statement]) -> None:
         deque(self.pages((None, statement) for statement in statements), maxlen=0)
 
-    def pages(self, queries: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, list[Any]]]:
+    def pages(self, queries: Iterable[tuple[Label, Statement]]) -> Iterator[tuple[Label, list[CqlRow]]]:
         """Each page of each statement, in order, with the statement's label. The next few are fetched meanwhile."""
         started = ((label, statement, self.send(statement)) for label, statement in queries)
         ahead = deque(islice(started, _READ_AHEAD))
@@ -165,7 +167,7 @@ class ClusterConnection:
             yield label, result.current_rows
 
 
-def _wait(future: Any) -> Any:
+def _wait(future: ResponseFuture) -> ResultSet:
     done = threading.Event()
     future.add_callbacks(lambda _: done.set(), lambda _: done.set())
     if not done.wait(PATIENCE):

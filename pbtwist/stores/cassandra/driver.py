@@ -4,17 +4,18 @@ import socket
 import ssl
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import cassandra
 from cassandra import policies
 from cassandra.auth import PlainTextAuthProvider
 from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, DefaultConnection, ExecutionProfile
-from cassandra.query import tuple_factory
+from cassandra.pool import Host
+from cassandra.query import Statement, tuple_factory
 from cassandra.timestamps import MonotonicTimestampGenerator
 
 from pbtwist.config.cassandra import CassandraSettings, split_host
 from pbtwist.config.values import read_secret
+from pbtwist.core.text import printable
 from pbtwist.runtime.client_tls import client_context
 from pbtwist.stores.contract import StoreAway
 
@@ -22,7 +23,7 @@ REQUEST_TIMEOUT = 12
 """Seconds; above Cassandra's own limits, whose errors say more."""
 
 
-class _Connection(DefaultConnection):  # type: ignore[misc]
+class _NodeConnection(DefaultConnection):  # type: ignore[misc]
     # The default of 4 KB costs a system call, and a wait for the GIL, every few rows.
     in_buffer_size = out_buffer_size = 256 << 10
 
@@ -31,10 +32,20 @@ class _Connection(DefaultConnection):  # type: ignore[misc]
     _socket_writable = property(lambda _: True, lambda _, value: None)
 
 
+class WriteClock(MonotonicTimestampGenerator):  # type: ignore[misc]
+    """This gives a write time for each statement, and can be moved forward."""
+
+    def after(self, time: int) -> int:
+        """Return a write time. It and all that follow are later than `time`, even if another clock gave that."""
+        with self.lock:
+            self.last: int = max(self.last, time)
+        return self()
+
+
 class _RetryElsewhere(policies.RetryPolicy):  # type: ignore[misc]
     """All our statements are idempotent, so a timeout, as when a replica has just died, earns a second try."""
 
-    def on_read_timeout(self, query: Any, *_: Any, retry_num: int, **__: Any) -> tuple[int, None]:
+    def on_read_timeout(self, query: Statement, *_: object, retry_num: int, **__: object) -> tuple[int, None]:
         return self.RETHROW if retry_num else self.RETRY, None
 
     on_write_timeout = on_read_timeout
@@ -87,16 +98,32 @@ def new_cluster(settings: CassandraSettings) -> Cluster:
         list(addresses),
         auth_provider=login,
         ssl_context=tls and _NamingContext(tls, lambda address: settings.server_name or names.get(address, address)),
-        connection_class=_Connection,
+        connection_class=_NodeConnection,
         protocol_version=4,  # the driver frames version 5 in Python, and older servers could not say what they are
         compression="lz4",
         execution_profiles={EXEC_PROFILE_DEFAULT: profile},
         reconnection_policy=policies.ExponentialReconnectionPolicy(0.5, 4, max_attempts=None),
-        timestamp_generator=MonotonicTimestampGenerator(warn_on_drift=False),
+        timestamp_generator=WriteClock(warn_on_drift=False),
         control_connection_timeout=REQUEST_TIMEOUT,
         idle_heartbeat_interval=5,
         idle_heartbeat_timeout=REQUEST_TIMEOUT,
     )
+
+
+def is_contact_point(cluster: Cluster, host: Host) -> bool:
+    """Tell whether the user named this node in `hosts`."""
+    return host.endpoint in cluster.endpoints_resolved
+
+
+def is_tls_failure(error: BaseException) -> bool:
+    """The driver passes on a failed handshake only as text, in which Python has named its own source file."""
+    return "_ssl.c" in str(error)
+
+
+def cause_of(error: BaseException) -> str:
+    """Return the words of the server or the operating system, without those that the driver puts around them."""
+    text = " ".join(str(getattr(error, "message", error)).split())
+    return printable(text.partition('message="')[2].removesuffix('"') or text.rpartition("Last error: ")[2])
 
 
 def _resolve(hosts: tuple[str, ...]) -> dict[tuple[str, int], str]:

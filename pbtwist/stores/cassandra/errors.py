@@ -10,12 +10,10 @@ from cassandra.protocol import ErrorMessage
 
 from pbtwist.config.cassandra import CassandraSettings
 from pbtwist.core.errors import SetupError
-from pbtwist.core.text import printable
+from pbtwist.stores.cassandra.driver import cause_of, is_tls_failure
 from pbtwist.stores.contract import StoreAway
 
 _ERRORS = (cassandra.DriverException, NoHostAvailable, ConnectionException, ErrorMessage, OSError)
-_TLS_MARK = "_ssl.c"
-"""The driver passes on some errors only as text."""
 
 
 class ConnectionBroken(StoreAway):
@@ -49,13 +47,12 @@ def _most_telling(error: BaseException) -> BaseException:
 
 
 def _is_silence(error: BaseException) -> bool:
-    return isinstance(error, OSError | ConnectionException | NoHostAvailable) and _TLS_MARK not in str(error)
+    return isinstance(error, OSError | ConnectionException | NoHostAvailable) and not is_tls_failure(error)
 
 
 def _explain(error: BaseException, settings: CassandraSettings, connecting: bool) -> StoreAway:
     where = f"Cassandra at {', '.join(settings.hosts)}"
-    text = " ".join(str(getattr(error, "message", error)).split())
-    text = printable(text.partition('message="')[2].removesuffix('"') or text.rpartition("Last error: ")[2])
+    text = cause_of(error)
     if isinstance(error, cassandra.AuthenticationFailed):
         if not settings.user:
             return StoreAway(f"{where} wants a login: set `user` and `password_file` under [cassandra]")
@@ -72,7 +69,7 @@ def _explain(error: BaseException, settings: CassandraSettings, connecting: bool
         return StoreAway(f"{where} did not hear from enough replicas in time")
     if isinstance(error, cassandra.OperationTimedOut | TimeoutError):
         return Unreachable(f"{where} did not answer in time")
-    if _TLS_MARK in text:
+    if is_tls_failure(error):
         return ConnectionBroken(f"TLS with {where} failed: {text}")
     if not _is_silence(error):
         return (ConnectionBroken if isinstance(error, cassandra.InvalidRequest) else StoreAway)(f"{where} says: {text}")

@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
+from cassandra.query import BoundStatement
 
 from pbtwist.core.rows import LATEST_TIME, SYSTEM_COLUMNS, TIME, Column, TableName
-from pbtwist.stores.cassandra.connection import ClusterConnection
+from pbtwist.stores.cassandra.connection import ClusterConnection, CqlRow
 from pbtwist.stores.cassandra.schema import MOST_TERMS
 from pbtwist.stores.cassandra.segments import HOUR, RANGE_WIDTHS, BatchRange, Partition
 from pbtwist.stores.cassandra.text import INDEXED_KINDS, Decoder, term
@@ -127,7 +128,7 @@ def _segments(connection: ClusterConnection, wanted: Scan) -> Iterator[tuple[boo
     """For each: whether it is sure to lie inside the time range, its text, and its number of rows."""
     alternatives = _alternatives(connection, wanted)
 
-    def queries() -> Iterator[tuple[tuple[Partition, bool], Any]]:
+    def queries() -> Iterator[tuple[tuple[Partition, bool], BoundStatement]]:
         for found in partitions(connection, wanted.table, hours(connection, wanted.table, wanted.start, wanted.end)):
             for partition, extent in found.items():
                 if extent.last < wanted.start or extent.first > wanted.end:
@@ -145,7 +146,7 @@ def _segments(connection: ClusterConnection, wanted: Scan) -> Iterator[tuple[boo
             yield inside, text, rows
 
 
-def _joined(stored: Iterable[Any]) -> Iterator[tuple[str, int]]:
+def _joined(stored: Iterable[CqlRow]) -> Iterator[tuple[str, int]]:
     """The whole segments among CQL rows of one partition, once each however many alternatives found them.
 
     One that lacks a part is still being written, or is expiring.

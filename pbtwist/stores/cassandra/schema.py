@@ -4,9 +4,11 @@ import math
 import re
 import uuid
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from cassandra.cluster import Session
 from cassandra.encoder import cql_quote
+from cassandra.query import PreparedStatement
 
 from pbtwist.config.cassandra import CassandraSettings
 
@@ -58,46 +60,52 @@ class Statements(NamedTuple):
     Writes are UPDATEs and add to the set of tags: an INSERT would leave a tombstone for each set that it replaces.
     """
 
-    put_segment: Any = (
+    put_segment: PreparedStatement = (
         f"UPDATE {{0}}.segments USING TTL ? SET parts = ?, rows = ?, data = ?, tags = tags + ? WHERE {_SEGMENT}"
     )
-    put_partition: Any = f"UPDATE {{0}}.partitions USING TTL ? SET extent = ? WHERE {_PARTITION} AND writer = ?"
-    put_hour: Any = f"UPDATE {{0}}.hours USING TTL ? SET listed = true WHERE {_TABLE} AND hour = ? AND retention = ?"
-    put_column: Any = (
+    put_partition: PreparedStatement = (
+        f"UPDATE {{0}}.partitions USING TTL ? SET extent = ? WHERE {_PARTITION} AND writer = ?"
+    )
+    put_hour: PreparedStatement = (
+        f"UPDATE {{0}}.hours USING TTL ? SET listed = true WHERE {_TABLE} AND hour = ? AND retention = ?"
+    )
+    put_column: PreparedStatement = (
         "UPDATE {0}.columns USING TTL ? AND TIMESTAMP ? SET traits = ?"
         f" WHERE shelf = 0 AND {_TABLE} AND name = ? AND kind = ? AND tag = ? AND retention = ?"
     )
-    put_last_drop: Any = "UPDATE {0}.events USING TIMESTAMP ? SET latest = ? WHERE name = 'drop'"
+    put_last_drop: PreparedStatement = "UPDATE {0}.events USING TIMESTAMP ? SET latest = ? WHERE name = 'drop'"
 
-    last_drop: Any = "SELECT latest FROM {0}.events WHERE name = 'drop'"
-    all_columns: Any = _COLUMNS
-    columns: Any = f"{_COLUMNS} AND {_TABLE}"
-    hours: Any = f"SELECT hour FROM {{0}}.hours WHERE {_TABLE} AND hour >= ? AND hour <= ?"
-    partitions: Any = f"SELECT stretch, extent FROM {{0}}.partitions WHERE {_TABLE} AND hour = ?"
-    keys: Any = f"SELECT arrived, batch_no, place, part FROM {{0}}.segments WHERE {_PARTITION} AND arrived >= ?"
-    segments: Any = _READ
-    segments_by_one: Any = _READ + " AND tags CONTAINS ?"
-    segments_by_two: Any = _READ + " AND tags CONTAINS ?" * 2
-    segments_by_three: Any = _READ + " AND tags CONTAINS ?" * 3
+    last_drop: PreparedStatement = "SELECT latest FROM {0}.events WHERE name = 'drop'"
+    all_columns: PreparedStatement = _COLUMNS
+    columns: PreparedStatement = f"{_COLUMNS} AND {_TABLE}"
+    hours: PreparedStatement = f"SELECT hour FROM {{0}}.hours WHERE {_TABLE} AND hour >= ? AND hour <= ?"
+    partitions: PreparedStatement = f"SELECT stretch, extent FROM {{0}}.partitions WHERE {_TABLE} AND hour = ?"
+    keys: PreparedStatement = (
+        f"SELECT arrived, batch_no, place, part FROM {{0}}.segments WHERE {_PARTITION} AND arrived >= ?"
+    )
+    segments: PreparedStatement = _READ
+    segments_by_one: PreparedStatement = _READ + " AND tags CONTAINS ?"
+    segments_by_two: PreparedStatement = _READ + " AND tags CONTAINS ?" * 2
+    segments_by_three: PreparedStatement = _READ + " AND tags CONTAINS ?" * 3
 
-    delete_segment: Any = f"DELETE FROM {{0}}.segments WHERE {_SEGMENT}"
-    drop_segments: Any = f"DELETE FROM {{0}}.segments USING TIMESTAMP ? WHERE {_PARTITION}"
-    drop_partitions: Any = f"DELETE FROM {{0}}.partitions USING TIMESTAMP ? WHERE {_TABLE} AND hour = ?"
-    drop_hours: Any = f"DELETE FROM {{0}}.hours USING TIMESTAMP ? WHERE {_TABLE}"
-    drop_columns: Any = f"DELETE FROM {{0}}.columns USING TIMESTAMP ? WHERE shelf = 0 AND {_TABLE}"
+    delete_segment: PreparedStatement = f"DELETE FROM {{0}}.segments WHERE {_SEGMENT}"
+    drop_segments: PreparedStatement = f"DELETE FROM {{0}}.segments USING TIMESTAMP ? WHERE {_PARTITION}"
+    drop_partitions: PreparedStatement = f"DELETE FROM {{0}}.partitions USING TIMESTAMP ? WHERE {_TABLE} AND hour = ?"
+    drop_hours: PreparedStatement = f"DELETE FROM {{0}}.hours USING TIMESTAMP ? WHERE {_TABLE}"
+    drop_columns: PreparedStatement = f"DELETE FROM {{0}}.columns USING TIMESTAMP ? WHERE shelf = 0 AND {_TABLE}"
 
-    def segments_by(self, terms: int) -> Any:
+    def segments_by(self, terms: int) -> PreparedStatement:
         return (self.segments, self.segments_by_one, self.segments_by_two, self.segments_by_three)[terms]
 
 
-def prepare(session: Any, keyspace: str) -> Statements:
+def prepare(session: Session, keyspace: str) -> Statements:
     prepared = Statements(*(session.prepare(text.format(f'"{keyspace}"')) for text in Statements()))
     for statement in prepared:
         statement.is_idempotent = True
     return prepared
 
 
-def try_rights(session: Any, keyspace: str) -> None:
+def try_rights(session: Session, keyspace: str) -> None:
     """Read at the session's consistency, and delete from an empty list of keys, which needs the right and no more."""
     session.execute(f"SELECT latest FROM \"{keyspace}\".events WHERE name = 'drop'")
     session.execute(f'DELETE FROM "{keyspace}".events WHERE name IN ()')

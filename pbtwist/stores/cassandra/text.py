@@ -121,7 +121,7 @@ def _changes(values: pa.Array) -> npt.NDArray[np.bool_]:
     return changes.to_numpy(zero_copy_only=False)
 
 
-def _spell_out(value: Any) -> Any:
+def _spell_out(value: float | list[Any] | None) -> object:
     if isinstance(value, list):
         return [_spell_out(item) for item in value]
     if value is None or math.isfinite(value):

@@ -1,4 +1,4 @@
-"""Sending any protobuf message to a collector.
+"""Sends any protobuf message to a collector.
 
     with Sender("localhost:3333") as sender:
         sender.send(message)
@@ -28,7 +28,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 @dataclass
 class _SchemaSchedule:
-    """When a large schema goes with a message: with the first few, and then often enough to make up for a loss."""
+    """A large schema goes with the first few messages, and then often enough to make up for a loss."""
 
     count: int = 0
     last: float = 0
@@ -80,7 +80,7 @@ class Sender(BaseSender):
         envelope = Envelope(timestamp=when, type_name=description.name, message_data=data)
         if is_large := len(files) > max(_SMALL_SCHEMA, len(data)):
             envelope.schema_id = description.id
-            self.link.check_size(envelope.ByteSize() + len(files) + 5)  # now, rather than on some later repeat
+            self.link.check_size(envelope.ByteSize() + len(files) + 5)  # Fail now, and not on a later repeat.
         if not is_large or self._schedules.setdefault(kind, _SchemaSchedule()).due():
             envelope.proto_files = files
         self.link.send(envelope.SerializeToString())

@@ -1,4 +1,7 @@
-"""Calling a collector's API. Only the standard library is loaded, so that commands start quickly."""
+"""Calls a collector's API for the commands, and turns each failure into an error that says what to do.
+
+It uses the standard library's HTTP client, so that commands start quickly.
+"""
 
 import functools
 import json
@@ -30,7 +33,7 @@ _add_options = option_group(
                  help="Authorities to trust for https, in place of the system's."),
     click.option("--cert", type=EXISTING_FILE, help="A client certificate, if the API asks for one."),
     click.option("--key", type=EXISTING_FILE, help="Its key, unless that is in the same file."),
-    # As contrail-stats spells the address.
+    # contrail-stats spells the address this way.
     click.option("--analytics-api-ip", "--opserver-ip", "ip", hidden=True),
     click.option("--analytics-api-port", "--opserver-port", "port", type=int, hidden=True),
 )  # fmt: skip
@@ -53,11 +56,11 @@ class ApiClient:
             return json.load(response)
 
     def table(self, name: str, span: bool = False) -> dict[str, Any]:
-        """Its whole name and its columns."""
+        """Return the table's whole name and its columns, and with `span`, its first and last time."""
         return self.get(f"table/{quote(name, safe='')}/schema" + "?with=span" * span)
 
     def rows(self, query: Mapping[str, object]) -> Iterator[str]:
-        """The JSON text of each row of the answer, with every digit as the collector wrote it."""
+        """Yield the JSON text of each row of the answer, with every digit as the collector wrote it."""
         with self.call("POST", "query", query) as response:
             rest = b""
             for data in pieces(response):
@@ -66,7 +69,7 @@ class ApiClient:
 
     @contextmanager
     def call(self, method: str, path: str, body: object = None) -> Iterator[HTTPResponse]:
-        """No proxy is used and no redirect is followed, so the token goes nowhere else."""
+        """Make a request. No proxy is used and no redirect is followed, so the token goes nowhere else."""
         headers = {"Content-Type": "application/json"}
         if token := self._token():
             headers["Authorization"] = f"Bearer {token}"
@@ -114,12 +117,12 @@ class ApiClient:
             raise SetupError(f"can't trust {self.url}: {cause}") from None
         except (OSError, ValueError, InvalidURL) as error:
             raise SetupError(f"can't reach {self.url}: {error}") from None
-        connection.sock.settimeout(None)  # the collector limits a query's time
+        connection.sock.settimeout(None)  # The collector limits a query's time.
         return connection
 
 
 def pieces(response: HTTPResponse) -> Iterator[bytes]:
-    """The body. One that was cut short is an error."""
+    """Yield the response's body in pieces, and raise SetupError if it was cut short."""
     with suppress(OSError, HTTPException):
         while data := response.read(1 << 18):
             yield data
@@ -129,7 +132,7 @@ def pieces(response: HTTPResponse) -> Iterator[bytes]:
 
 
 def calls_api(command: Command) -> Command:
-    """Adds the options that find the collector, and passes an ApiClient first."""
+    """Add the options that find the collector, and pass the command an ApiClient as its first argument."""
 
     @functools.wraps(command)
     def call(**options: Any) -> None:

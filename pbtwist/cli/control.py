@@ -1,4 +1,7 @@
-"""Talking to a collector through the socket in its data folder."""
+"""Talks to a running collector through the socket in its data folder.
+
+Each request and each reply is one line of JSON. A reply that holds an error is raised as SetupError.
+"""
 
 import contextlib
 import json
@@ -30,7 +33,7 @@ class Control:
     def __init__(self, data_dir: Path, command: str, **arguments: object) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
         try:
-            with contextlib.chdir(data_dir):  # a socket's path may have only about 100 bytes
+            with contextlib.chdir(data_dir):  # A socket's path may have only about 100 bytes.
                 self._socket.connect(CONTROL_SOCKET)
         except PermissionError:
             raise SetupError(f"only the collector's own user may look inside {data_dir}") from None
@@ -51,7 +54,7 @@ class Control:
             yield reply
 
     def send(self, **request: object) -> None:
-        with contextlib.suppress(ConnectionError):  # the next `receive` says so
+        with contextlib.suppress(ConnectionError):  # The next `receive` reports it.
             self._socket.sendall(json.dumps(request).encode() + b"\n")
 
     def receive(self) -> Any:

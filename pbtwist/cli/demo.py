@@ -1,4 +1,4 @@
-"""`pbtwist demo`"""
+"""`pbtwist demo` sends the reports of simulated devices, first for the recent past and then live."""
 
 import itertools
 import math

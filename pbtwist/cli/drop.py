@@ -1,4 +1,4 @@
-"""`pbtwist drop`."""
+"""`pbtwist drop` removes a table through the API, after asking the user."""
 
 from urllib.parse import quote
 

@@ -1,4 +1,4 @@
-"""`pbtwist export`."""
+"""`pbtwist export` streams a table's rows from the API into a file, in bounded memory."""
 
 import json
 import sys
@@ -60,7 +60,7 @@ def export(client: ApiClient, selection: Selection, output: Path, style: str | N
 
 
 def _count(client: ApiClient, body: dict[str, Any]) -> int | None:
-    """It is only for the bar, so a count that takes too long stops nothing."""
+    """Count the rows for the progress bar. If the collector refuses, the export goes on without a total."""
     try:
         total = sum(json.loads(row)["COUNT(*)"] for row in client.rows(body | {"select_fields": ["COUNT(*)"]}))
     except click.ClickException:
@@ -70,7 +70,7 @@ def _count(client: ApiClient, body: dict[str, Any]) -> int | None:
 
 @contextmanager
 def _writing(path: Path) -> Iterator[IO[bytes]]:
-    """A file gets its name only once it is whole."""
+    """Open a file for writing. It gets its name only once it is whole."""
     if str(path) == "-":
         yield sys.stdout.buffer
         return
@@ -88,7 +88,7 @@ def _writing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _copy_csv(response: HTTPResponse, file: IO[bytes]) -> Iterator[int]:
-    """Yields the number of rows so far."""
+    """Copy the response, and yield the number of rows so far. A newline inside quotes does not end a row."""
     lines = quoted = 0
     for data in pieces(response):
         file.write(data)
@@ -99,7 +99,7 @@ def _copy_csv(response: HTTPResponse, file: IO[bytes]) -> Iterator[int]:
 
 
 def _write_parquet(response: HTTPResponse, file: IO[bytes]) -> Iterator[int]:
-    """Yields the number of rows so far."""
+    """Write the response's Arrow stream as Parquet, and yield the number of rows so far."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 

@@ -1,4 +1,4 @@
-"""Aligned text. Rich's own tables take about a millisecond a row, too slow for an answer."""
+"""Prints text in aligned columns. Rich's own tables take about a millisecond a row, which is too slow for an answer."""
 
 from collections.abc import Collection, Sequence
 from datetime import UTC, timedelta

@@ -1,4 +1,4 @@
-"""`pbtwist protos`."""
+"""`pbtwist protos` copies the .proto files that come with the package into a folder."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`pbtwist query`."""
+"""`pbtwist query` asks the API a question, and prints the answer as a table, JSON or CSV."""
 
 import json
 import sys
@@ -16,7 +16,7 @@ from pbtwist.query.fields import SelectedField, parse_field, split_fields
 
 
 class _JsonNumber(str):
-    """A JSON number, as it was written."""
+    """This is a number as the JSON spelled it, so that no digit is lost."""
 
 
 @click.command(cls=ListCommand)
@@ -93,7 +93,7 @@ def _times(values: Sequence[str | None]) -> list[str]:
 
 
 def _rounded(value: object) -> str:
-    """The last digits of a quotient say nothing, and hide its size."""
+    """Round a quotient, whose last digits say nothing and hide its size."""
     if not isinstance(value, _JsonNumber):
         return _text(value)
     number = Decimal(value)

@@ -1,4 +1,4 @@
-"""The options that say which rows are wanted, as `contrail-stats` spells them."""
+"""Declares the options that say which rows are wanted, as `contrail-stats` spells them, and makes a query of them."""
 
 import functools
 import time
@@ -35,7 +35,7 @@ _add_options = option_group(
 
 
 class ListCommand(click.Command):
-    """Lets one `--select` take several words, as in `contrail-stats`."""
+    """This kind of command lets one `--select` take several words, as `contrail-stats` does."""
 
     def parse_args(self, context: click.Context, words: list[str]) -> list[str]:
         spread: list[str] = []
@@ -57,7 +57,7 @@ class ListCommand(click.Command):
 
 class Selection:
     def __init__(self, options: dict[str, Any], default_length: str | None) -> None:
-        """Takes its own out of `options`."""
+        """Remove the options that select rows from `options`, and check them."""
         tables = [table for table in (options.pop("table"), options.pop("table_option")) if table]
         if len(tables) != 1:
             raise click.UsageError("name one table, before --select or --where; `pbtwist tables` lists them")
@@ -79,7 +79,7 @@ class Selection:
             parse_field(field)
 
     def query(self, client: ApiClient) -> dict[str, Any]:
-        """Without `--select`, it has every column. UUID is one, so that equal rows don't merge."""
+        """Return the query's JSON. Without `--select` it has every column, as UUID keeps equal rows from merging."""
         if self.fields:
             return self.body | {"select_fields": self.fields}
         columns = client.table(self.table)["columns"]
@@ -88,7 +88,7 @@ class Selection:
 
 
 def _range(start: str | None, end: str | None, length: str | None) -> Sequence[int | str]:
-    """`now` is left to the collector, whose clock may differ from this machine's."""
+    """Return the start and the end. `now` is left to the collector, whose clock may differ from this machine's."""
 
     def moment(text: str) -> int:
         return max(0, parse_time(text, time.time_ns() // 1000, unit=None, zone=None))
@@ -107,7 +107,7 @@ def _range(start: str | None, end: str | None, length: str | None) -> Sequence[i
 
 
 def selects_rows(default_length: str | None) -> Decorator:
-    """Adds the options, and passes a Selection. Without `default_length`, the default is all time."""
+    """Add the options, and pass the command a Selection. Without `default_length`, the default is all time."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)

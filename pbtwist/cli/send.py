@@ -1,4 +1,4 @@
-"""`pbtwist send`"""
+"""`pbtwist send` reads messages or VES events from its arguments, files or standard input, and sends them."""
 
 import io
 import json
@@ -93,7 +93,7 @@ def send(
     if ves and not domain and (proto or source or header):
         raise click.UsageError("--proto, --source and --header need --domain; without it, inputs are whole events")
     kind = _message_class(proto, type_name) if type_name else None
-    # All is read first, so that a mistake in the last message doesn't leave the others sent.
+    # Every input is read first, so that a mistake in the last message doesn't leave the others sent.
     if domain:
         count = _send_frames(_wrap_payloads(inputs or ["-"], kind, raw, domain, source, header), to, tls)
     elif ves:
@@ -146,7 +146,7 @@ def _wrap_payloads(
 
 
 def _checked_frame(event: Any) -> bytes:
-    """The collector would drop a bad event and tell the sender nothing."""
+    """Check an event's header and frame it. The collector would drop a bad event and tell the sender nothing."""
 
     header = event.commonEventHeader
     if missing := [name for name in REQUIRED if not getattr(header, name)]:
@@ -167,7 +167,7 @@ def _message_class(proto: Sequence[Path], name: str) -> type[Message]:
 
 
 def _read(source: str, kind: type[Message] | None, raw: bool) -> Iterator[Any]:
-    """Messages of `kind`, or bytes if that is None."""
+    """Yield the messages in one input, as instances of `kind`, or as bytes if that is None."""
 
     is_literal = kind is not None and not raw and re.search("[{:]", source) and not os.path.exists(source)  # noqa: PTH110
     name = "the message" if is_literal else "standard input" if source == "-" else source
@@ -209,7 +209,7 @@ def _parse(data: bytes, kind: type[Message]) -> Iterator[Message]:
     pool = cast(DescriptorPool, kind.DESCRIPTOR.file.pool)
     if not text.strip():
         raise ValueError("it is empty")
-    if not re.match(r"\s*(\{|\[\s*[{\]])", text):  # text format, too, may start with a bracket: an extension
+    if not re.match(r"\s*(\{|\[\s*[{\]])", text):  # In text format, a bracket starts an extension.
         yield text_format.Parse(text, kind(), descriptor_pool=pool)
         return
     decoder, at = json.JSONDecoder(), 0

@@ -1,4 +1,4 @@
-"""`pbtwist shell`"""
+"""`pbtwist shell` reads Python statements here, and has the collector run them."""
 
 import codeop
 import sys
@@ -51,7 +51,7 @@ def _read_statement() -> str:
         except KeyboardInterrupt:
             click.echo("\nKeyboardInterrupt")
             lines = []
-        except (SyntaxError, ValueError):  # the collector explains it, or takes it, if it is an `await`
+        except (SyntaxError, ValueError):  # The collector explains the error, or runs the line if it is an `await`.
             break
     return "\n".join(lines)
 

@@ -1,4 +1,4 @@
-"""Made-up routers, whose traffic swells, bursts and now and then loses a link; and made-up base stations."""
+"""Simulates the devices of `pbtwist demo`. Each device's number seeds its random choices."""
 
 import math
 import random
@@ -13,7 +13,7 @@ _CELLS = 3
 
 
 class SimulatedRouter:
-    """`report` is a demo.Router, which `advance` keeps up to date."""
+    """A router's traffic swells, bursts and now and then loses a link. `advance` updates `report`, a demo.Router."""
 
     def __init__(self, message_class: Any, number: int) -> None:
         self._random = rng = random.Random(number)
@@ -50,7 +50,7 @@ class SimulatedRouter:
 
 
 class BaseStation:
-    """Its cells fill and empty, and turn callers away when they are nearly full."""
+    """A base station's cells fill and empty, and turn callers away when they are nearly full."""
 
     def __init__(self, number: int) -> None:
         self._random = rng = random.Random(number)
@@ -59,7 +59,7 @@ class BaseStation:
         self._waves = [(rng.uniform(0.2, 0.65), rng.uniform(200, 700), rng.uniform(0, math.tau)) for _ in range(_CELLS)]
 
     def measure(self, now: float, seconds: float) -> dict[str, dict[str, float]]:
-        """The results of the last `seconds`, by cell and measurement type."""
+        """Return the results of the last `seconds`, by cell and measurement type."""
         rng, results = self._random, {}
         for cell, (base, period, phase) in enumerate(self._waves, 1):
             load = min(1.0, base * (1 + 0.5 * math.sin(now * math.tau / period + phase)) * rng.uniform(0.95, 1.05))

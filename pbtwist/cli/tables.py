@@ -1,4 +1,4 @@
-"""`pbtwist tables`."""
+"""`pbtwist tables` lists what the store holds, through the API."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""`pbtwist tail`"""
+"""`pbtwist tail` prints rows as they are stored, through the collector's control socket."""
 
 import json
 import re

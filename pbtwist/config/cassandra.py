@@ -1,4 +1,4 @@
-"""The `[cassandra]` table."""
+"""Defines the `[cassandra]` table of the settings, and checks what can be checked without a server."""
 
 import re
 from ipaddress import IPv6Address
@@ -11,14 +11,14 @@ CONSISTENCIES = ("LOCAL_QUORUM", "QUORUM", "EACH_QUORUM", "ALL", "LOCAL_ONE", "O
 
 
 class CassandraSettings(Section, frozen=True):
-    hosts: tuple[str, ...] = ()  # with none, rows go to the embedded store
+    hosts: tuple[str, ...] = ()  # If there are none, rows go to the embedded store.
     keyspace: str = "pbtwist"
     user: str | None = None
     password_file: Path | None = None
     tls: ClientTls | None = None
-    server_name: str | None = None  # the name in every node's certificate, where they all share one
+    server_name: str | None = None  # If all nodes' certificates share one name, this is it.
     local_dc: str | None = None
-    replication: int | dict[str, int] | None = None  # for a new keyspace: in the local data centre, or in each
+    replication: int | dict[str, int] | None = None  # A new keyspace gets this many replicas, locally or by centre.
     consistency: str = "LOCAL_QUORUM"
 
     def __post_init__(self) -> None:
@@ -38,7 +38,7 @@ class CassandraSettings(Section, frozen=True):
 
 
 def split_host(text: str) -> tuple[str, int]:
-    """HOST, HOST:PORT, an IPv6 address, or one in brackets with a port."""
+    """Return the host and port in HOST, HOST:PORT, an IPv6 address, or one in brackets with a port."""
     if match := re.fullmatch(r"\s*(?:([\w-]+(?:\.[\w-]+)*\.?)|\[([\w:.%]+)\])(?::(\d{1,5}))?\s*", text):
         port = int(match[3] or DEFAULT_PORT)
         if 0 < port < 65536:

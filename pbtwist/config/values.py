@@ -1,4 +1,4 @@
-"""The kinds of value that settings are made of."""
+"""Defines the kinds of value that settings are made of, and reads the files that settings name."""
 
 import re
 from pathlib import Path
@@ -14,7 +14,7 @@ Off = Literal["off"]
 
 
 class Section(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
-    """A table of the config file. Its Path values are resolved against the file's folder."""
+    """A Section is one table of the config file. Its Path values are resolved against the file's folder."""
 
 
 class Duration(float):
@@ -40,17 +40,17 @@ class Size(int):
 
 
 class ServerTls(Section, frozen=True):
-    """PEM files for a listener."""
+    """These are a listener's PEM files."""
 
-    cert: Path  # the certificate, then any intermediates
-    key: Path | None = None  # unless it is in `cert`
-    client_ca: Path | None = None  # if set, clients must show a certificate that this has signed
+    cert: Path  # This holds the certificate, then any intermediates.
+    key: Path | None = None  # If this is not set, the key is in `cert`.
+    client_ca: Path | None = None  # If this is set, clients must show a certificate that it has signed.
 
 
 class ClientTls(Section, frozen=True):
-    """PEM files for reaching a server, whose name is always verified."""
+    """These are the PEM files for reaching a server, whose name is always verified."""
 
-    ca: Path | None = None  # the system's authorities, unless set
+    ca: Path | None = None  # If this is not set, the system's authorities are trusted.
     cert: Path | None = None
     key: Path | None = None
 
@@ -60,7 +60,7 @@ class ClientTls(Section, frozen=True):
 
 
 def read_text(path: Path) -> str:
-    """A file that a person wrote."""
+    """Read a file that a person wrote, with or without a byte order mark, or raise SetupError."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:

@@ -1,4 +1,4 @@
-"""The `[ves]` and `[kafka]` tables."""
+"""Defines the `[ves]` and `[kafka]` tables of the settings, and checks what can be checked without a server."""
 
 import re
 from ipaddress import ip_network
@@ -15,7 +15,7 @@ DEFAULT_TOPICS = {
     "ves-3gpp-heartbeat": "SEC_3GPP_HEARTBEAT_OUTPUT",
     "ves-3gpp-performance-assurance": "SEC_3GPP_PERFORMANCEASSURANCE_OUTPUT",
 }
-"""ONAP's routes."""
+"""ONAP sends each domain to these topics."""
 
 
 class KafkaSettings(Section, frozen=True):
@@ -24,7 +24,7 @@ class KafkaSettings(Section, frozen=True):
     password_file: Path | None = None
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "SCRAM-SHA-512"
     tls: ClientTls | None = None
-    timeout: Duration = Duration.parse("2m")  # then what is unconfirmed goes to a new producer
+    timeout: Duration = Duration.parse("2m")  # After this, unconfirmed records go to a new producer.
 
     def __post_init__(self) -> None:
         for broker in self.brokers:
@@ -43,11 +43,11 @@ class KafkaSettings(Section, frozen=True):
 
 
 class Domain(Section, frozen=True):
-    """A route, named after a domain or a `stndDefinedNamespace`."""
+    """This says where the events of one domain, or of one `stndDefinedNamespace`, go."""
 
     topic: str | None = None
-    type: str | None = None  # of its payloads, which then become rows
-    kafka: KafkaSettings | None = None  # a cluster other than the one in `[kafka]`
+    type: str | None = None  # If the type of its payloads is given, they become rows.
+    kafka: KafkaSettings | None = None  # This names a cluster other than the one in `[kafka]`.
 
     def __post_init__(self) -> None:
         if self.topic is not None and not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", self.topic):
@@ -55,7 +55,7 @@ class Domain(Section, frozen=True):
 
 
 class JavaStores(Section, frozen=True):
-    """Mutual TLS from PKCS#12 or JKS files."""
+    """These PKCS#12 or JKS files set up mutual TLS."""
 
     key_store: Path
     key_store_password_file: Path
@@ -74,7 +74,7 @@ class VesSettings(Section, frozen=True):
     rows: bool = True
     default_routes: bool = True
     domains: dict[str, Domain] = {}  # noqa: RUF012 (msgspec copies it)
-    reread: Duration | None = None  # how often to look for changed settings, unasked
+    reread: Duration | None = None  # The settings are read again this often, without a SIGHUP.
 
     def __post_init__(self) -> None:
         if self.tls and self.java_stores:

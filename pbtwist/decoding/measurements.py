@@ -1,4 +1,4 @@
-"""Reading the values of Kafka records."""
+"""Decodes the VES events in Kafka records, for programs that consume them. `pbtwist.ves` exports these names."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -10,9 +10,9 @@ _AT_ONCE = 1000
 
 
 class Measurement(NamedTuple):
-    """One perf3gpp result. Its tags are those of the collector's table."""
+    """A Measurement is one perf3gpp result. Its tags are those of the collector's table."""
 
-    time: int  # the event's lastEpochMicrosec
+    time: int  # This is the event's lastEpochMicrosec.
     sourceName: str
     eventName: str
     measuredEntityDn: str
@@ -24,14 +24,14 @@ class Measurement(NamedTuple):
 
 
 def decode(value: bytes) -> Any:
-    """A VesEvent, whose `eventFields` its domain's class can parse. Raises protobuf's DecodeError."""
+    """Return a VesEvent, whose `eventFields` its domain's class can parse. Bad bytes raise protobuf's DecodeError."""
     return VesEvent.FromString(value)
 
 
 def measurements(
     values: Iterable[bytes], on_error: Callable[[bytes, str], object] | None = None
 ) -> Iterator[Measurement]:
-    """Every result in some events, with its indexes resolved. Events of other domains are passed over.
+    """Yield every result in some events, with its indexes resolved. Events of other domains are passed over.
 
     They are read up to a thousand at a time, which is far cheaper than one by one. An event that can't be read goes
     to `on_error` with the reason, or else raises ValueError.

@@ -1,8 +1,9 @@
-"""Reading one level of many messages into columns.
+"""Reads one level of many messages into columns.
 
-upb checks all the messages in one call and writes them afresh, which settles oneofs, repeated map keys and split
-sub-messages. ptars, which can't be trusted with raw input, turns that into Arrow arrays. Both work through generated
-types in which strings and sub-messages are bytes and enums are numbers, so neither descends nor checks UTF-8.
+upb, the parser inside protobuf, checks all the messages in one call and writes them afresh, which settles oneofs,
+repeated map keys and split sub-messages. ptars, which can't be trusted with raw input, turns that into Arrow arrays.
+Both work through generated types in which strings and sub-messages are bytes and enums are numbers, so neither descends
+nor checks UTF-8.
 """
 
 import random
@@ -34,14 +35,14 @@ _LARGEST_SAMPLE = 1 << 20
 
 
 class Slot(NamedTuple):
-    """A field, as far as the wire format cares."""
+    """A Slot is as much of a field as matters to the wire format."""
 
     number: int
     type: int
     repeated: bool = False
     packed: bool = False
     oneof: int | None = None
-    map_of: tuple[int, int] | None = None  # the types of key and value
+    map_of: tuple[int, int] | None = None  # A map has these types of key and value.
 
     @classmethod
     def of(cls, field: F) -> Self:
@@ -60,7 +61,7 @@ class Slot(NamedTuple):
 
     @property
     def merges(self) -> bool:
-        """Can it hold a sub-message that arrives in pieces, or a group?"""
+        """This is true if the field can hold a group, or a sub-message that arrives in pieces."""
         if self.map_of:
             return self.map_of[1] == F.TYPE_MESSAGE
         return self.type == F.TYPE_GROUP or (self.type == F.TYPE_MESSAGE and not self.repeated)
@@ -68,10 +69,10 @@ class Slot(NamedTuple):
 
 class Reading(NamedTuple):
     columns: list[pa.Array]
-    """One for each slot, null where unset. Strings and sub-messages are binary; a map is a list of its entries."""
+    """Each slot has one, null where unset. Strings and sub-messages are binary, and a map is a list of entries."""
 
     malformed: list[int]
-    """Messages that don't parse. They read as empty."""
+    """These are the places of the messages that don't parse. They read as empty."""
 
 
 class Reader:
@@ -122,10 +123,10 @@ class Reader:
 
     def _read(self, wire: memoryview, malformed: list[int]) -> Reading:
         merged, parsed = self._parse(wire)
-        if self._has_map:  # upb turns a faulty entry into an unknown field, which ptars would take for an entry
+        if self._has_map:  # upb turns a faulty entry into an unknown field, which ptars would take for an entry.
             parsed.DiscardUnknownFields()
         clean = parsed.SerializeToString(deterministic=True)
-        del parsed  # upb's copy is the largest
+        del parsed  # upb's copy is the largest, so it is freed first.
         flat = self._to_arrow([clean]).column(0).values
         columns = [_group(merged, s) if s.type == F.TYPE_GROUP else flat.field(f"f{s.number}") for s in self._slots]
         return Reading(columns, malformed)
@@ -136,7 +137,10 @@ class Reader:
         return merged, self._plain.FromString(wire if merged is None else merged.SerializeToString())
 
     def _malformed(self, wire: memoryview, offsets: Offsets, first: int, end: int) -> Iterator[int]:
-        """Cuts a failing range in sixteen: one bad message costs few parses, and all bad ones about one each."""
+        """Yield the places of the messages that don't parse.
+
+        A failing range is cut in sixteen, so one bad message costs few parses, and all bad ones about one each.
+        """
         step = -(-(end - first) // 16)
         for start in range(first, end, step):
             stop = min(start + step, end)
@@ -148,7 +152,7 @@ class Reader:
 
 @lru_cache(maxsize=512)
 def reader_for(slots: tuple[Slot, ...]) -> Reader:
-    """Types of the same shape share a reader, whatever their names."""
+    """Return a cached reader. Types with the same slots share one, whatever their names."""
     return Reader(slots)
 
 
@@ -179,14 +183,14 @@ def _add_field(
 ) -> FieldDescriptorProto:
     field: Any = message.field.add(name=name, number=number, label="LABEL_REPEATED" if repeated else "LABEL_OPTIONAL")
     if merging and type in (F.TYPE_MESSAGE, F.TYPE_GROUP):
-        field.type, field.type_name = type, ".level.Unread"  # its fields are all unknown, and pass through
+        field.type, field.type_name = type, ".level.Unread"  # Its fields are all unknown, and pass through.
     else:
         field.type = _OPAQUE.get(type, type)
     return field
 
 
 def _group(merged: Any, slot: Slot) -> pa.Array:
-    """ptars drops groups, and they are rare: take them from upb one by one."""
+    """Take a group from upb, one message at a time. ptars drops groups, and they are rare."""
     name = f"f{slot.number}"
     if slot.repeated:
         lists = [[each.SerializeToString() for each in getattr(item, name)] for item in merged.items]
@@ -196,11 +200,17 @@ def _group(merged: Any, slot: Slot) -> pa.Array:
 
 
 def byte_offsets(values: pa.Array) -> Offsets:
+    """Return where each value of a binary array starts in its data, and where the last one ends."""
     return np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, 4 * values.offset)
 
 
 def as_list(messages: pa.Array) -> tuple[memoryview, Offsets]:
-    """The messages as repeated field 1 of one message, and where each starts. Lengths are padded to four bytes."""
+    """Return the messages as repeated field 1 of one message, and where each starts in it.
+
+    Each message gets the tag 0x0A and its length as a varint. A varint may be padded, so every length takes four bytes,
+    and numpy can make them all at once: each byte gets seven bits, and all but the last get the bit 0x80. The length
+    300, which is 2 * 128 + 44, becomes AC 82 80 00.
+    """
     count = len(messages)
     n = np.diff(byte_offsets(messages)).astype(np.uint32)
     prefixes = np.empty(count, [("tag", "u1"), ("length", "<u4")])

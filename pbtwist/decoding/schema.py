@@ -1,4 +1,4 @@
-"""A descriptor pool, and for each of its types what the flattener needs to know."""
+"""Wraps a descriptor pool, and tells the flattener how to read each field of each of its types."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ _MARKS = ("is_key", "is_timestamp", "is_counter")
 class Field(NamedTuple):
     name: str
     slot: Slot
-    value: Conversion | None  # None for a sub-message that makes rows
+    value: Conversion | None  # This is None for a sub-message that makes rows.
     message_type: Any = None
     required: bool = False
     zero_if_unset: bool = False
@@ -30,7 +30,7 @@ class Field(NamedTuple):
 
 
 class Layout:
-    """One message type. Extensions are fields like any other."""
+    """A Layout lists the fields of one message type. Extensions are fields like any other."""
 
     def __init__(self, schema: "Schema", name: str, fields: list[Field]) -> None:
         self.schema = schema
@@ -41,7 +41,7 @@ class Layout:
     def reader(self) -> Reader:
         try:
             return reader_for(tuple(field.slot for field in self.fields))
-        except ValueError as error:  # a pool takes some types that protoc would not
+        except ValueError as error:  # A pool takes some types that protoc would not.
             raise Refusal("bad_schema", f"{self.name} is not a valid type: {error}") from None
 
 
@@ -53,12 +53,12 @@ class Schema:
         self._layouts: dict[str, Layout] = {}
 
     def find(self, name: str) -> Descriptor | None:
-        """A message type's descriptor, or None."""
+        """Return a message type's descriptor, or None if the pool has no such type."""
         try:
             found = self._pool.FindMessageTypeByName(name)
         except KeyError:
             return None
-        return found if found.full_name == name else None  # upb stops reading a name at a NUL
+        return found if found.full_name == name else None  # upb stops reading a name at a NUL.
 
     def layout(self, message_type: Descriptor) -> Layout:
         name = message_type.full_name
@@ -78,7 +78,10 @@ class Schema:
         return self._layouts[name]
 
     def boxed(self, message_type: Descriptor) -> Layout | None:
-        """For a type in an Any that has no row of its own: the Any's `value` field, read as that type."""
+        """Lay out an Any that holds a type with no row of its own, such as a Timestamp. Other types give None.
+
+        The Any's `value` field is read as that type.
+        """
         value = value_of(FieldDescriptor.TYPE_MESSAGE, message_name=message_type.full_name)
         if value is None and message_type.full_name != ANY:
             return None
@@ -87,13 +90,13 @@ class Schema:
 
     @cached_property
     def unopened(self) -> Layout:
-        """An Any as its URL and bytes."""
+        """This layout reads an Any as just its URL and its bytes."""
         parts = ((1, "type_url", FieldDescriptor.TYPE_STRING), (2, "value", FieldDescriptor.TYPE_BYTES))
         fields = [Field(name, Slot(number, type), value_of(type), zero_if_unset=True) for number, name, type in parts]
         return Layout(self, ANY, fields)
 
     def follow(self, message_type: Descriptor, path: str) -> Field | None:
-        """The field at a dotted path. One that leads into an Any can't be checked, and gives the Any."""
+        """Return the field at a dotted path. A path that leads into an Any can't be checked, and gives the Any."""
         for field in self.layout(message_type).fields:
             if path == field.name:
                 return field
@@ -107,8 +110,9 @@ class Schema:
         message_type = field.message_type
         value = value_of(field.type, field.enum_type, message_type.full_name if message_type else None)
         name = field.full_name if collides else field.name
+        # An extension at the top of a file with no package has no longer name, so it gets brackets instead.
         return Field(
-            f"({name})" if collides and name == field.name else name,  # at the top of a file with no package
+            f"({name})" if collides and name == field.name else name,
             Slot.of(field),
             list_of(value) if value and field.is_repeated else value,
             message_type,
@@ -119,7 +123,7 @@ class Schema:
 
     @cached_property
     def _telemetry_options(self) -> list[FieldDescriptor]:
-        """Found by name, since vendors have given it several numbers."""
+        """These extensions are found by name, since vendors have given the option several numbers."""
         options = self.find("google.protobuf.FieldOptions")
         extensions = self._pool.FindAllExtensions(options) if options else []
         return [each for each in extensions if each.name == "telemetry_options"]
@@ -127,7 +131,7 @@ class Schema:
     def _marks(self, field: FieldDescriptor) -> Iterable[str]:
         if not field.has_options or not self._telemetry_options:
             return ()
-        try:  # only the schema's own pool knows its options
+        try:  # Only the schema's own pool knows its options.
             options = message_class(self._pool, "google.protobuf.FieldOptions").FromString(
                 field.GetOptions().SerializeToString()
             )

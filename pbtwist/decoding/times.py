@@ -1,4 +1,4 @@
-"""Times, as microseconds. 0 stands for one that can't be used."""
+"""Converts columns of times to microseconds since 1970. A time that can't be used becomes 0."""
 
 import numpy as np
 import numpy.typing as npt
@@ -10,7 +10,8 @@ from pbtwist.decoding.values import or_zero
 Times = npt.NDArray[np.int64]
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_FIRST, _LAST = 978_307_200, 9_223_372_036  # 2001 and 2262, in seconds: less than a factor of 1,000 apart
+# These are 2001 and 2262, in seconds. They are less than a factor of 1,000 apart, so at most one unit fits a number.
+_FIRST, _LAST = 978_307_200, 9_223_372_036
 
 
 def likely_unit(time: float) -> str | None:
@@ -34,6 +35,6 @@ def from_numbers(column: pa.Array, unit: str | None) -> Times:
 
 
 def from_timestamps(column: pa.Array) -> Times:
-    """From the text of Timestamp values. Years that don't have four digits are out of range."""
+    """Convert the text of Timestamp values. Years that don't have four digits are out of range."""
     texts = [text[:26] if text and len(text) == 30 else "1970" for text in column.to_pylist()]
     return np.array(texts, "M8[us]").view(np.int64).clip(0)

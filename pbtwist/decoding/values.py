@@ -1,4 +1,4 @@
-"""From what the reader gives for a field to its column's type, exactly."""
+"""Converts the array that the reader gives for a field to its column's type, without losing anything."""
 
 import json
 import math
@@ -23,7 +23,7 @@ from pbtwist.decoding.reader import Slot, reader_for
 from pbtwist.wire.protofiles import build_pool, message_class
 
 Convert = Callable[[pa.Array, list[int]], pa.Array]
-"""Keeps nulls, and adds to the list the place of each value that is malformed."""
+"""Such a function keeps nulls, and adds to the list the place of each value that is malformed."""
 
 TIMESTAMP = "google.protobuf.Timestamp"
 JSON_TYPES = ("google.protobuf.Struct", "google.protobuf.Value", "google.protobuf.ListValue")
@@ -51,9 +51,9 @@ class Conversion(NamedTuple):
 
 
 def value_of(type: int, enum: EnumDescriptor | None = None, message_name: str | None = None) -> Conversion | None:
-    """How one value of a field is read, or None for a sub-message that makes rows of its own."""
+    """Return how one value of a field is converted, or None for a sub-message that makes rows of its own."""
     if enum is not None:
-        names = {each.number: each.name for each in reversed(enum.values)}  # of aliases, the first
+        names = {each.number: each.name for each in reversed(enum.values)}  # The first alias wins.
         return Conversion("string", partial(_enum_names, names), tag=True)
     if message_name is None:
         kind = _KIND_OF[type]
@@ -71,6 +71,11 @@ def value_of(type: int, enum: EnumDescriptor | None = None, message_name: str | 
 
 
 def list_of(value: Conversion) -> Conversion:
+    """Return the conversion for a repeated field.
+
+    A bad item is traced to its list through the offsets: with the offsets [0, 2, 5], item 3 is in list 1.
+    """
+
     def convert(lists: pa.Array, malformed: list[int]) -> pa.Array:
         bad: list[int] = []
         items = value.convert(lists.values, bad) if len(lists.values) else pa.array([], KINDS[value.kind])
@@ -91,7 +96,7 @@ def or_zero(values: pa.Array) -> pa.Array:
 
 
 def text(values: pa.Array) -> pa.Array:
-    """Bytes that are not UTF-8 become \\xNN."""
+    """Decode the values as UTF-8. Bytes that are not valid become \\xNN."""
     try:
         return values.cast(pa.string())
     except pa.ArrowInvalid:
@@ -109,7 +114,7 @@ def _enum_names(names: dict[int, str], numbers: pa.Array, _: list[int]) -> pa.Ar
 
 
 def _fields(messages: pa.Array, malformed: list[int], *types: int) -> list[pa.Array]:
-    """The first fields of a well-known type; zero where they, or the message, are unset."""
+    """Read the first fields of a well-known type. They are zero where they, or the message, are unset."""
     reading = reader_for(tuple(Slot(number, type) for number, type in enumerate(types, 1))).read(or_zero(messages))
     malformed += reading.malformed
     return [or_zero(column) for column in reading.columns]
@@ -124,7 +129,7 @@ def _unwrap(type: int, convert: Convert, messages: pa.Array, malformed: list[int
 
 
 def _timestamps(messages: pa.Array, malformed: list[int]) -> pa.Array:
-    """RFC 3339 with nine digits, which is exact over the type's whole range, and sorts."""
+    """Write Timestamps as RFC 3339 with nine digits, which is exact over the type's whole range, and sorts."""
     seconds, nanos = (column.to_numpy() for column in _fields(messages, malformed, F.TYPE_INT64, F.TYPE_INT32))
     carry, nanos = np.divmod(nanos, 10**9)
     distinct, which = np.unique(seconds + carry, return_inverse=True)
@@ -134,13 +139,17 @@ def _timestamps(messages: pa.Array, malformed: list[int]) -> pa.Array:
 
 
 def _durations(messages: pa.Array, malformed: list[int]) -> pa.Array:
+    """Return exact seconds. The nanoseconds are summed as a whole decimal, and `view` then moves its point.
+
+    For example, 1 s and 5 ns are 1000000005, whose bytes read as 1.000000005 in a type with nine decimal places.
+    """
     seconds, nanos = (c.cast(pa.decimal128(19)) for c in _fields(messages, malformed, F.TYPE_INT64, F.TYPE_INT32))
     return _where_set(messages, pc.add(pc.multiply(seconds, Decimal(10**9)), nanos).view(KINDS["decimal"]))
 
 
 @cache
 def _lenient_struct_types() -> DescriptorPool:
-    """struct.proto with bytes for strings and a list for its map, so that bad UTF-8 parses."""
+    """Return struct.proto with bytes for its strings and a list for its map, so that bad UTF-8 parses."""
     file = FileDescriptorProto.FromString(struct_pb2.DESCRIPTOR.serialized_pb)
     struct, value, _ = file.message_type
     entry = struct.nested_type[0]

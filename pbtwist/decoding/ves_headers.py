@@ -1,4 +1,4 @@
-"""Reading the headers of many events at once. An event's `eventFields` are never opened.
+"""Reads the headers of many events at once. An event's `eventFields` are never opened.
 
 Unlike statistics, headers go through upb as their real type: consumers will parse them strictly, so whatever
 Java's parser refuses, bad UTF-8 included, must be refused here.
@@ -25,7 +25,7 @@ from pbtwist.wire.ves import LISTENER_VERSION, REQUIRED, WRONG_LISTENER_VERSION,
 
 
 def _events_of(header: list[dict[str, Any]] | None, syntax: str = "proto2") -> Any:
-    """The type of a list of events that have only a header: a message with these fields, or else bytes."""
+    """Return the class of a list of events that have only a header, which has these fields, or is bytes if none."""
     file = FileDescriptorProto(name="events.proto", syntax=syntax)
     kind: dict[str, Any] = {"type": F.TYPE_MESSAGE, "type_name": ".Header"} if header else {"type": F.TYPE_BYTES}
     file.message_type.add(name="Header", field=header)
@@ -35,9 +35,10 @@ def _events_of(header: list[dict[str, Any]] | None, syntax: str = "proto2") -> A
 
 
 def _columns(*names: str) -> Callable[[bytes], pa.Array]:
-    """From what upb wrote to a struct of those fields, or with none, to each header's bytes.
+    """Return a function from the events that upb wrote to a struct array of these fields of their headers.
 
-    upb writes no empty or zero field of proto3, so read as proto2, those are nulls.
+    With no names, it gives each header's bytes. upb writes no empty or zero field of proto3, so when they are read as
+    proto2, those are nulls.
     """
     events = _events_of([each for each in _FIELDS if each["name"] in names]).DESCRIPTOR
     to_arrow = HandlerPool([events.file]).get_for_message(events).list_to_record_batch
@@ -56,10 +57,10 @@ _STANDARD = pa.scalar("stndDefined")
 
 
 class Headers(NamedTuple):
-    faults: dict[int, str]  # what is wrong with each invalid event, by its place
-    places: npt.NDArray[np.intp]  # of the valid events, which the rest describe
+    faults: dict[int, str]  # This says what is wrong with each invalid event, by its place.
+    places: npt.NDArray[np.intp]  # The valid events are at these places, and the fields below describe them.
     routes: pa.DictionaryArray
-    stamped: npt.NDArray[np.float64]  # lastEpochMicrosec
+    stamped: npt.NDArray[np.float64]  # This is each header's lastEpochMicrosec.
 
 
 def read_headers(events: pa.Array) -> Headers:
@@ -97,20 +98,29 @@ def read_headers(events: pa.Array) -> Headers:
 
 
 def read_keys(events: Sequence[pa.Array]) -> tuple[list[bytes], npt.NDArray[np.float64]]:
-    """Of valid events: each header written afresh, as HV-VES writes a record's key, and its lastEpochMicrosec."""
+    """Return each valid event's header, written afresh as HV-VES writes a record's key, and its lastEpochMicrosec."""
     wire, _ = as_list(pa.concat_arrays(map(_without_payloads, events)))
     written = _Events.FromString(wire).SerializeToString()
     return _whole(written).to_pylist(), _times(written).field(0).to_numpy().astype(np.float64)
 
 
 def _without_payloads(events: pa.Array) -> pa.Array:
-    """Cut `eventFields` off each event that is a header and then those, so that parsing doesn't copy them."""
+    """Cut `eventFields` off each event that is a header and then those, so that parsing doesn't copy them.
+
+    No payload is touched. New offsets make each event two values, and the first of each pair is taken. If events lie at
+    [0, 100, 250] and their headers end at 20 and 130, the new offsets are [0, 20, 100, 130, 250]. An event of any other
+    form is cut at its end, and so stays whole.
+    """
     offsets = byte_offsets(events)
     data = np.frombuffer(events.buffers()[2], np.uint8)
     starts, ends = offsets[:-1], offsets[1:]
 
     def skip(at: npt.NDArray[np.integer], tag: int) -> npt.NDArray[np.int64]:
-        """Where the field at `at` ends, or beyond all data if it is another, or its length takes over 3 bytes."""
+        """Return where each field at `at` ends, or a place beyond all data if it has another tag or is over 2 MiB.
+
+        `two` and `three` are 1 where the length has a second and a third byte, so multiplying by them replaces a
+        branch. The bytes AC 02 give two = 1, three = 0 and the length 0x2C | 2 << 7, which is 300.
+        """
         found, low, middle, high = (data.take(at + step, mode="clip").astype(np.int64) for step in range(4))
         two = low >> 7
         three = two & middle >> 7

@@ -1,4 +1,4 @@
-"""Java's key and trust stores, to Twisted's TLS options.
+"""Turns Java's key and trust stores into Twisted's TLS options, or raises SetupError.
 
 The first bytes tell JKS from PKCS#12, since keytool writes either under any name. JKS is read here because its one
 Python library is unmaintained and needs a C compiler.
@@ -28,8 +28,8 @@ _SHA1 = 20
 
 
 class KeyStore(NamedTuple):
-    key: PrivateKeyTypes | None  # the first, if there are several
-    chain: list[x509.Certificate]  # the key's certificate, then its issuers
+    key: PrivateKeyTypes | None  # If the store has several keys, this is the first.
+    chain: list[x509.Certificate]  # The key's certificate comes first, then its issuers.
     trusted: list[x509.Certificate]
 
 
@@ -76,14 +76,14 @@ def _read_jks(data: bytes, password: str) -> KeyStore:
 
     def certificate() -> x509.Certificate:
         if version > 1:
-            stream.read(number(2))  # its type, "X.509"
+            stream.read(number(2))  # Skip its type, which is "X.509".
         return x509.load_der_x509_certificate(stream.read(number(4)))
 
     version = number(4)
     keys, trusted = [], []
     for _ in range(number(4)):
         entry = number(4)
-        stream.read(number(2) + 8)  # its alias and date
+        stream.read(number(2) + 8)  # Skip its alias and date.
         if entry == _KEY_ENTRY:
             sealed = stream.read(number(4))
             chain = [certificate() for _ in range(number(4))]
@@ -95,7 +95,11 @@ def _read_jks(data: bytes, password: str) -> KeyStore:
 
 
 def _unseal(sealed: bytes, secret: bytes) -> PrivateKeyTypes:
-    """DER's SEQUENCE {algorithm, OCTET STRING} holds a salt, the key XORed with a chain of hashes, and a check."""
+    """Decrypt a JKS key.
+
+    It is a DER SEQUENCE {algorithm, OCTET STRING}. The string holds a salt, then the key XORed with a chain of hashes
+    that starts from the salt, and then a hash of the key as a check.
+    """
     _, rest = _split_der(_split_der(sealed)[0])
     body, _ = _split_der(rest)
     block, cipher, check = body[:_SHA1], body[_SHA1:-_SHA1], body[-_SHA1:]
@@ -109,7 +113,7 @@ def _unseal(sealed: bytes, secret: bytes) -> PrivateKeyTypes:
 
 
 def _split_der(data: bytes) -> tuple[bytes, bytes]:
-    """The content of the first value, and what follows it."""
+    """Return the content of the first DER value, and the bytes that follow it."""
     _, length = data[:2]
     start = 2
     if length & 0x80:

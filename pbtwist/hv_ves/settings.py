@@ -1,4 +1,4 @@
-"""Settings from HV-VES's own files and environment variables.
+"""Reads settings from HV-VES's own files and environment variables.
 
 Its YAML file overrides its JSON file, key by key. Unknown keys are ignored, as HV-VES ignores them. No error made
 here quotes a value that could be a password.
@@ -71,7 +71,7 @@ class _Document(Struct):
 
 
 class _TextLoader(yaml.SafeLoader):
-    """Leaves numbers and dates as they were typed, so that a password of 0123 stays that."""
+    """This loader leaves numbers and dates as they were typed, so that a password of 0123 stays that."""
 
 
 for _kind in ("int", "float", "timestamp"):
@@ -135,7 +135,7 @@ def _read_yaml(file: Path, environ: Mapping[str, str]) -> dict[str, object]:
         raise SetupError(f"{file}, which should hold the routes, is missing; CBS_CLIENT_CONFIG_PATH names another file")
     try:
         document = yaml.load(read_text(file), _TextLoader)
-    except yaml.YAMLError as error:  # its own text quotes the line
+    except yaml.YAMLError as error:  # The error's own text quotes the line, which may hold a password.
         mark = getattr(error, "problem_mark", None)
         where = f", at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         raise SetupError(f"{file} is not YAML{where}; check indents (no tabs), colons and quotes") from None
@@ -172,7 +172,7 @@ def _route(stream: _Stream, environ: Mapping[str, str]) -> Domain:
 
 
 def _jaas(line: str, wanted: str) -> str:
-    """One option of a line such as `ScramLoginModule required username="u" password="p";`."""
+    """Return one option of a line such as `ScramLoginModule required username="u" password="p";`."""
     for name, double, single, bare in re.findall(
         r"""(\w+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s;]+))""", line
     ):

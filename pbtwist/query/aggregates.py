@@ -1,6 +1,7 @@
-"""SQL that makes one row of each group.
+"""Writes the SQL that makes one row of each group.
 
-Most aggregates share one pass over the table. Each counter and each PERCENTILES takes a pass of its own.
+Most aggregates share one pass over the table. Each counter and each PERCENTILES takes a pass of its own, and `together`
+joins the results by their keys.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -30,20 +31,20 @@ PERCENTILES = (1, 5, 25, 50, 75, 95, 99)
 
 class Selected(NamedTuple):
     field: SelectedField
-    column: str | None  # the exact name; None where COUNT counts rows
-    label: str  # the prefix of its names in SQL
+    column: str | None  # This is the exact name, or None where COUNT counts rows.
+    label: str  # The names of its columns in SQL start with this.
 
 
 class Subquery(NamedTuple):
     sql: str
-    values: dict[str, SqlValue]  # by label, as a query around this one knows them
+    values: dict[str, SqlValue]  # For each label, an enclosing query selects these expressions.
 
 
 @dataclass(frozen=True)
 class Grouping:
     keys: Sequence[Selected]
-    time: Selected | None  # one of the keys
-    totals: bool = False  # also make a row for the whole range, whose time is null
+    time: Selected | None  # This is one of the keys.
+    totals: bool = False  # If set, each group also gets a row for the whole range, whose time is null.
 
     def values(self, source: Input) -> dict[str, SqlValue]:
         values = {}
@@ -80,7 +81,7 @@ def plain(source: Input, grouping: Grouping, aggregates: Sequence[Selected], dis
 
 
 def rates(source: Input, grouping: Grouping, aggregates: Sequence[Selected], start: int) -> Subquery:
-    """RATE and INCREASE of one counter."""
+    """Compute RATE and INCREASE of one counter, from the intervals that end at or after `start`."""
     field, column, _ = aggregates[0]
     now, last = (numbers(source.value(column or "", prefix), repr(field.key)) for prefix in ("", "last_"))
     time, last_time = (source.value("T", prefix)["int"] for prefix in ("", "last_"))
@@ -109,7 +110,10 @@ def rates(source: Input, grouping: Grouping, aggregates: Sequence[Selected], sta
 
 
 def percentiles(source: Input, grouping: Grouping, aggregate: Selected) -> Subquery:
-    """Exact, by nearest rank. DuckDB's own quantiles are either approximate or held wholly in memory."""
+    """Compute exact percentiles, by nearest rank.
+
+    DuckDB's own quantiles are either approximate or held wholly in memory.
+    """
     field, column, label = aggregate
     value = scaled(numbers(source.value(column or ""), repr(field.key)), field.factor, field.key)
     kind, sample = next(iter(value.items())) if len(value) == 1 else ("double", as_double(value))
@@ -179,6 +183,6 @@ def _extreme(field: SelectedField, value: SqlValue) -> SqlValue:
 
 
 def class_of(values: Sequence[SqlValue]) -> SqlValue:
-    """A hash that no release of DuckDB changes, in the 53 bits that JavaScript keeps."""
+    """Hash the values in a way that no release of DuckDB changes, into the 53 bits that JavaScript keeps."""
     text = ", ".join(f"coalesce({as_json(value)}, 'null')" for value in values) or "''"
     return {"int": f"(md5_number_lower(concat_ws(',', {text})) >> 11)"}

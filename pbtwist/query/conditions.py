@@ -1,4 +1,4 @@
-"""`where` and `filter`: as SQL, and as hints to a store."""
+"""Turns the terms of `where` and `filter` into SQL, and into hints that let a store read less."""
 
 import base64
 import math
@@ -18,18 +18,18 @@ from pbtwist.query.values import DECIMAL, SqlValue, as_text, literal
 _ON_TEXT = {Op.PREFIX: "starts_with", Op.REGEX: "regexp_full_match", Op.CONTAINS: "contains"}
 _OPPOSITES = (Op.NOT_EQUAL, Op.NOT_IN_RANGE)
 _EXPECTED = {"bool": "true or false", "bytes": "base64", "uuid": "a UUID"}
-_BEYOND = Decimal(10) ** 28  # more than any stored number, and within DECIMAL
+_BEYOND = Decimal(10) ** 28  # This exceeds any stored number, and still fits in DECIMAL.
 
 
 def condition(any_of: AnyOf, value_of: Callable[[str], SqlValue]) -> str:
-    """A row that lacks a column meets no term on it."""
+    """Return SQL that is true for the rows that match. A row that lacks a column meets no term on it."""
     if not any_of:
         return "true"
     return _join("OR", (_join("AND", (_term(term, value_of(term.name)) for term in all_of)) for all_of in any_of))
 
 
 def hints(any_of: AnyOf, columns: Columns, usable: Callable[[Column], bool]) -> list[dict[Column, object]]:
-    """Tags that every matching row has, for `Scan.tags`."""
+    """Return the value for `Scan.tags`: sets of tags, of which every matching row has at least one set."""
     alternatives = []
     for all_of in any_of:
         tags: dict[Column, object] = {}
@@ -51,7 +51,7 @@ def _join(word: str, conditions: Iterable[str]) -> str:
 def _term(term: Term, value: SqlValue) -> str:
     tests = []
     for kind, sql in value.items():
-        with suppress(ValueError, ArithmeticError):  # the term's value may suit only some of the kinds
+        with suppress(ValueError, ArithmeticError):  # The term's value may suit only some of the kinds.
             if kind.endswith("[]"):
                 on_item = _test(term, kind[:-2], "item", whole=term.op == Op.CONTAINS)
                 tests.append(f"len(list_filter({sql}, lambda item: {on_item})) > 0")
@@ -68,7 +68,11 @@ def _term(term: Term, value: SqlValue) -> str:
 
 
 def _test(term: Term, kind: str, sql: str, whole: bool = False) -> str:
-    """The term, or its opposite if it is a negative one. Every comparison is a range, perhaps with an open end."""
+    """Return SQL for the term, or for its opposite if it is a negative one.
+
+    Every comparison is treated as a range, perhaps with an open end. With `whole`, the term is compared with the whole
+    value even if its operator is one for text.
+    """
     if term.op in _ON_TEXT and not whole:
         return f"{_ON_TEXT[term.op]}({as_text({kind: sql})}, {literal(term.value)})"
     low = _bound(kind, term.value, ROUND_CEILING)
@@ -82,7 +86,7 @@ def _test(term: Term, kind: str, sql: str, whole: bool = False) -> str:
 
 
 def _bound(kind: str, text: str, rounding: str) -> str:
-    """A SQL constant of that kind. Rounding towards the inside of the range keeps a comparison exact."""
+    """Return a SQL constant of that kind. Rounding towards the inside of the range keeps a comparison exact."""
     match kind:
         case "string":
             return literal(text)

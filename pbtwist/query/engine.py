@@ -1,4 +1,8 @@
-"""Runs plans. Each has a DuckDB to itself, in memory, that can reach nothing but the rows that it is fed."""
+"""Runs plans within limits of memory, disk and rows.
+
+Each plan has an in-memory DuckDB to itself, which can reach nothing but the rows that it is fed. `_explained` is the
+one place where the engine depends on how DuckDB words its errors.
+"""
 
 import secrets
 import shutil
@@ -26,8 +30,8 @@ from pbtwist.stores.contract import Store
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_BATCH_ROWS = 512  # few, as a row may be very wide
-_SMALL_ANSWER = 1 << 18  # it stays in memory, so a full disk doesn't stop it
+_BATCH_ROWS = 512  # This is small, as a row may be very wide.
+_SMALL_ANSWER = 1 << 18  # An answer of this size stays in memory, so a full disk doesn't stop it.
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _NARROW = "narrow the time range, add a condition or select fewer fields"
 
@@ -35,14 +39,14 @@ _NARROW = "narrow the time range, add a condition or select fewer fields"
 @dataclass(frozen=True)
 class Limits:
     memory: int = 256_000_000
-    disk: int = 4_000_000_000  # for what doesn't fit in memory, and again for the answer
+    disk: int = 4_000_000_000  # A query may spill this many bytes, and its answer may take as many again.
     rows: int = 2_500_000
     threads: int = 2
     chunk_rows: int = CHUNK_ROWS
 
 
 class Job:
-    """A query's brake, which any thread may pull."""
+    """A Job stands for one running query. Any thread may stop it, and the query then raises the given reason."""
 
     def __init__(self) -> None:
         self.rows_read = 0
@@ -73,7 +77,7 @@ class Job:
 
 
 class _ArrowStream:
-    """Batches for DuckDB to pull. Given a RecordBatchReader it would have Arrow read ahead, without bound."""
+    """DuckDB pulls batches from this. Given a RecordBatchReader, it would have Arrow read ahead without bound."""
 
     def __init__(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], failures: list[Exception]) -> None:
         self._schema = schema
@@ -90,13 +94,13 @@ class _ArrowStream:
         try:
             for batch in self._batches:  # noqa: UP028 (`yield from` would close them along with one stream)
                 yield batch
-        except Exception as error:  # only its text survives the trip through DuckDB
+        except Exception as error:  # Only its text survives the trip through DuckDB.
             self._failures.append(error)
             raise
 
 
 class Engine:
-    """Its methods block, and several threads may call them at once. They raise QueryError or StoreAway."""
+    """The Engine's methods block, and several threads may call them at once. They raise QueryError or StoreAway."""
 
     def __init__(self, store: Store, scratch: Path, limits: Limits) -> None:
         self.store = store
@@ -108,7 +112,7 @@ class Engine:
         return Plan(query, find_table(self.store.tables(), query.table))
 
     def answer(self, plan: Plan, layout: AnswerFormat, job: Job) -> IO[bytes]:
-        """The whole answer, in order, in a temporary file."""
+        """Return the whole answer, in order, in a temporary file that the caller must close."""
         sql = plan.sql([layout.row], self._limits.rows)
         file = tempfile.SpooledTemporaryFile(_SMALL_ANSWER, dir=str(self._scratch))  # noqa: SIM115 (the caller's to close)
 
@@ -136,7 +140,11 @@ class Engine:
         return file
 
     def stream_csv(self, plan: Plan, job: Job, write: Callable[[bytes], object]) -> None:
-        """Any number of rows, in any order. What is written can't be taken back, so rates sort from the start."""
+        """Write any number of rows, in any order.
+
+        What is written can't be taken back, so the rows behind a rate are sorted from the start, and not on a second
+        try.
+        """
         layout = layouts.csv(plan)
 
         def send(batches: pa.RecordBatchReader) -> None:
@@ -147,7 +155,7 @@ class Engine:
         self._run(plan, plan.sql([layout.row], None), job, send, sort=True)
 
     def stream_arrow(self, plan: Plan, job: Job, write: Callable[[bytes], object]) -> None:
-        """As `stream_csv`, in Arrow's IPC stream format."""
+        """Do as `stream_csv` does, in Arrow's IPC stream format."""
         names, columns = zip(*layouts.typed_columns(plan), strict=True)
 
         def send(batches: pa.RecordBatchReader) -> None:
@@ -162,8 +170,8 @@ class Engine:
         self._run(plan, plan.sql(columns, None), job, send, sort=True)
 
     def _run(self, plan: Plan, sql: str, job: Job, consume: Callable[[pa.RecordBatchReader], None], sort: bool) -> None:
-        """Raises OutOfOrder if the plan has rates that need `sort`."""
-        import duckdb  # 40 MB that a collector with Cassandra needs only once it is asked something
+        """Pass the result of `sql` to `consume`. This raises OutOfOrder if the plan has rates that need `sort`."""
+        import duckdb  # It takes 40 MB, which a collector with Cassandra needs only once it is asked something.
 
         job.check()
         failures: list[Exception] = []
@@ -191,7 +199,7 @@ class Engine:
 
     @contextmanager
     def _database(self) -> Iterator["DuckDBPyConnection"]:
-        """One that no other query is using. Making one takes longer than a small query, so they are reused."""
+        """Lend a database that no other query is using. Making one costs more than a small query, so each is reused."""
         import duckdb
 
         try:
@@ -226,7 +234,7 @@ class Engine:
                 yield batch
 
     def _disk(self) -> int:
-        """Most of the free space is left to the journal and the store."""
+        """Return how many bytes a query may write. Most of the free space is left to the journal and the store."""
         return min(self._limits.disk, max(_SMALL_ANSWER, shutil.disk_usage(self._scratch).free // 16))
 
 
@@ -240,7 +248,7 @@ def _sorted(db: "DuckDBPyConnection", source: Input, feed: _ArrowStream) -> Iter
 
 
 def _texts(layout: AnswerFormat, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]:
-    """The answer in pieces, each with the number of rows so far. Nothing comes until the first row is known."""
+    """Yield the answer in pieces, each with the number of rows so far. Nothing comes until the first row is known."""
     count = 0
     for batch in batches:
         if rows := batch.column(0).drop_null():
@@ -251,13 +259,17 @@ def _texts(layout: AnswerFormat, batches: Iterable[pa.RecordBatch]) -> Iterator[
 
 
 def _joined(strings: pa.LargeStringArray) -> memoryview:
+    """Return the strings end to end, without a copy.
+
+    Arrow already keeps them that way: ["ab", "c"] is the data "abc" and the offsets [0, 2, 3].
+    """
     _, offsets, data = strings.buffers()
     bounds = np.frombuffer(offsets, np.int64)
     return memoryview(data)[bounds[strings.offset] : bounds[strings.offset + len(strings)]]
 
 
 def _explained(error: Exception) -> Exception:
-    """An error in the middle of a stream has lost its class, so this goes by DuckDB's words."""
+    """Say what the user can do about an error. It goes by DuckDB's words, as an error in mid-stream has no class."""
     kind, _, detail = str(error).partition(" Error: ")
     if "No space left on device" in str(error):
         return QueryTooLarge(f"the query needs disk space, and the disk is full; {_NARROW}")

@@ -1,8 +1,8 @@
-"""Why a query has no answer. The text is for the person who asked."""
+"""Defines the reasons why a query has no answer. The text is for the person who asked, and `status` is for HTTP."""
 
 
 class QueryError(Exception):
-    """Malformed."""
+    """The query is malformed, unless a subclass gives another reason."""
 
     status = 400
 
@@ -16,7 +16,7 @@ class BadField(QueryError):
 
 
 class Gone(QueryError):
-    """No such table, or no such query."""
+    """The table or the asynchronous query does not exist."""
 
     status = 410
 

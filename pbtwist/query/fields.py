@@ -1,4 +1,4 @@
-"""The grammar of a select field: `name`, `FUNCTION(name)` or `T=seconds`, then perhaps `* NUMBER` and `AS name`."""
+"""Parses a select field: `name`, `FUNCTION(name)` or `T=seconds`, then perhaps `* NUMBER` and `AS name`."""
 
 import re
 from collections.abc import Iterable
@@ -24,10 +24,10 @@ _FIELD = re.compile(
 
 
 class SelectedField(NamedTuple):
-    key: str  # what the answer calls it
-    name: str  # a column, as the user spelled it
+    key: str  # The answer calls the field this.
+    name: str  # This names a column, as the user spelled it.
     function: str | None = None
-    bucket: int | None = None  # microseconds
+    bucket: int | None = None  # The length is in microseconds.
     factor: Decimal | None = None
     alias: str | None = None
 

@@ -1,4 +1,4 @@
-"""The scans that a query's SQL reads from."""
+"""Describes the scans of a store that a query's SQL reads from."""
 
 from dataclasses import dataclass
 from operator import attrgetter
@@ -12,12 +12,12 @@ from pbtwist.query.values import SqlValue, merge
 from pbtwist.stores.contract import Scan
 
 LOOK_BACK = 15 * 60 * SECOND
-"""How long before the range an interval may start."""
+"""An interval may start this long before the time range."""
 
 
 @dataclass(frozen=True)
 class CounterFields:
-    """Which fields of a scan make up a counter's series. A name has one field for each of its kinds."""
+    """These fields of a scan make up a counter's series. A column has one field for each of its kinds."""
 
     time: str
     id_high: str
@@ -27,7 +27,7 @@ class CounterFields:
 
 
 class Input:
-    """One pass over a table. It reads just the columns that its SQL has asked for.
+    """An Input is one pass over a table. It reads just the columns that its SQL has asked for.
 
     With a `counter`, the SQL sees only rows that have a value for it, and `intervals` adds fields to them.
     """
@@ -41,7 +41,7 @@ class Input:
         self.rows = f"{name} WHERE " + " AND ".join(
             condition(terms, lambda spelled: self.value(columns.find(spelled))) for terms in (query.where, query.filter)
         )
-        """What follows FROM."""
+        """This SQL follows FROM."""
 
     def value(self, name: str, prefix: str = "") -> SqlValue:
         if name == UUID:

@@ -1,4 +1,4 @@
-"""Pairs each reading of a counter with the one before it in its series: SQL's `lag`, without sorting the table.
+"""Pairs each reading of a counter with the one before it in its series, like SQL's `lag` but with no full sort.
 
 Rows are sorted a chunk at a time, and each series' last reading is carried from chunk to chunk. That works while no
 series goes back in time between chunks, as is usual. If one does, `OutOfOrder` asks for the rows again, sorted.
@@ -17,7 +17,7 @@ from pbtwist.query.errors import QueryTooLarge
 from pbtwist.query.inputs import CounterFields
 
 MAX_SERIES = 2_000_000
-"""Each holds its tags and its last reading in memory."""
+"""Each series holds its tags and its last reading in memory."""
 
 CHUNK_ROWS = 1 << 17
 _CHUNK_BYTES = 32 << 20
@@ -31,7 +31,7 @@ class OutOfOrder(Exception):
 
 
 class Intervals:
-    """Adds the fields `series`, and `last_X` for the time and the counter. They are null where no interval ends."""
+    """This adds the fields `series`, and `last_X` for the time and the counter, which are null at a first reading."""
 
     def __init__(self, counter: CounterFields, schema: pa.Schema, chunk_rows: int = CHUNK_ROWS) -> None:
         self._counter = counter
@@ -41,10 +41,10 @@ class Intervals:
         self.schema = pa.schema([*schema, pa.field("series", pa.int64()), *lasts])
 
         empty = pa.RecordBatch.from_pylist([], schema)
-        self._tags = self._tags_of(empty)  # the distinct ones so far; their place is their number
-        self._reached = np.empty((3, 0), np.uint64)  # for each of those, the moment of its latest row
-        self._series = np.empty(0, np.int64)  # sorted
-        self._readings = empty.select(self._reading)  # for each of those, the latest
+        self._tags = self._tags_of(empty)  # These are the distinct tags so far. A row's place is its number.
+        self._reached = np.empty((3, 0), np.uint64)  # This has the moment of the latest row with each of those.
+        self._series = np.empty(0, np.int64)  # The series so far are kept sorted.
+        self._readings = empty.select(self._reading)  # This has the latest reading of each of those.
 
     def of(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         waiting: list[pa.RecordBatch] = []
@@ -63,19 +63,25 @@ class Intervals:
             yield self._pair(pa.concat_batches(waiting))
 
     def _last_message(self, rows: pa.RecordBatch) -> int:
-        """Where it starts. It may go on in the next batch."""
+        """Return the row at which the last message starts. That message may go on in the next batch."""
         _, high, message = self._moments(rows)
         differs = (high != high[-1]) | (message != message[-1])
         return len(rows) - int(differs[::-1].argmax()) if differs.any() else 0
 
     def _moments(self, rows: pa.RecordBatch) -> list[npt.NDArray[np.uint64]]:
-        """The time, then the two halves of the message's id."""
+        """Return what orders messages: each row's time, then the two halves of its message's id."""
         time, high, low = (
             rows[name].to_numpy() for name in (self._counter.time, self._counter.id_high, self._counter.id_low)
         )
         return [time.view(np.uint64), high, low >> np.uint64(ROW_BITS)]
 
     def _pair(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """Add each row's series and previous reading, and remember each series' latest reading.
+
+        The carried readings are put after the chunk's own, so one `take` fetches both. Suppose three rows belong to the
+        series A, B and A, and only B has a carried reading, which is thus at place 3. Then `order` is [0, 2, 1], and
+        `before` is [-1, 3, 0], where -1 becomes null.
+        """
         order, series = self._in_series(rows)
         usable = self._usable(rows)[order]
         order, series = order[usable], series[usable]
@@ -101,11 +107,19 @@ class Intervals:
         return pa.record_batch([*rows.columns, series_of_row, *previous.columns], schema=self.schema)
 
     def _in_series(self, rows: pa.RecordBatch) -> tuple[Integers, Integers]:
-        """The order that sorts the rows by series and time, and each row's series in that order."""
+        """Return the order that sorts the rows by series and time, and each row's series in that order.
+
+        Rows usually come in order of time, so a stable sort by tags is enough. It is done by sorting each number with
+        its place in the low bits: the numbers [1, 0, 1] sort as (0, 1), (1, 0), (1, 2), which gives the order [1, 0,
+        2].
+
+        Rows of one message that have equal tags are separate series, told apart by `entry`. It counts from the last row
+        that is not tied with the one before: if `tied` is [0, 1, 1, 0, 1], then `entry` is [0, 1, 2, 0, 1].
+        """
         numbers = self._number(rows)
         moments = self._moments(rows)
         low = rows[self._counter.id_low].to_numpy()
-        packed = np.sort(numbers << 32 | np.arange(len(rows)))  # several times faster than a stable argsort
+        packed = np.sort(numbers << 32 | np.arange(len(rows)))  # A stable argsort is several times slower.
         order, tags = packed & 0xFFFFFFFF, packed >> 32
         time = moments[0][order]
         if ((tags[1:] == tags[:-1]) & (time[1:] <= time[:-1])).any():
@@ -139,7 +153,13 @@ class Intervals:
         return pa.record_batch(tags, [names[0] for names in self._counter.tags])
 
     def _number(self, rows: pa.RecordBatch) -> Integers:
-        """Rows with equal tags get equal numbers, in every chunk: Arrow numbers values as it first meets them."""
+        """Give rows with equal tags equal numbers, which stay the same from chunk to chunk.
+
+        Each column's dictionary index is one digit of a code. The columns [a, b, a] and [x, x, y] have the indexes [0,
+        1, 0] and [0, 0, 1], so the codes are [0, 2, 1], and `_densely` makes those [0, 1, 2]. Arrow numbers values as
+        it first meets them, so the known tags keep their numbers by going first. A row has new tags wherever the
+        running maximum of the numbers rises.
+        """
         known = len(self._tags)
         tags = pa.concat_batches([self._tags, self._tags_of(rows)])
         codes, possible = np.zeros(len(tags), np.int64), 1
@@ -165,15 +185,19 @@ class Intervals:
 
 
 def _comparable(values: pa.Array) -> pa.Array:
-    """So that a series outlives a change in the type of its key."""
+    """Return the values as bytes, so that a series outlives a change in the type of its key."""
     return (values if values.type == pa.binary() else values.cast(pa.string())).cast(pa.binary())
 
 
 def _densely(codes: Integers) -> Integers:
+    """Number the codes in order of first appearance: [70, 5, 70] gives [0, 1, 0]."""
     return pa.array(codes).dictionary_encode().indices.to_numpy().astype(np.int64)
 
 
 def _ends(values: Integers) -> tuple[Integers, Integers]:
-    """Where each run of equal values starts, and where it ends. No value is negative."""
+    """Return where each run of equal values starts, and where it ends. No value may be negative.
+
+    For example, [4, 4, 7] gives the starts [0, 2] and the ends [1, 2].
+    """
     edges = np.flatnonzero(np.diff(values, prepend=-1, append=-1))
     return edges[:-1], edges[1:] - 1

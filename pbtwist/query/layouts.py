@@ -1,4 +1,4 @@
-"""How an answer is written. DuckDB makes the text of each row, so no row passes through Python."""
+"""Defines the formats in which an answer is written. DuckDB makes each row's text, so no row passes through Python."""
 
 import re
 from collections import Counter
@@ -10,15 +10,15 @@ from pbtwist.query.values import SqlValue, as_json, as_text, first, json_object,
 
 JSON = "application/json"
 CSV = "text/csv; charset=utf-8"
-_FORMULA = r"^[=+\-@\t\r]"  # how a cell starts that a spreadsheet would run
+_FORMULA = r"^[=+\-@\t\r]"  # A spreadsheet would run a cell that starts like this.
 
 
 class AnswerFormat(NamedTuple):
     media_type: str
-    row: str  # SQL for a row's text, with the separator before it; null leaves the row out
+    row: str  # This SQL gives a separator and then a row's text, or null to leave the row out.
     head: bytes
     tail: bytes
-    skip: int = 0  # bytes of separator that the first row does without
+    skip: int = 0  # This many bytes of separator are cut from the first row.
 
 
 def contrail(plan: Plan) -> AnswerFormat:
@@ -31,7 +31,10 @@ def bare_values(plan: Plan) -> AnswerFormat:
 
 
 def series(plan: Plan) -> AnswerFormat:
-    """Grafana takes a dot in a name for a path, and only a string for a label. The first field is the bucket."""
+    """Lay out a chart's rows, whose first field is the time bucket.
+
+    Grafana takes a dot in a name for a path, and only a string for a label. So dots are replaced, and keys become text.
+    """
     (_, _, time), *outputs = plan.outputs
 
     def keys(whole: bool) -> list[str]:
@@ -50,7 +53,7 @@ def series(plan: Plan) -> AnswerFormat:
 
 
 def csv(plan: Plan) -> AnswerFormat:
-    """RFC 4180. An absent value is an empty cell, and an empty string is `""`."""
+    """Lay out rows as RFC 4180 says. An absent value is an empty cell, and an empty string is `""`."""
     keys = [field.key for field, _, _ in plan.outputs]
     head = ",".join(_quoted(key) for key in keys)
     cells = [f"coalesce({_cell(value)}, '')" for _, _, value in plan.outputs]
@@ -59,7 +62,7 @@ def csv(plan: Plan) -> AnswerFormat:
 
 
 def typed_columns(plan: Plan) -> list[tuple[str, str]]:
-    """Names and SQL for Arrow, where a field whose type changed needs a column for each kind."""
+    """Return each Arrow column's name and SQL. A field whose type changed needs a column for each kind."""
     columns = []
     for field, column, value in plan.outputs:
         for kind, sql in value.items():
@@ -70,7 +73,7 @@ def typed_columns(plan: Plan) -> list[tuple[str, str]]:
 
 
 def _json_list(item: str, head: bytes = b"[", tail: bytes = b"]") -> AnswerFormat:
-    """One item a line, so that a client can stream them."""
+    """Lay out a list with one item on each line, so that a client can stream the items."""
     return AnswerFormat(JSON, f"',' || chr(10) || {item}", head, b"\n" + tail + b"\n", skip=1)
 
 

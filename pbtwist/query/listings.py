@@ -1,4 +1,4 @@
-"""What there is to ask about: tables and their columns, in Contrail's shapes."""
+"""Describes tables and their columns, in the JSON that Contrail's clients expect."""
 
 from collections.abc import Collection
 from urllib.parse import quote
@@ -52,6 +52,6 @@ def tags(table: Table) -> list[str]:
 
 
 def _datatype(kinds: list[Column]) -> str:
-    """Contrail knows three."""
+    """Choose among the three types that Contrail knows."""
     numbers = merge({column.kind: "" for column in kinds}).keys() & NUMBERS
     return "string" if not numbers else "int" if numbers == {"int"} else "double"

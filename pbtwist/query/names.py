@@ -1,4 +1,8 @@
-"""Finding the table or column that a user means: an exact name, then an R2.0 name, then a tail that starts at a dot."""
+"""Finds the table or column that a user means, or raises an error that lists the candidates.
+
+An exact name is tried first. Next comes the name as Contrail R2.0 spelled it, which does not repeat the message's type.
+Last comes any tail of a name that starts after a dot.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -29,7 +33,7 @@ def find_table(tables: Iterable[Table], spelled: str) -> Table:
 
 
 class Columns:
-    """The columns of a table that a query may name."""
+    """This holds the columns of a table that a query may name."""
 
     def __init__(self, table: Table) -> None:
         self.table = table.name
@@ -41,7 +45,7 @@ class Columns:
         self._r2 = {name: self._without_root(name) for name in self.by_name}
 
     def find(self, spelled: str, or_table: bool = False) -> str:
-        """The exact name. With `or_table` that may be the table's StatAttr."""
+        """Return the column's exact name. With `or_table`, the result may be the table's StatAttr instead."""
         attr = self.table.stat_attr
         r2 = self._r2 | {attr: self._without_root(attr)} if or_table else self._r2
         found = [spelled] if spelled in r2 else _matches(spelled, r2)
@@ -52,7 +56,7 @@ class Columns:
 
 
 def shortest_tails(names: Collection[str]) -> dict[str, str]:
-    """For each name, its shortest tail that no other name ends with."""
+    """Return, for each name, its shortest tail that no other name ends with."""
     uses = Counter(tail for name in names for tail in _tails(name))
     return {name: next((tail for tail in _tails(name) if uses[tail] == 1), name) for name in names}
 
@@ -77,7 +81,7 @@ def _the_one(found: Sequence[str], what: str, spelled: str, known: Iterable[str]
 
 
 def _nearest(spelled: str, known: Iterable[str]) -> list[str]:
-    """Compares with as many parts of each name as the user gave."""
+    """Return the three most similar names, comparing only as many parts of each as the user gave."""
     spelled = spelled.removeprefix(_PREFIX)[-200:].lower()
     parts = spelled.count(".") + 1
     matcher = SequenceMatcher(b=spelled)

@@ -1,4 +1,4 @@
-"""From a query and a table's columns to one SQL statement."""
+"""Turns a query and a table's columns into one SQL statement, and the scans that it reads. Nothing here does I/O."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ _RATES = ("RATE", "INCREASE")
 
 
 class Plan:
-    """Raises QueryError for whatever can be known to be wrong before reading a row."""
+    """Making a Plan raises QueryError for whatever can be known to be wrong before a row is read."""
 
     def __init__(self, query: Query, table: Table) -> None:
         self.query = query
@@ -34,7 +34,7 @@ class Plan:
         self._keys = [each for each in self._selected if not each.field.function]
         self._time = next((each for each in self._keys if each.column == "T"), None)
         self._uuid = next((each for each in self._keys if each.column == UUID), None)
-        if self._uuid and not self._time:  # for the default order; it splits no group
+        if self._uuid and not self._time:  # The default order needs the time, which splits no group here.
             self._time = Selected(SelectedField("T", "T"), "T", "time")
             self._keys.append(self._time)
         self._ranked_by = self._ranking() if query.top else None
@@ -49,11 +49,15 @@ class Plan:
 
     @property
     def outputs(self) -> list[tuple[SelectedField, str | None, SqlValue]]:
-        """Each field, the exact name of its column, and its value for `sql` to select."""
+        """This lists each field, the exact name of its column, and its value for `sql` to select."""
         return [(field, column, self._values[label]) for field, column, label in self._selected]
 
     def sql(self, selection: Iterable[str], most: int | None) -> str:
-        """Without a `limit` of at most `most`, it stops at `most` + 1 rows. Without `most`, they come in any order."""
+        """Return the statement that selects these expressions.
+
+        It stops at `most` + 1 rows, which shows the caller that there are too many, unless the query's own limit is
+        lower. If `most` is None, the rows come in any order.
+        """
         rows = f"FROM ({self._groups.sql}) WHERE {self._having}" if self._ranked_by is None else self._top()
         limit = self.query.limit
         if most is None:
@@ -121,7 +125,7 @@ class Plan:
         return classes
 
     def _find(self, spelled: str, purpose: str) -> Selected:
-        """A selected field, by its key in the answer or by any other spelling."""
+        """Find a selected field, by its key in the answer or by any other spelling."""
         if found := next((each for each in self._selected if each.field.key == spelled), None):
             return found
         field = parse_field(spelled)
@@ -145,7 +149,7 @@ class Plan:
         return self._values[selected.label]
 
     def _ranking(self) -> Selected:
-        """The first aggregate that the answer is sorted by, or else the first one selected."""
+        """Return what `top` ranks by: the first aggregate that the answer is sorted by, or else the first selected."""
         for each in [*(self._find(name, "the sort is by") for name in self.query.sort_fields), *self._selected]:
             if each.field.is_aggregate and each.field.function != "PERCENTILES":
                 return each

@@ -1,4 +1,4 @@
-"""A query as its JSON gives it. Its shape is checked here, and its names in `plan`."""
+"""Reads a query from its JSON, or raises QueryError. Its structure is checked here, and its names in `plan`."""
 
 import codecs
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class _JsonTerm(msgspec.Struct, forbid_unknown_fields=True):
     value: object
     op: Annotated[int, msgspec.Meta(ge=min(Op).value, le=max(Op).value)]
     value2: object = None
-    suffix: "_JsonTerm | None" = None  # Contrail's way to AND a second tag
+    suffix: "_JsonTerm | None" = None  # This is Contrail's way to AND a second tag.
 
 
 class _JsonQuery(msgspec.Struct, forbid_unknown_fields=True):
@@ -55,7 +55,7 @@ class Term:
 
 
 AnyOf = Sequence[Sequence[Term]]
-"""An OR of AND-lists. An empty one lets everything through."""
+"""A row matches if it meets all the terms of any one list. With no lists, every row matches."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Query:
     descending: bool = False
     limit: int | None = None
     top: int | None = None
-    merge: bool = True  # whether equal rows become one, where there is no aggregate
+    merge: bool = True  # If set, equal rows become one even where there is no aggregate.
 
 
 def parse_query(text: bytes, now: int) -> Query:

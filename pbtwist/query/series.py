@@ -1,4 +1,4 @@
-"""A query for a chart, from the parameters of a URL."""
+"""Makes the query for a chart from the parameters of a URL, and chooses its time buckets."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -56,6 +56,6 @@ def series_query(parameters: Mapping[str, Sequence[str]], now: int) -> Query:
 
 
 def bucket_for(length: int, points: int) -> int:
-    """The shortest round bucket that cuts `length` into at most `points`. Both are in microseconds."""
+    """Return the shortest round bucket that cuts `length` into at most `points`. Lengths are in microseconds."""
     least = -(-length // (points * SECOND))
     return next((seconds for seconds in _BUCKETS if seconds >= least), -(-least // _DAY) * _DAY) * SECOND

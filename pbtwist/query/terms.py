@@ -1,4 +1,4 @@
-"""Conditions, and the short way to write them that `contrail-stats` has."""
+"""Defines the operators of conditions, and parses the short way of writing one that `contrail-stats` has."""
 
 import re
 from enum import IntEnum
@@ -30,12 +30,12 @@ _SIGNS = {
 
 
 def parse_term(text: str) -> dict[str, object]:
-    """`a=v` and its kin, as the API's `{name, op, value, value2}`."""
+    """Turn a condition such as `a=v` or `a<=5` into the API's `{name, op, value, value2}`."""
     match = re.fullmatch(rf"\s*([^\s=!<>~]+)\s*({'|'.join(_SIGNS)})(.*)", text, re.DOTALL)
     if not match:
         raise QueryError(f"{text!r} is not a condition: write a=v, a=prefix*, a=low<high, a!=v, a<=v, a>=v or a~regex")
     name, sign, value = match.groups()
-    if sign in ("==", "!==", "~"):  # the value is taken as it stands
+    if sign in ("==", "!==", "~"):  # After these, the value is taken as it stands.
         return {"name": name, "op": _SIGNS[sign], "value": value}
     value = value.strip()
     if sign in ("=", "!=") and "<" in value:

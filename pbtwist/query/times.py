@@ -1,4 +1,4 @@
-"""Times as people type them, to microseconds since the epoch."""
+"""Turns times, as people type them, into microseconds since 1970. A time that is unclear raises QueryError."""
 
 import re
 from contextlib import suppress
@@ -45,7 +45,7 @@ def parse_time(text: str, now: int, unit: int | None, zone: tzinfo | None = UTC)
 
 
 def _likely_unit(number: str) -> Decimal:
-    """Whichever of s, ms, µs and ns puts the time between 2001 and 2286."""
+    """Return the microseconds in whichever of s, ms, µs and ns puts the time between 2001 and 2286."""
     digits = len(number.partition(".")[0])
     if digits in (10, 13, 16, 19) or not Decimal(number):
         return Decimal(10) ** (16 - digits)

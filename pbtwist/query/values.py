@@ -1,4 +1,4 @@
-"""Values in SQL.
+"""Writes SQL expressions for the values of columns.
 
 A field whose type changed has several kinds, and no SQL type holds them all exactly. So a value is a set of
 expressions, one for each kind, of which at most one is not null in any row. Nearly always there is just one.
@@ -12,7 +12,7 @@ from decimal import Decimal
 from pbtwist.query.errors import QueryError
 
 SqlValue = Mapping[str, str]
-"""SQL expressions, by kind."""
+"""A value maps each of its kinds to a SQL expression."""
 
 NUMBERS = ("int", "decimal", "double")
 DECIMAL = "DECIMAL(38, 9)"
@@ -20,12 +20,12 @@ WIDE = {"int": "HUGEINT", "decimal": DECIMAL, "double": "DOUBLE"}
 
 
 def literal(text: str) -> str:
-    """Users' text reaches SQL only through here, as hex."""
+    """Return a string constant. Users' text reaches SQL only through here, as hex, so it needs no escaping."""
     return f"decode(from_hex('{text.encode().hex()}'))"
 
 
 def merge(stored: Mapping[str, str]) -> SqlValue:
-    """From expressions by stored kind. Equal numbers become equal, whichever kind they were stored as."""
+    """Make a value from an expression for each stored kind. Equal numbers become equal, however they were stored."""
     value = {kind: sql for kind, sql in sorted(stored.items()) if kind not in ("int", "uint", "decimal")}
     exact = [stored[kind] for kind in ("int", "uint", "decimal") if kind in stored]
     if not exact:
@@ -43,7 +43,7 @@ def first(expressions: Iterable[str]) -> str:
 
 
 def named(value: SqlValue, prefix: str) -> SqlValue:
-    """The same value, as a query around the one that `select`s it knows it."""
+    """Return the value as an enclosing query refers to it, once `select` has given its expressions names."""
     return {kind: f"{prefix}_{number}" for number, kind in enumerate(value)}
 
 
@@ -52,7 +52,7 @@ def select(value: SqlValue, prefix: str) -> list[str]:
 
 
 def numbers(value: SqlValue, purpose: str) -> SqlValue:
-    """Its numbers, without NaN. There is at most one exact kind, and it comes first."""
+    """Return the value's numeric kinds, with NaN as null. There is at most one exact kind, and it comes first."""
     found = {kind: value[kind] for kind in NUMBERS if kind in value}
     if not found:
         raise QueryError(f"{purpose} needs numbers, and this column holds {' and '.join(value)}")
@@ -105,7 +105,7 @@ def _text(kind: str, sql: str) -> str:
         items = f"list_transform({sql}, lambda item: {_json(kind[:-2], 'item')})"
         return f"('[' || array_to_string({items}, ', ') || ']')"
     if kind == "double":
-        return f"to_json({sql})::VARCHAR"  # unlike a cast, it spells out NaN and Infinity
+        return f"to_json({sql})::VARCHAR"  # Unlike a cast, this spells out NaN and Infinity.
     if kind == "decimal":
         return f"rtrim(rtrim({sql}::VARCHAR, '0'), '.')"
     return f"to_base64({sql})" if kind == "bytes" else f"{sql}::VARCHAR"

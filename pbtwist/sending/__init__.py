@@ -1,1 +1,1 @@
-"""What is behind `pbtwist.client.Sender` and `pbtwist.ves.Sender`. Nothing here needs Twisted or Arrow."""
+"""Implements `pbtwist.client.Sender` and `pbtwist.ves.Sender`. Nothing here needs Twisted or Arrow."""

@@ -1,4 +1,4 @@
-"""The descriptor set that a collector needs to read a message."""
+"""Works out the descriptor set that a collector needs in order to read a sender's messages."""
 
 import hashlib
 from collections import defaultdict
@@ -15,7 +15,7 @@ _ANY = "google.protobuf.Any"
 
 
 class Description:
-    """A type's file and its imports, and the files of the extensions and Any contents that its messages have used.
+    """This holds a type's file, its imports, and the files of the extensions and Any contents used so far.
 
     Sending every known extension would make a Junos message carry 165 files. Google's own files are left out.
     """
@@ -28,12 +28,12 @@ class Description:
         self._names = set(GOOGLE_FILES)
         self._open: dict[Descriptor, bool] = {}
         self._add(root.file)
-        if not self._set.file:  # one of Google's own types
+        if not self._set.file:  # The message is of one of Google's own types.
             self._set.file.add().ParseFromString(root.file.serialized_pb)
         self._seal()
 
     def cover(self, message: Message) -> bool:
-        """Add the files that this message needs. Were any new?"""
+        """Add the files that this message needs, and return True if any were new."""
         before = len(self._set.file)
         self._visit(message)
         if len(self._set.file) == before:
@@ -76,10 +76,14 @@ class Description:
             if self._is_open(inner):
                 self._visit(message_factory.GetMessageClass(inner).FromString(message.value))
         except (KeyError, DecodeError):
-            return  # the collector has its own schemas, and its own say on bad bytes
+            return  # The collector may know the type itself, and it reports bad bytes.
 
     def _is_open(self, root: Descriptor) -> bool:
-        """Can a message of this type hold an extension or an Any, at any depth? If not, it needs no visit."""
+        """Tell whether a message of this type can hold an extension or an Any, at any depth. If not, it needs no visit.
+
+        Types may contain each other, so this first lists all that `root` reaches, with their parents. It then marks
+        those that are open themselves, and works upwards from them.
+        """
         if root not in self._open:
             parents: dict[Descriptor, list[Descriptor]] = defaultdict(list, {root: []})
             types = [root]

@@ -1,4 +1,4 @@
-"""Sending events, as a network function would."""
+"""Sends VES events over the Wire Transfer Protocol, as a network function would."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Making events, as a network function would."""
+"""Builds VES events that a collector will accept, and frames them. Nothing here does I/O."""
 
 import time
 import uuid
@@ -13,7 +13,7 @@ from pbtwist.wire.ves import PERF3GPP, Perf3gppFields, VesEvent
 
 
 def event(domain: str, source: str, fields: Message | bytes = b"", **header: Any) -> Any:
-    """A VesEvent about `source`, dated now, with all that a collector requires. `header` sets any header field."""
+    """Return a VesEvent about `source`, dated now, with all that a collector requires. `header` sets header fields."""
     end = header.get("lastEpochMicrosec") or time.time_ns() // 1000
     required = {
         "version": "1.0",
@@ -39,9 +39,9 @@ def perf3gpp(
     period: int = 60,
     **header: Any,
 ) -> Any:
-    """A perf3gpp event for the `period` seconds just ended. `results` are by object, then by measurement type.
+    """Return a perf3gpp event for the `period` seconds just ended. `results` are by object, then by measurement type.
 
-    `group` becomes measInfoId, and `entity` measuredEntityDn. A result is an int, a float or None.
+    `group` becomes measInfoId, and `entity` becomes measuredEntityDn. A result is an int, a float or None.
     """
     names = dict.fromkeys(name for values in results.values() for name in values)
     index = {name: number for number, name in enumerate(names, 1)}
@@ -65,7 +65,7 @@ def perf3gpp(
 
 
 def frame(event: Message | bytes) -> bytes:
-    """An event as it goes over the Wire Transfer Protocol."""
+    """Return an event's bytes as they go over the Wire Transfer Protocol."""
     return wtp.frame(_bytes(event))
 
 

@@ -1,4 +1,4 @@
-"""A sender's socket: UDP, TCP or TLS. Calls block."""
+"""Carries a sender's frames over UDP, TCP or TLS. Calls block, and every failure is a SendError."""
 
 import select
 import socket
@@ -20,7 +20,7 @@ _CLOSE_TIMEOUT = 30
 
 
 class SendError(OSError, SetupError):
-    """The text names the cause."""
+    """A sender could not connect or send. The text names the cause."""
 
 
 class TooLarge(SendError, ValueError):
@@ -67,7 +67,7 @@ class Link(ABC):
 
 class UdpLink(Link):
     def _open(self) -> socket.socket:
-        # IPv4 first: nothing would tell us that a collector listens on only that one of localhost's addresses.
+        # IPv4 is preferred: nothing would tell us that a collector listens on only that one of localhost's addresses.
         family, kind, _, _, address = min(socket.getaddrinfo(self._host, self._port, type=socket.SOCK_DGRAM))
         sock = socket.socket(family, kind)
         sock.connect(address)
@@ -85,7 +85,7 @@ class UdpLink(Link):
         self.check_size(len(frame))
         try:
             self._socket.send(frame)
-        except ConnectionRefusedError:  # an earlier one bounced just now, and this one was not sent
+        except ConnectionRefusedError:  # An earlier datagram bounced just now, and this one was not sent.
             self.send(frame)
         except OSError as error:
             raise self._explain(error) from error
@@ -130,11 +130,11 @@ class TcpLink(Link):
         self.write(self._prefix(len(frame)) + frame)
 
     def write(self, data: bytes) -> None:
-        """Bytes that are framed already."""
+        """Send bytes that are framed already."""
         try:
             self._socket.sendall(data)
         except BaseException as error:
-            self._socket.close()  # half a frame may have gone, so the stream can't be used again
+            self._socket.close()  # Half a frame may have gone, so the stream can't be used again.
             if isinstance(error, OSError):
                 raise self._explain(error) from error
             raise
@@ -144,13 +144,13 @@ class TcpLink(Link):
         with self._socket as sock, self._explained():
             if wait and sock.fileno() >= 0:
                 sock.settimeout(self._timeout or _CLOSE_TIMEOUT)
-                with suppress(TimeoutError):  # a paused collector; the kernel goes on delivering
-                    # Below TLS, whose own shutdown would take a refusal of our certificate for a goodbye.
+                with suppress(TimeoutError):  # The collector is paused, and the kernel goes on delivering.
+                    # This bypasses TLS, whose own shutdown would take a refusal of our certificate for a goodbye.
                     socket.socket.shutdown(sock, socket.SHUT_WR)
                     sock.recv(1)
 
     def _ended(self) -> bool:
-        """A collector sends nothing but TLS's own records. A refusal among those is raised."""
+        """Tell whether the collector has closed its end. It sends only TLS's own records, and a refusal is raised."""
         self._socket.setblocking(False)
         try:
             self._socket.recv(1)
@@ -166,7 +166,7 @@ class TcpLink(Link):
 
 
 class BaseSender:
-    """What every sender does with its link. Leaving a `with` on an error closes it without waiting."""
+    """A sender owns a link. If an error ends a `with` block, the link is closed without waiting."""
 
     link: Link
 
@@ -177,7 +177,7 @@ class BaseSender:
         self.link.close(wait=kind is None)
 
     def close(self) -> None:
-        """Over TCP, wait until the collector has read everything. Raises if it broke off."""
+        """Close the link. Over TCP, wait until the collector has read everything, and raise if it broke off."""
         self.link.close()
 
 

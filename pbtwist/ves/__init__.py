@@ -1,4 +1,4 @@
-"""Build, send and decode VES events.
+"""Builds, sends and decodes VES events.
 
     with ves.Sender("localhost:6061") as sender:
         sender.send(ves.perf3gpp("gnb-1", {"NRCellCU=1": {"RRC.ConnMean": 12}}))

@@ -1,4 +1,7 @@
-"""Who may use the API: whoever has the token, or without one, this machine's programs and the page itself."""
+"""Decides who may use the API.
+
+If a token is set, whoever has it may. Otherwise only this machine's programs and the collector's own page may.
+"""
 
 import hmac
 import re

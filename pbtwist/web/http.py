@@ -1,4 +1,4 @@
-"""HTTP plumbing: bounded requests, and responses that go at the client's pace."""
+"""Bounds the size of HTTP requests, and sends responses at the client's pace."""
 
 from collections.abc import Iterator
 from typing import IO, Self, cast
@@ -17,18 +17,18 @@ _CHUNK = 1 << 18
 
 
 class Request(server.Request):
-    """Twisted would spool a body of any size to disk before anyone has checked the token."""
+    """This request has a bounded body. Twisted would spool any size to disk before anyone has checked the token."""
 
     _size = 0
 
     def gotLength(self, length: int | None) -> None:
-        super().gotLength(0)  # which keeps the body in memory
+        super().gotLength(0)  # A small length makes Twisted keep the body in memory.
 
     def handleContentChunk(self, data: bytes) -> None:
         self._size += len(data)
         if self._size <= MAX_BODY:
             super().handleContentChunk(data)
-        elif self._size > 16 * MAX_BODY:  # up to here it is read and dropped, so that the client gets to see why
+        elif self._size > 16 * MAX_BODY:  # Less than this is read and dropped, so that the client sees the 413.
             hang_up(self)
 
     def process(self) -> None:
@@ -45,12 +45,12 @@ class Site(server.Site):
     requestFactory = Request
 
     def log(self, request: object) -> None:
-        """A live chart would fill the log. Queries are counted in the metrics."""
+        """Log nothing, as a live chart would fill the log. Queries are counted in the metrics."""
 
 
 @implementer(IPushProducer)
 class Outlet:
-    """Writes a response no faster than the client reads it, and hangs up on a client that has stopped reading."""
+    """An Outlet writes a response no faster than the client reads it, and gives up on one that has stopped reading."""
 
     def __init__(self, request: server.Request, clock: IReactorTime) -> None:
         self._request = request
@@ -69,7 +69,7 @@ class Outlet:
             self._request.unregisterProducer()
 
     def write(self, data: bytes) -> Deferred[None]:
-        """Fires when there is room for more."""
+        """Write the data. The result fires when there is room for more."""
         if self._closed:
             raise Abandoned("the client has gone")
         self._request.write(data)
@@ -96,13 +96,13 @@ class Outlet:
 
 
 def hang_up(request: server.Request) -> None:
-    """The one way to end a response that the client can't mistake for a whole one."""
+    """Abort the connection, which is the one way to end a response so that the client can't take it for a whole one."""
     if request.channel:
         cast(ITCPTransport, request.channel.transport).abortConnection()
 
 
 def chunks(file: IO[bytes]) -> Iterator[bytes]:
-    """Several readers may share the file."""
+    """Yield a file's bytes from its start. This keeps its own offset, so several readers may share the file."""
     offset = 0
     while file.seek(offset) == offset and (data := file.read(_CHUNK)):
         offset += len(data)

@@ -1,4 +1,4 @@
-"""The page's files, and the door to the API."""
+"""Serves the page's files, and passes requests under /analytics to the API once their access is checked."""
 
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -42,7 +42,7 @@ class Root(Resource):
         super().__init__()
         self._api = api
         self._check = check
-        plotly = find_spec("plotly")  # found but not imported: only its JavaScript is used
+        plotly = find_spec("plotly")  # It is not imported, as only its JavaScript is used.
         assert plotly and plotly.origin
         files = {path.name: path for path in _STATIC.iterdir()}
         files |= {"": files["index.html"], "plotly.min.js": Path(plotly.origin).parent / "package_data/plotly.min.js"}
@@ -57,7 +57,7 @@ class Root(Resource):
         request.setHeader("cache-control", "no-store")
         try:
             self._check(request)
-            b"/".join(request.postpath or ()).decode()  # klein would log a traceback for each such request
+            b"/".join(request.postpath or ()).decode()  # Klein would log a traceback for a path that is not UTF-8.
         except QueryError as error:
             return _ErrorPage(error)
         except UnicodeError:

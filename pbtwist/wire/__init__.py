@@ -1,1 +1,1 @@
-"""What senders put on the wire: framings, envelopes and .proto files. Nothing here knows of Twisted."""
+"""Describes what senders put on the wire: framings, envelopes and .proto files. Nothing here knows of Twisted."""

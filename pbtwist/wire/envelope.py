@@ -1,4 +1,8 @@
-"""protos/envelope.proto with its schema left as bytes, which is the same on the wire and spares parsing it."""
+"""Provides the class of protos/envelope.proto's message.
+
+Its schema and its type's name are declared as bytes here. That is the same on the wire, and spares parsing the schema
+for every message.
+"""
 
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
 from google.protobuf.descriptor_pb2 import FileDescriptorProto

@@ -1,4 +1,4 @@
-"""Cutting a byte stream into frames. No I/O here.
+"""Cuts a byte stream into frames. Nothing here does I/O.
 
 However the stream is split into reads, the same frames and faults come out, in time linear in its length.
 """
@@ -8,13 +8,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 MAX_FRAME = 16 << 20
-"""Twice the largest messages seen in use; one frame is held whole in memory several times over."""
+"""This is twice the largest message seen in use. One frame is held whole in memory several times over."""
 
 MAX_SKIPPED = 4 * MAX_FRAME
 """A longer length is taken for garbage: skipping it would swallow the good messages behind it."""
 
 KEPT_BYTES = 64 << 10
-"""How much of a broken frame is kept."""
+"""This much of a broken frame is kept, for the list of rejects."""
 
 
 class Fault(NamedTuple):
@@ -24,12 +24,12 @@ class Fault(NamedTuple):
 
 
 class Framer:
-    """Holds the reads of one connection until they make whole frames. A subclass knows the format."""
+    """A Framer holds the reads of one connection until they make whole frames. A subclass knows the format."""
 
     def __init__(self) -> None:
         self.buffered = 0
         self.broken = False
-        """The next frame can't be found, and the connection must close."""
+        """If this is set, the next frame can't be found, and the connection must close."""
         self._chunks: list[bytes] = []
         self._needed = 0
         self._skipping = 0
@@ -52,7 +52,7 @@ class Framer:
         return frames, faults
 
     def split(self, buffer: bytes, frames: list[bytes], faults: list[Fault]) -> tuple[int, int]:
-        """Take what is whole. Return the bytes used, and how many are needed, from there, to go on.
+        """Take the whole frames. Return the number of bytes used, and how many are needed from there to go on.
 
         Using more than the buffer holds skips that much of what follows.
         """
@@ -66,7 +66,9 @@ class Framer:
 
 
 class _Prefix(NamedTuple):
-    read: Callable[[bytes, int], tuple[int, int]]  # to a length and where the frame starts; raises if cut short
+    """`read` returns a length and where its frame starts, and raises if the buffer ends first."""
+
+    read: Callable[[bytes, int], tuple[int, int]]
     write: Callable[[int], bytes]
 
 
@@ -94,7 +96,7 @@ PREFIXES = {"len32": _fixed(">I"), "len16": _fixed(">H"), "varint": _Prefix(_rea
 
 
 class LengthFramer(Framer):
-    """Each frame follows its length."""
+    """This reads streams in which each frame follows its length."""
 
     def __init__(self, framing: str) -> None:
         super().__init__()

@@ -1,4 +1,8 @@
-"""From .proto files and descriptor sets to descriptor pools."""
+"""Turns .proto files and descriptor sets into descriptor pools.
+
+Each pool is private, so schemas never clash with each other or with generated code. This is the one place that depends
+on how protoc and protobuf word their errors.
+"""
 
 import graphlib
 import importlib
@@ -27,17 +31,18 @@ GOOGLE_FILES = frozenset(
         *("source_context", "struct", "timestamp", "type", "wrappers"),
     )
 )
-"""A set may import these without holding them."""
+"""A descriptor set may import these without holding them."""
 
 _SET_SUFFIXES = (".desc", ".pb", ".binpb", ".protoset")
 
 
 def message_class(pool: DescriptorPool, name: str) -> Any:
+    """Return the class of a message type. Its fields are known only at run time, so its static type is Any."""
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
 
 
 def build_pool(files: Iterable[FileDescriptorProto]) -> DescriptorPool:
-    """A pool of its own for files in any order. Raises ValueError, with the cause, if they don't make a whole."""
+    """Make a new pool from files in any order. If they don't make a whole, raise ValueError with the cause."""
     by_name: dict[str, FileDescriptorProto] = {}
     for file in files:
         if not file.name:
@@ -95,11 +100,12 @@ def _files_at(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path.parent.resolve() / path.name]
     root = path.resolve()
+    # Hidden files are skipped, as editors, Finder and Kubernetes leave copies there.
     found = [
         file
         for file in sorted(root.rglob("*"))
         if file.suffix.lower() in (".proto", *_SET_SUFFIXES)
-        and not any(part.startswith(".") for part in file.relative_to(root).parts)  # editors', Finder's, Kubernetes'
+        and not any(part.startswith(".") for part in file.relative_to(root).parts)
     ]
     if not found:
         raise SetupError(f"{path} holds no .proto file or descriptor set")
@@ -119,7 +125,7 @@ def _read_set(path: Path) -> FileDescriptorSet:
 
 
 def _protoc(roots: Sequence[Path], inputs: Sequence[Path]) -> FileDescriptorSet:
-    """In a process of its own, since protoc prints its errors rather than return them."""
+    """Run protoc in a process of its own, since it prints its errors rather than return them."""
     with tempfile.TemporaryDirectory() as folder:
         target = Path(folder, "set")
         command = [sys.executable, "-P", "-m", "grpc_tools.protoc", "--include_imports", f"-o{target}"]

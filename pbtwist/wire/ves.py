@@ -18,7 +18,7 @@ REQUIRED = (
     *("version", "domain", "priority", "eventId", "eventName", "lastEpochMicrosec", "startEpochMicrosec"),
     *("reportingEntityName", "sourceName", "vesEventListenerVersion"),
 )
-"""Fields of the header that must not be empty or 0."""
+"""These fields of the header must not be empty or 0."""
 
 LISTENER_VERSION = r"7\.[0-9].*"
 WRONG_LISTENER_VERSION = 'vesEventListenerVersion should be "7." and a digit, as in "7.2"'

@@ -1,4 +1,4 @@
-"""The Wire Transfer Protocol: each event follows a 12-byte header. No I/O here."""
+"""Reads and writes VES's Wire Transfer Protocol, in which each event follows a 12-byte header. It does no I/O."""
 
 import struct
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ MAJOR_VERSION = 1
 PROTOBUF = 1
 
 HEADER = struct.Struct(">BB4xHI")
-"""Marker, major version, payload type and length. The minor version and three reserved bytes don't matter."""
+"""A header has a marker, a major version, a payload type and a length. Its other four bytes don't matter."""
 
 
 def frame(payload: bytes) -> bytes:
@@ -18,7 +18,7 @@ def frame(payload: bytes) -> bytes:
 
 
 def split_capture(data: bytes) -> Iterator[bytes]:
-    """A recorded stream in pieces, a frame each as far as its lengths can be followed. Every byte is kept."""
+    """Cut a recorded stream into frames, as far as its lengths can be followed. Every byte is kept."""
     at = 0
     while at < len(data):
         length = HEADER.unpack_from(data, at)[-1] if at + HEADER.size <= len(data) else 0

@@ -1,4 +1,4 @@
-"""The results in many perf3gpp payloads, as columns, with their indexes resolved."""
+"""Reads the results in many perf3gpp payloads into columns, and replaces their indexes with the names they refer to."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -16,11 +16,11 @@ from pbtwist.decoding.values import is_set, or_zero, text
 from pbtwist.wire.ves import Perf3gppFields, VesEvent
 
 Refuse = Callable[[Indexes, Refusal], None]
-"""Told which events can't be used. Their other results are still given."""
+"""Such a function is told which events can't be used. Their other results are still given."""
 
 
 class Instances:
-    """Instances of one message type. `owners` has the place of each one's event."""
+    """This holds many instances of one message type as columns. `owners` has the place of each one's event."""
 
     def __init__(
         self, message_type: Descriptor, data: pa.Array, owners: Indexes, refuse: Refuse, names: Sequence[str] = ()
@@ -41,7 +41,10 @@ class Instances:
         return Instances(self._types[name], self[name], self.owners, self._refuse, names)
 
     def items(self, name: str) -> tuple["Instances", Indexes]:
-        """The messages in a repeated field, and the place of each one's parent."""
+        """Return the messages in a repeated field, and the place of each one's parent.
+
+        Lists of 2, 0 and 1 items give the parents [0, 0, 2].
+        """
         lists = self[name]
         counts = np.diff(lists.offsets.to_numpy())
         if (excess := np.bincount(self.owners, counts)[self.owners] > MAX_ROWS).any():
@@ -52,13 +55,13 @@ class Instances:
 
 
 def open_events(events: pa.Array, names: Sequence[str], refuse: Refuse) -> tuple[Instances, pa.Array]:
-    """Those fields of each event's header, and its payload."""
+    """Return the named fields of each event's header, and each event's payload."""
     level = Instances(VesEvent.DESCRIPTOR, events, np.arange(len(events)), refuse)
     return level.child("commonEventHeader", *names), or_zero(level["eventFields"])
 
 
 class Results(NamedTuple):
-    """An item for each result. With neither an integer nor a real value, the result is null."""
+    """Each array has an item for each result. A result with neither an integer nor a real value is null."""
 
     owners: Indexes
     tags: dict[str, pa.DictionaryArray]
@@ -68,6 +71,11 @@ class Results(NamedTuple):
 
 
 def read_results(header: Instances, payloads: pa.Array, refuse: Refuse) -> Results:
+    """Read every result, with the tags of the levels above it.
+
+    A result's type is item `p` of its measInfo's list, or if `p` is 0, the item at the result's own position. If three
+    results belong to the measValues [0, 0, 1], those start at [0, 2], so the positions are [1, 2, 1].
+    """
     collection = Instances(Perf3gppFields.DESCRIPTOR, payloads, header.owners, refuse).child("measDataCollection")
     infos, _ = collection.items("measInfo")
     values, info_of = infos.items("measValues")
@@ -101,9 +109,12 @@ def read_results(header: Instances, payloads: pa.Array, refuse: Refuse) -> Resul
 
 
 def _look_up(columns: list[pa.Array], which: Indexes, numbers: Indexes) -> pa.DictionaryArray:
-    """Item `numbers`, counting from 1, of list `which` in whichever column has it.
+    """Return item `numbers`, counting from 1, of list `which`, from whichever column has it.
 
     A number that points at nothing is named "#" and the number, so that two such never pass for one.
+
+    The lists [[a, b], [c]] are stored as [a, b, c] with the offsets [0, 2, 3]. Item 1 of list 1 is thus at 2 + 1 - 1,
+    which is c. Item 2 would be at 3, where that list has ended, so it becomes "#2".
     """
     numbers = numbers.astype(np.int64)
     found = np.full(len(numbers), -1)

@@ -1,4 +1,4 @@
-"""A connection to a cluster that holds our schema. Everything here blocks, except `ClusterConnection.send`."""
+"""Connects to a cluster, and makes sure that it has our schema. All but `ClusterConnection.send` blocks."""
 
 import threading
 from collections import Counter, deque
@@ -19,7 +19,7 @@ from pbtwist.stores.cassandra.driver import REQUEST_TIMEOUT, is_contact_point, n
 from pbtwist.stores.contract import StoreAway
 
 PATIENCE = REQUEST_TIMEOUT + 3
-"""Seconds. The driver's own timers stop when its last connection closes, so nothing waits on them alone."""
+"""No wait lasts longer than this many seconds. The driver's own timers stop when its last connection closes."""
 
 _READ_AHEAD = 4
 
@@ -31,17 +31,17 @@ log = Logger()
 
 @dataclass(frozen=True)
 class Survey:
-    """What a cluster is, and which parts of our schema it has."""
+    """A Survey says what a cluster is, and which parts of our schema it lacks."""
 
     version: str
     local_dc: str
     nodes: Counter[str]
-    replication: dict[str, int]  # of the keyspace as it is, or as it would be made
-    missing: dict[str, str]  # DDL, by name
+    replication: dict[str, int]  # The keyspace has this replication, or would be made with it.
+    missing: dict[str, str]  # This has the DDL for each missing part, under the names of `schema.definitions`.
 
 
 def connect(settings: CassandraSettings) -> Session:
-    """A session. Shut its `cluster` down when done."""
+    """Return a session. The caller must shut its `cluster` down when done."""
     cluster = new_cluster(settings)
     try:
         return cluster.connect()
@@ -54,7 +54,7 @@ def connect(settings: CassandraSettings) -> Session:
 
 
 def survey(session: Session, settings: CassandraSettings, retention: float | None) -> Survey:
-    """Raises StoreAway if the cluster won't do."""
+    """Inspect the cluster without changing it, and raise StoreAway if it won't do."""
     hosts = [host for host in session.cluster.metadata.all_hosts() if host.datacenter]
     version = min((host.release_version for host in hosts if host.release_version), key=_major)
     if _major(version) < 5:
@@ -121,7 +121,7 @@ def describe(replication: dict[str, int]) -> str:
 
 
 class ClusterConnection:
-    """Connects, and creates what the schema lacks."""
+    """Making a ClusterConnection connects, creates what the schema lacks, and prepares the statements."""
 
     def __init__(self, settings: CassandraSettings, retention: float | None) -> None:
         with ExitStack() as on_error:
@@ -140,11 +140,11 @@ class ClusterConnection:
         self._session.cluster.shutdown()
 
     def timestamp(self, after: int = 0) -> int:
-        """A write time. This one and all that follow are later than `after`, even if another clock gave that."""
+        """Return a write time. It and all that follow are later than `after`, even if another clock gave that."""
         return self._session.cluster.timestamp_generator.after(after)
 
     def send(self, statement: Statement, paging_state: bytes | None = None) -> ResponseFuture:
-        """The driver's future, whose callbacks may come on any thread."""
+        """Start a request, and return the driver's future, whose callbacks may come on any thread."""
         return self._session.execute_async(statement, paging_state=paging_state)
 
     def rows(self, prepared: PreparedStatement, *values: object) -> list[CqlRow]:
@@ -154,7 +154,7 @@ class ClusterConnection:
         deque(self.pages((None, statement) for statement in statements), maxlen=0)
 
     def pages(self, queries: Iterable[tuple[Label, Statement]]) -> Iterator[tuple[Label, list[CqlRow]]]:
-        """Each page of each statement, in order, with the statement's label. The next few are fetched meanwhile."""
+        """Yield each page of each statement in order, with the statement's label, while the next few are fetched."""
         started = ((label, statement, self.send(statement)) for label, statement in queries)
         ahead = deque(islice(started, _READ_AHEAD))
         while ahead:

@@ -1,4 +1,8 @@
-"""Setting the driver up from our settings."""
+"""Sets up Cassandra's driver from our settings.
+
+This is the one place that depends on the driver's undocumented attributes, or on how it words its errors.
+tests/stores/test_cassandra_driver.py fails if those change.
+"""
 
 import socket
 import ssl
@@ -20,7 +24,7 @@ from pbtwist.runtime.client_tls import client_context
 from pbtwist.stores.contract import StoreAway
 
 REQUEST_TIMEOUT = 12
-"""Seconds; above Cassandra's own limits, whose errors say more."""
+"""A request may take this many seconds. That is above Cassandra's own limits, whose errors say more."""
 
 
 class _NodeConnection(DefaultConnection):  # type: ignore[misc]
@@ -92,14 +96,14 @@ def new_cluster(settings: CassandraSettings) -> Cluster:
         consistency_level=cassandra.ConsistencyLevel.name_to_value[settings.consistency.upper()],
         request_timeout=REQUEST_TIMEOUT,
         row_factory=tuple_factory,
-        speculative_execution_policy=policies.ConstantSpeculativeExecutionPolicy(2, 1),  # past a node that hangs
+        speculative_execution_policy=policies.ConstantSpeculativeExecutionPolicy(2, 1),  # This avoids a hung node.
     )
     return Cluster(
         list(addresses),
         auth_provider=login,
         ssl_context=tls and _NamingContext(tls, lambda address: settings.server_name or names.get(address, address)),
         connection_class=_NodeConnection,
-        protocol_version=4,  # the driver frames version 5 in Python, and older servers could not say what they are
+        protocol_version=4,  # The driver frames version 5 in Python, and an old server would refuse it unexplained.
         compression="lz4",
         execution_profiles={EXEC_PROFILE_DEFAULT: profile},
         reconnection_policy=policies.ExponentialReconnectionPolicy(0.5, 4, max_attempts=None),
@@ -127,13 +131,13 @@ def cause_of(error: BaseException) -> str:
 
 
 def _resolve(hosts: tuple[str, ...]) -> dict[tuple[str, int], str]:
-    """The name behind each address and port."""
+    """Return the host name behind each address and port."""
     addresses: dict[tuple[str, int], str] = {}
     for name, port in map(split_host, hosts):
         try:
             addresses |= {(str(e[4][0]), port): name for e in socket.getaddrinfo(name, port, type=socket.SOCK_STREAM)}
         except (OSError, UnicodeError):
-            continue  # one node is enough to find the others
+            continue  # One node is enough to find the others.
     if not addresses:
         raise StoreAway(f"can't find the address of Cassandra's host {', '.join(hosts)}")
     return addresses

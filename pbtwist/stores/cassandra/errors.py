@@ -1,4 +1,4 @@
-"""The driver's errors, in words that say what to fix."""
+"""Turns the driver's errors into StoreAway, in words that say what to fix."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,7 @@
-"""Finding a table's partitions in the directory, and reading or dropping them. Everything here blocks."""
+"""Finds a table's partitions in the directory, and reads or drops them. Everything here blocks.
+
+The directory is the CQL tables `columns`, `hours` and `partitions`. The rows themselves are in `segments`.
+"""
 
 import time
 from collections import defaultdict
@@ -18,19 +21,19 @@ from pbtwist.stores.cassandra.text import INDEXED_KINDS, Decoder, term
 from pbtwist.stores.contract import Scan, Table
 
 _MOST_ALTERNATIVES = 32
-"""Each is a query of its own in every partition; for more, reading everything is quicker."""
+"""Each alternative is a query of its own in every partition. With more than this, reading everything is quicker."""
 
 _PAGE, _PAGE_OF_SMALL_SEGMENTS = 64, 1024
 _BATCH_ROWS, _BATCH_TEXT = 32_768, 4 << 20
-"""How much is decoded at once. The GIL is held for one column of it at a time."""
+"""This much is decoded at once. The GIL is held for one column of it at a time."""
 
 
 class PartitionExtent(NamedTuple):
-    """What the directory says of a partition."""
+    """This is what the directory says of a partition."""
 
-    first: int  # the lowest and highest `T`
+    first: int  # These two are the lowest and the highest `T`.
     last: int
-    retention: int  # in microseconds, as its writer had it; 0 for ever
+    retention: int  # Its writer kept rows for this many microseconds, or for ever if this is 0.
 
     def join(self, other: "PartitionExtent") -> "PartitionExtent":
         retention = self.retention and other.retention and max(self.retention, other.retention)
@@ -64,7 +67,7 @@ def hours(connection: ClusterConnection, table: TableName, start: int = 0, end: 
 def partitions(
     connection: ClusterConnection, table: TableName, in_hours: Iterable[int]
 ) -> Iterator[dict[Partition, PartitionExtent]]:
-    """Those of each hour that has any."""
+    """Yield the partitions of each hour that has any."""
     queries = ((hour, connection.cql.partitions.bind((*table, hour))) for hour in in_hours)
     for hour, pages in groupby(connection.pages(queries), itemgetter(0)):
         found: dict[Partition, PartitionExtent] = {}
@@ -84,7 +87,7 @@ def span(connection: ClusterConnection, table: TableName) -> tuple[int, int] | N
 
 
 def drop(connection: ClusterConnection, table: TableName) -> None:
-    """The table is listed until the end, so that a drop that fails can be repeated."""
+    """Delete a table. It stays listed until the end, so that a drop that fails can be repeated."""
     cql, now = connection.cql, connection.timestamp()
     connection.run([cql.put_last_drop.bind((now, now))])
     listed = hours(connection, table)
@@ -125,7 +128,7 @@ def _gather(segments: Iterable[tuple[bool, str, int]]) -> Iterator[tuple[list[st
 
 
 def _segments(connection: ClusterConnection, wanted: Scan) -> Iterator[tuple[bool, str, int]]:
-    """For each: whether it is sure to lie inside the time range, its text, and its number of rows."""
+    """Yield, for each segment, whether it is sure to lie inside the time range, its text, and its number of rows."""
     alternatives = _alternatives(connection, wanted)
 
     def queries() -> Iterator[tuple[tuple[Partition, bool], BoundStatement]]:
@@ -133,7 +136,7 @@ def _segments(connection: ClusterConnection, wanted: Scan) -> Iterator[tuple[boo
             for partition, extent in found.items():
                 if extent.last < wanted.start or extent.first > wanted.end:
                     continue
-                # By the hour and not by the extent, which rows that are being written may have outgrown.
+                # This goes by the hour and not by the extent, which rows that are being written may have outgrown.
                 inside = wanted.start <= partition.hour * HOUR and (partition.hour + 1) * HOUR - 1 <= wanted.end
                 small = partition.batches.last - partition.batches.first + 1 == RANGE_WIDTHS[0]
                 for terms in alternatives:
@@ -147,9 +150,9 @@ def _segments(connection: ClusterConnection, wanted: Scan) -> Iterator[tuple[boo
 
 
 def _joined(stored: Iterable[CqlRow]) -> Iterator[tuple[str, int]]:
-    """The whole segments among CQL rows of one partition, once each however many alternatives found them.
+    """Yield the whole segments among the CQL rows of one partition, once each however many queries found them.
 
-    One that lacks a part is still being written, or is expiring.
+    A segment that lacks a part is still being written, or is expiring, and is left out.
     """
     seen = set()
     unfinished: defaultdict[tuple[int, int], dict[int, str]] = defaultdict(dict)
@@ -169,7 +172,7 @@ def _joined(stored: Iterable[CqlRow]) -> Iterator[tuple[str, int]]:
 
 
 def _alternatives(connection: ClusterConnection, wanted: Scan) -> list[Sequence[str]]:
-    """Lists of terms. A segment is wanted if it has all the terms of one list."""
+    """Return lists of index terms. A segment is wanted if it has all the terms of any one list."""
     if not 0 < len(wanted.tags) <= _MOST_ALTERNATIVES:
         return [()]
     # Rows from before a field was made a key are not in the index.

@@ -1,4 +1,4 @@
-"""The keyspace, its tables, and every statement that is run on them. Senders cause no DDL."""
+"""Defines the keyspace, its tables, and every statement that is run on them. Senders cause no DDL."""
 
 import math
 import re
@@ -17,7 +17,7 @@ INDEX = "segments_by_tag"
 MOST_REPLICAS = 3
 
 _HINT_WINDOW = 3 * 3600
-"""The least `gc_grace_seconds` that keeps Cassandra's hints working. Expired data holds its disk space that long.
+"""A lower `gc_grace_seconds` would stop Cassandra's hints working. Expired data holds its disk space that long.
 
 `partitions` keeps the default of ten days, so that a node that missed a drop can't bring the rows back.
 """
@@ -55,7 +55,7 @@ MOST_TERMS = 3
 
 
 class Statements(NamedTuple):
-    """CQL, until `prepare` has turned each into a prepared statement.
+    """Each default is CQL text, which `prepare` replaces with a prepared statement.
 
     Writes are UPDATEs and add to the set of tags: an INSERT would leave a tombstone for each set that it replaces.
     """
@@ -112,16 +112,17 @@ def try_rights(session: Session, keyspace: str) -> None:
 
 
 def replicas(settings: CassandraSettings, local_dc: str, nodes: int) -> dict[str, int]:
-    """For a new keyspace, by data centre."""
+    """Return how many replicas a new keyspace gets in each data centre."""
     if isinstance(settings.replication, dict):
         return settings.replication
     return {local_dc: settings.replication or min(MOST_REPLICAS, nodes)}
 
 
 def definitions(keyspace: str, replication: Mapping[str, int], retention: float | None) -> dict[str, str]:
-    """The DDL for the keyspace (under the name ""), each table and the index, in the order in which to run it."""
+    """Return the DDL for the keyspace (under the name ""), each table and the index, in the order to run it."""
     counts = ", ".join(f"{cql_quote(centre)}: {count}" for centre, count in replication.items())
-    window = math.ceil(retention / 3600 / 24) if retention else 7 * 24  # about two dozen files, however long rows stay
+    # The window is in hours, and is chosen to give about two dozen files however long rows stay.
+    window = math.ceil(retention / 3600 / 24) if retention else 7 * 24
     options = {
         "segments": [
             "compression = {'class': 'ZstdCompressor', 'compression_level': 1, 'chunk_length_in_kb': 64}",
@@ -146,13 +147,13 @@ def definitions(keyspace: str, replication: Mapping[str, int], retention: float 
 
 
 def format_of(comment: str) -> int | None:
-    """The format version in a table's comment, or None for a table that is not ours."""
+    """Return the format version in a table's comment, or None for a table that is not ours."""
     match = re.match(r"pbtwist format (\d+)", comment)
     return int(match[1]) if match else None
 
 
 def schema_cql(settings: CassandraSettings, retention: float | None) -> str:
-    """For an administrator to run, where the collector may create nothing. It asks the cluster nothing."""
+    """Return the CQL that an administrator runs if the collector may create nothing. The cluster is not asked."""
     replication = replicas(settings, settings.local_dc or "replication_factor", MOST_REPLICAS)
     statements = list(definitions(settings.keyspace, replication, retention).values())
     if settings.user:

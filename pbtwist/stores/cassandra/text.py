@@ -1,4 +1,4 @@
-"""The text of a segment: its columns as JSON, and its tags as terms of the index.
+"""Writes and reads the text of a segment: its columns as JSON, and its tags as terms of the index.
 
 The JSON is an object of arrays, one for each column that some row has. An array of one value stands for that value in
 every row. One that has fewer values than there are rows comes with another, which says how often each is repeated.
@@ -26,7 +26,7 @@ INDEXED_KINDS = frozenset({"string", "int", "uint", "bool"})
 
 _LONGEST_KEY = 100
 _LONGEST_TERM = 200
-"""Characters. Cassandra warns of an indexed value over 1 KB, and refuses one over 8 KB."""
+"""These count characters. Cassandra warns of an indexed value over 1 KB, and refuses one over 8 KB."""
 
 _ABSENT = b"[null]"
 _RUNS = "*"
@@ -43,14 +43,14 @@ _PYTHON_TYPES = {
 
 
 def term(column: Column, value: object) -> str:
-    """What the index holds for one value of a tag."""
+    """Return what the index holds for one value of a tag."""
     if isinstance(value, bool):
         value = "true" if value else "false"
     return _shortened(f"{column.name}={value}", _LONGEST_TERM)
 
 
 def _key(table: TableName, column: Column) -> str:
-    """A column of the table's own level goes by its last name, after a dot."""
+    """Return a column's key in the JSON. A column of the table's own level goes by its last name, after a dot."""
     name = column.name.removeprefix(table.stat_attr) if column.name.startswith(f"{table.stat_attr}.") else column.name
     return _shortened(f"{name}:{column.kind}", _LONGEST_KEY)
 
@@ -66,7 +66,7 @@ class Encoder:
         self._columns = [_ColumnEncoder(table, column, values, bounds) for column, values in columns]
 
     def encode(self, segment: int) -> tuple[str, set[str]]:
-        """Its JSON and its terms."""
+        """Return the segment's JSON and its index terms."""
         members: list[bytes] = []
         terms: set[str] = set()
         for column in self._columns:
@@ -75,6 +75,13 @@ class Encoder:
 
 
 class _ColumnEncoder:
+    """This finds the runs of equal values in all the segments of a column at once.
+
+    A run begins at each change and at each bound. With the values [a, a, a, a, b, c] and the bounds [0, 3, 6], runs
+    start at [0, 3, 4, 5], so the segments have 1 and 3 runs. The first is written as its one run, [a]. The second has
+    runs too short to be worth it, and is written in full.
+    """
+
     def __init__(self, table: TableName, column: Column, values: pa.Array, bounds: list[int]) -> None:
         self._values = values
         self._bounds = bounds
@@ -85,7 +92,7 @@ class _ColumnEncoder:
         begins = np.concatenate([[True], _changes(values), [True]])
         begins[bounds] = True
         starts = np.flatnonzero(begins)
-        runs = np.diff(starts.searchsorted(bounds))  # in each segment
+        runs = np.diff(starts.searchsorted(bounds))  # This counts the runs in each segment.
         worthwhile = (runs == 1) | (runs * _SHORTEST_MEAN_RUN <= np.diff(bounds))
         kept = np.flatnonzero(np.repeat(worthwhile, runs))
         self._run_values = values.take(starts[kept]).to_pylist()
@@ -96,7 +103,7 @@ class _ColumnEncoder:
         runs = slice(self._first_runs[segment], self._first_runs[segment + 1])
         values = self._run_values[runs] or self._values[self._bounds[segment] : self._bounds[segment + 1]].to_pylist()
         text = msgspec.json.encode(values)
-        if self._floating and b"null" in text:  # which is also how msgspec writes a NaN
+        if self._floating and b"null" in text:  # msgspec also writes a NaN as null.
             text = msgspec.json.encode(_spell_out(values))
         if text == _ABSENT:
             return
@@ -108,12 +115,12 @@ class _ColumnEncoder:
 
 
 def _changes(values: pa.Array) -> npt.NDArray[np.bool_]:
-    """Whether each value but the first may differ from the one before."""
+    """Tell, for each value but the first, whether it may differ from the one before."""
     if pa.types.is_list(values.type):
         valid = values.is_valid().to_numpy(zero_copy_only=False)
         return valid[1:] | valid[:-1]
     if values.type == pa.float64():
-        values = values.view(pa.int64())  # or 0.0 would stand for -0.0
+        values = values.view(pa.int64())  # Compared as floats, 0.0 would stand for -0.0.
     after, before = values.slice(1), values.slice(0, len(values) - 1)
     changes = pc.not_equal(after, before)
     if values.null_count:
@@ -130,7 +137,7 @@ def _spell_out(value: float | list[Any] | None) -> object:
 
 
 class Decoder:
-    """Reads some columns of segments, and only skims the others."""
+    """A Decoder reads some columns of segments, and only skims the others."""
 
     def __init__(self, table: TableName, columns: Sequence[Column]) -> None:
         self._members = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -138,7 +145,11 @@ class Decoder:
         self._readers = {_key(table, column): (pa.list_(column.type), _parser(column.kind)) for column in columns}
 
     def decode(self, texts: Sequence[str], counts: Sequence[int]) -> list[pa.Array]:
-        """An array for each column. `counts` has each segment's number of rows."""
+        """Return an array for each column. `counts` has each segment's number of rows.
+
+        One `take` expands all the runs. If a segment of 2 rows holds [a], and one of 4 rows holds [b, c] with the run
+        lengths [3, 1], then `repeats` is [2, 3, 1], and the places taken are [0, 0, 1, 1, 1, 2].
+        """
         segments = list(map(self._members.decode, texts))
         rows = np.array(counts)
         arrays = {}

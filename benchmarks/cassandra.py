@@ -19,11 +19,10 @@ from benchmarks.figures import Figure, show
 from benchmarks.yardstick.workloads import envelopes
 from pbtwist.config.cassandra import CassandraSettings
 from pbtwist.core.rows import TIME, Column, TableName
-from pbtwist.stores.cassandra import CassandraStore
 from pbtwist.stores.contract import Scan
 from testbed.cassandra import Cassandra, new_keyspace
 from testbed.collector import Collector, len32, wait_for
-from testbed.stores import Driven, running_reactor
+from testbed.stores import Driven, cassandra_store, running_reactor
 
 ROWS_PER_MESSAGE = {"small": 3, "wide": 133}
 QUEUES = TableName("Router", "Router.ports.queues")
@@ -56,7 +55,7 @@ class Bench:
     @contextmanager
     def _store(self, keyspace: str) -> Iterator[Driven]:
         settings = CassandraSettings(hosts=(self._node.address,), keyspace=keyspace)
-        store = Driven(self._reactor, CassandraStore(self._reactor, settings, None))
+        store = Driven(self._reactor, cassandra_store(self._reactor, settings, None))
         try:
             yield store.open()
         finally:

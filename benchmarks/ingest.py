@@ -149,7 +149,7 @@ def idle(seconds: int) -> Iterator[Figure]:
 def catching_up(workload: Workload, passes: int) -> Cost:
     """From the start of a collector whose journal holds all this."""
     with load.collector() as collector:
-        collector.cli("shell", input="services.sink._task.cancel()")
+        collector.hold()
         load.over_tcp(collector, workload.messages, passes)
         count = len(workload.messages) * passes
         wait_for(lambda: collector.metric("pbtwist_journal_pending_messages") == count, "the journal", 120)

@@ -1,52 +1,15 @@
-"""Logging for events whose rate and text a sender controls, and logs as JSON."""
+"""Logs as JSON."""
 
 import json
 import sys
-from typing import Any
 
-from cachetools import LRUCache
-from twisted.internet.interfaces import IReactorTime
-from twisted.logger import FileLogObserver, Logger, LogLevel, eventAsText
-
-from pbtwist.core.text import printable
-
-_LONGEST_FIELD = 500
-
-
-class ThrottledLog:
-    """Emits a few lines a minute for each format string, and says how many it held back."""
-
-    def __init__(self, namespace: str, clock: IReactorTime, lines: int = 10, period: float = 60) -> None:
-        self._log = Logger(namespace)
-        self._clock = clock
-        self._lines = lines
-        self._period = period
-        self._windows: dict[str, tuple[float, int]] = {}
-        self._said: LRUCache[tuple[str, object], float] = LRUCache(1000)
-
-    def warn(self, format: str, about: object = None, **fields: Any) -> None:
-        """Log a warning. Lines with an equal `about` are repeats, and only the first in a period is shown."""
-        now = self._clock.seconds()
-        if about is not None and now < self._said.get((format, about), 0):
-            return
-        end, count = self._windows.get(format, (0, 0))
-        held = 0
-        if now >= end:
-            held, end, count = max(0, count - self._lines), now + self._period, 0
-        self._windows[format] = end, count + 1
-        if count >= self._lines:
-            return
-        self._said[format, about] = now + self._period
-        safe = {k: printable(v[:_LONGEST_FIELD]) if isinstance(v, str) else v for k, v in fields.items()}
-        self._log.emit(
-            LogLevel.warn, format + (" ({held} lines like this were held back)" * bool(held)), held=held, **safe
-        )
+from twisted.logger import FileLogObserver, LogEvent, eventAsText
 
 
 def json_lines() -> FileLogObserver:
-    """For `twistd --logger pbtwist.logs.json_lines`: an object on each line of standard output."""
+    """With `twistd --logger pbtwist.logs.json_lines`, each event is an object on a line of standard output."""
 
-    def line(event: Any) -> str:
+    def line(event: LogEvent) -> str:
         fields = {k: v for k, v in event.items() if isinstance(v, str | int | float) and not k.startswith("log_")}
         head = {"time": event["log_time"], "level": event["log_level"].name, "namespace": event["log_namespace"]}
         text = eventAsText(event, includeTimestamp=False, includeSystem=False)

@@ -10,10 +10,6 @@ from pbtwist.config.settings import Config, load_config, with_flags
 from pbtwist.core.errors import SetupError
 
 
-def _port(text: str) -> int | str:
-    return int(text) if text.isdecimal() else text
-
-
 def _list(text: str) -> list[str]:
     return [item.strip() for item in text.split(",")]
 
@@ -23,16 +19,16 @@ class Options(usage.Options):
     longdesc = "Flags override the config file, and all are optional. etc/pbtwist.toml explains every setting."
     optParameters: ClassVar[list[list[Any]]] = [
         ["config", "c", None, "A TOML file of settings."],
-        ["port", "p", None, "UDP and TCP port for self-describing messages, or 'off'. [default: 3333]", _port],
+        ["port", "p", None, "UDP and TCP port for self-describing messages, or 'off'. [default: 3333]"],
         ["interface", "i", None, "The address that data ports listen on. [default: all, IPv4 and IPv6]"],
         ["data-dir", None, None, "Holds the journal and the embedded store. [default: ./pbtwist-data]"],
         ["cassandra", None, None, "HOST[:PORT],... Store rows in Cassandra.", _list],
         ["keyspace", None, None, "Cassandra's keyspace. [default: pbtwist]"],
-        ["ves-port", None, None, "TCP port for VES events. [default: off]", _port],
+        ["ves-port", None, None, "TCP port for VES events. [default: off]"],
         ["kafka", None, None, "HOST:PORT,... Also publish VES events to Kafka.", _list],
         ["hv-ves-config", None, None, "Run as HV-VES would, from its JSON file and environment."],
-        ["api", None, None, "Query API and page: a loopback port, an endpoint or 'off'. [default: 8081]", _port],
-        ["metrics", None, None, "Metrics and health: a loopback port, an endpoint or 'off'. [default: 6060]", _port],
+        ["api", None, None, "Query API and page: a loopback port, HOST:PORT or 'off'. [default: 8081]"],
+        ["metrics", None, None, "Metrics and health: a loopback port, HOST:PORT or 'off'. [default: 6060]"],
     ]
     _KEYS: ClassVar[dict[str, str]] = {
         "port": "port",
@@ -55,7 +51,7 @@ class Options(usage.Options):
         self["schemas"].append(path)
 
     def twistd_option(self, name: str) -> Any:
-        """None under `twist`, and in a .tac file."""
+        """Return one of twistd's own options. There are none under `twist`, or in a .tac file."""
         return self.parent.get(name) if self.parent is not None else None
 
     def load(self) -> Config:

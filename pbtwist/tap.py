@@ -1,180 +1,155 @@
-"""Wiring for `twistd pbcollector`.
+"""The wiring of `twistd pbcollector`.
 
-    sources ── journal ─┬─ store sink ── store ── query API
-                        └─ Kafka sinks
+    sources ── inlets ── journal ── runners ─┬─ rows ── store ── query API
+                                             ├─ Kafka, for each VES route
+                                             └─ the VES router
 
-Services start in the order in which they are added, and stop in reverse. Optional parts are imported only when
-they are used, which keeps a small collector small.
+Importing this starts nothing and changes nothing. An optional part is imported only where it is used: that keeps a
+small collector small, and klein and Cassandra's driver would install a reactor.
 """
 
-import os
-import resource
-import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
+from typing import cast
 
-import pyarrow as pa
-from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
-from twisted.application.service import MultiService
 from twisted.internet.threads import deferToThread
 
 from pbtwist.config.settings import Config
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import printable
-from pbtwist.decoding.dialects.protobuf import Schemas
-from pbtwist.decoding.dialects.ves import VesFormat
-from pbtwist.decoding.library import Library
+from pbtwist.decoding.dialects.dialect import Dialect
+from pbtwist.decoding.dialects.protobuf import Bare, Enveloped
+from pbtwist.decoding.dialects.ves import Ves
 from pbtwist.journal.journal import Journal
-from pbtwist.ops import manhole, watching
-from pbtwist.ops.control import ControlService
-from pbtwist.ops.health import HealthService
+from pbtwist.ops import manhole, rejects, watching
+from pbtwist.ops.control import ControlSocket
 from pbtwist.ops.manhole import ShellName
-from pbtwist.ops.rejects import Rejects
 from pbtwist.ops.reload import Reloader
+from pbtwist.ops.stranded import Stranded
 from pbtwist.options import Options
-from pbtwist.runtime import datadir
-from pbtwist.runtime.tasks import OrderedServices, Reactor
-from pbtwist.sinks.rows import StoreSink
-from pbtwist.sources.intake import Intake
+from pbtwist.runtime import process, twisted_internals
+from pbtwist.runtime.component import Component, Context, Problem, Severity
+from pbtwist.runtime.ownership import DataFolder, hand_over
+from pbtwist.runtime.tasks import Reactor
+from pbtwist.sinks.rows import RowSink
+from pbtwist.sinks.runner import Runner
+from pbtwist.sources.inlet import Inlet
 from pbtwist.sources.listeners import Listeners
 from pbtwist.sources.senders import Senders
+from pbtwist.sources.tcp import PartialFrames
 from pbtwist.stores.contract import Store
 
-__all__ = ["Collector", "Options", "makeService"]
+__all__ = ["Options", "makeService"]
+
+DIALECTS: dict[str, Dialect] = {"envelope": Enveloped(), "bare": Bare(), "ves": Ves()}
 
 
 def makeService(options: Options) -> "Collector":
-    from twisted.internet import reactor  # only now has twistd installed the one that --reactor names
-
+    if options.parent is not None:  # It was started as twistd's plugin, so no host application shares the process.
+        process.tune()
     try:
-        collector = Collector(reactor, options.load)
+        collector = Collector(options.load)
+        for component in collector.walk():
+            if apply := component.prepare(collector.context.config):
+                apply()
+        for component in collector.walk():
+            component.claim()
     except SetupError as error:
         raise SystemExit(f"pbcollector: {printable(str(error))}") from None
     if (uid := options.twistd_option("uid")) is not None:
-        datadir.hand_over(collector.config.data_dir, uid, options.twistd_option("gid"))
+        hand_over(collector.context.config.data_dir, uid, options.twistd_option("gid"))
     return collector
 
 
-class Collector(OrderedServices):
-    def __init__(self, reactor: Reactor, load_config: Callable[[], Config]) -> None:
-        super().__init__()
-        self.config = config = load_config()
-        library = Library.load(config)
-        self._lock = datadir.claim(config.data_dir)
-        _tune_process()
-        disable_created_metrics()
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(pid=os.getpid, registry=registry)
+class Collector(Component):
+    title = "the collector"
 
-        self.journal = Journal(reactor, config.data_dir, config.journal.max_size, registry)
-        self.senders = Senders(reactor, self.journal, registry)
-        intake = Intake(reactor, self.journal, self.senders, registry)
-        self.listeners = Listeners(intake, config.listeners, registry)
-        self.store = self.sink = self.api = self.ves = self.health = self.ssh = None
-        if config.listeners or config.ves.rows:
-            self.store = store = _store(reactor, config)
-            self.sink = StoreSink(reactor, self.journal, store, config.data_dir, config.journal.drain, registry)
-            _prepare_schemas(self.sink.schemas, config, library)()
-            if config.api.listen != "off":
-                from pbtwist.web.service import ApiService
+    def __init__(self, load: Callable[[], Config]) -> None:
+        from twisted.internet import reactor  # Only now has twistd installed the one that --reactor names.
 
-                self.api = ApiService(reactor, config.api, store, self.journal, self.senders, config.data_dir, registry)
-        if config.ves.port != "off" or config.kafka.brokers:
-            from pbtwist.sources.ves.service import VesService
+        twisted_internals.steady_timers(reactor)
+        super().__init__(Context(cast(Reactor, reactor), config := load()))
+        self.journal = Journal(self.context)
+        self.senders = Senders(self.context, self.journal)
+        self.rows = RowSink(self.journal, self._store(), DIALECTS) if config.listeners or config.ves.rows else None
+        self.reloader = Reloader(self, load)
+        for component in self.components():
+            component.setServiceParent(self)
 
-            self.ves = VesService(intake, config, registry, store=config.ves.rows)
+    def components(self) -> Iterator[Component]:
+        """They start in this order, and stop in reverse."""
+        context, config, journal = self.context, self.context.config, self.journal
+        inlet, partial_frames = partial(Inlet, journal, self.senders), PartialFrames()
+        stranded = Stranded(journal)
+
+        yield from (
+            DataFolder(context),
+            journal,
+            self.senders,
+            stranded,
+            ControlSocket(context, self._commands(stranded)),
+        )
         if config.metrics != "off":
-            self.health = HealthService(reactor, config.metrics, registry, self.why_dead, self.why_not_ready)
-        self.reloader = Reloader(reactor, config, load_config, self._prepare_reload, registry)
-        self.control = ControlService(reactor, config.data_dir, self._commands(reactor))
+            from pbtwist.ops.health import Health
+
+            yield Health(context, self.problems)
         if config.manhole.ssh != "off":
             from pbtwist.ops.ssh import SshManhole
 
-            self.ssh = SshManhole(reactor, config.manhole, config.data_dir, self._shell_names(reactor))
+            yield SshManhole(context, self._shell_names())
+        if self.rows:
+            yield Runner(journal, self.rows)
+        if self.rows and config.api.listen != "off":
+            from pbtwist.web.service import ApiService
 
-        sources = MultiService()  # so that they all stop at once
-        for source in [self.listeners, self.ves] if self.ves else [self.listeners]:
-            source.setServiceParent(sources)
-        watchers = [self.health, self.control, self.ssh, self.senders]
-        for service in [self.journal, *watchers, self.sink, self.api, sources, self.reloader]:
-            if service is not None:
-                service.setServiceParent(self)
+            yield ApiService(self.rows.store, journal, self.senders)
+        if config.uses_ves:
+            from pbtwist.hv_ves.metrics import HvVesMetrics
+            from pbtwist.sinks.kafka.routes import KafkaRoutes
+            from pbtwist.sinks.router import UNROUTED, Router
+            from pbtwist.sources.ves import BATCH_BYTES, VesSource
 
-    def why_dead(self) -> str | None:
-        """Only what a restart would mend."""
-        return "the store's sink has stopped" if self.running and self.sink and not self.sink.alive else None
+            metrics = HvVesMetrics(context, journal.rejected)
+            yield KafkaRoutes(journal, metrics)
+            yield Runner(journal, router := Router(context, metrics))
+            if config.ves.port != "off":
+                yield (events := inlet(UNROUTED, [UNROUTED], router.route_at_once, BATCH_BYTES))
+                yield VesSource(events, partial_frames, config.ves.port, metrics)
+        yield Listeners(context, inlet, partial_frames)
+        yield self.reloader
 
-    def why_not_ready(self) -> str | None:
-        """A store or broker that is away doesn't count: the journal goes on accepting."""
+    def status(self) -> Iterator[Problem]:
         if not self.running:
-            return "stopping"
-        return self.why_dead() or self.journal.trouble or (self.ves.trouble if self.ves else None)
+            yield Problem("stopping", Severity.NOT_READY)
 
-    def _commands(self, reactor: Reactor) -> dict[str, Callable[..., object]]:
-        rejects = Rejects(self.journal)
+    def _store(self) -> Store:
+        if self.context.config.cassandra.hosts:
+            from pbtwist.stores.cassandra.store import CassandraStore
+
+            return CassandraStore(self.context)
+        from pbtwist.stores.embedded.store import EmbeddedStore
+
+        return EmbeddedStore(self.context)
+
+    def _commands(self, stranded: Stranded) -> dict[str, Callable[..., Awaitable[None]]]:
         return {
-            "shell": partial(manhole.shell, self._shell_names(reactor)),
-            "tail": partial(watching.tail, self.sink),
-            "top": partial(watching.top, reactor, self.journal, self.senders, self.sink, self.registry),
-            "rejects": rejects.show,
-            "dump": rejects.dump,
-            "retry": rejects.retry,
+            "shell": partial(manhole.shell, self._shell_names()),
+            "tail": partial(watching.tail, self.rows),
+            "top": partial(watching.top, self, self.journal, self.senders, self.rows),
+            "rejects": partial(rejects.show, self.journal),
+            "dump": partial(rejects.dump, self.journal),
+            "retry": partial(rejects.retry, self.journal),
+            "discard": stranded.discard,
         }
 
-    def _shell_names(self, reactor: Reactor) -> dict[str, ShellName]:
+    def _shell_names(self) -> dict[str, ShellName]:
+        rows = self.rows
         return {
             "services": ShellName(self, "the collector; list(services), services.reloader.config"),
             "journal": ShellName(self.journal, "journal.backlogs, journal.size, journal.rejects({})"),
-            "schemas": ShellName(
-                self.sink and self.sink.schemas, "schemas.library, schemas.memory.last(address, type)"
-            ),
-            "store": ShellName(self.store, "deferToThread(store.tables)"),
+            "schemas": ShellName(rows and rows.schemas, "schemas.library, schemas.memory.last(address, type)"),
+            "store": ShellName(rows and rows.store, "deferToThread(store.tables)"),
             "senders": ShellName(self.senders, "senders.by_address"),
-            "reactor": ShellName(reactor, "Twisted's"),
-            "deferToThread": ShellName(
-                deferToThread, "for calls that block; a Deferred's result is shown when it comes"
-            ),
+            "reactor": ShellName(self.reactor, "Twisted's"),
+            "deferToThread": ShellName(deferToThread, "for calls that block; a Deferred is shown when it has fired"),
         }
-
-    def _prepare_reload(self, config: Config, library: Library) -> list[Callable[[], None]]:
-        """Everything that can fail happens here, before any of the steps is taken."""
-        steps = [self.listeners.prepare_reload(config.listeners), lambda: self.journal.resize(config.journal.max_size)]
-        if self.sink:
-            steps.append(_prepare_schemas(self.sink.schemas, config, library))
-        if self.api:
-            steps.append(self.api.prepare_reload(config.api))
-        if self.ves:
-            steps.append(self.ves.prepare_reload(config))
-        if self.ssh:
-            steps.append(self.ssh.prepare_reload(config.manhole))
-        return steps
-
-
-def _prepare_schemas(schemas: Schemas, config: Config, library: Library) -> Callable[[], None]:
-    return partial(schemas.use, library, {"ves": VesFormat(library, config.ves)})
-
-
-def _store(reactor: Reactor, config: Config) -> Store:
-    if config.cassandra.hosts:
-        from pbtwist.stores.cassandra import CassandraStore
-
-        return CassandraStore(reactor, config.cassandra, config.retention)
-    from pbtwist.stores.embedded.store import EmbeddedStore
-
-    return EmbeddedStore(reactor, config.data_dir, config.retention)
-
-
-def _tune_process() -> None:
-    # glibc keeps freed blocks for reuse up to the size of the largest that it has seen freed. Without this, every
-    # batch's buffers go back to the kernel and are faulted in anew.
-    bytes(30 << 20)
-    # Arrow's own allocator would hold a second stock of freed memory beside that one, and is no faster.
-    pa.set_memory_pool(pa.system_memory_pool())
-    # Importing Parquet would otherwise load the SDKs of three clouds, which take 12 MB and are never used.
-    for name in ("pyarrow._s3fs", "pyarrow._azurefs", "pyarrow._gcsfs"):
-        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
-    # The usual soft limit is 1,024 open files.
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # macOS has no hard limit, and won't take that as a soft one
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import signal
 import socket
 import struct
@@ -147,8 +148,10 @@ class Collector:
         return http(f"http://127.0.0.1:{self.metrics_port}/health/{which}")[0]
 
     def metric(self, name: str, **labels: str) -> float:
-        """The sum of the samples with that name and those labels."""
+        """The sum of the samples with that name and those labels. A name that the collector lacks is an error."""
         text = http(f"http://127.0.0.1:{self.metrics_port}/metrics")[1].decode()
+        if not re.search(rf"^# TYPE ({name}|{re.sub('_(bucket|count|sum)$', '', name)}) ", text, re.M):
+            raise KeyError(f"the collector has no metric {name}")
         wanted = "\n".join(line for line in text.splitlines() if line.startswith(name))
         return sum(
             sample.value
@@ -156,6 +159,17 @@ class Collector:
             for sample in family.samples
             if sample.name == name and labels.items() <= sample.labels.items()
         )
+
+    def hold(self, sink: str = "store") -> None:
+        """Stop that sink's runner, so that a backlog builds. `release` starts it again."""
+        self._with_runner(sink, "task.cancel()")
+
+    def release(self, sink: str = "store") -> None:
+        self._with_runner(sink, "start()")
+
+    def _with_runner(self, sink: str, call: str) -> None:
+        found = f"next(each for each in services.walk() if getattr(each, 'sink_name', '') == {sink!r}).parent"
+        self.cli("shell", "--data-dir", self.data_dir, input=f"{found}.{call}").check_returncode()
 
     def settle(self, messages: int, sink: str = "store", timeout: float = 60) -> None:
         """Wait until the sink has delivered or rejected that many messages since this process started."""

@@ -1,24 +1,27 @@
 """The decoder with no socket, journal or store around it."""
 
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from prometheus_client import CollectorRegistry
+import pyarrow as pa
 from twisted.internet.task import Clock
 
 from pbtwist.config.settings import Config
+from pbtwist.core.batches import FRAMES, Batch
 from pbtwist.core.errors import Refusal
 from pbtwist.core.ids import ROW_BITS
 from pbtwist.core.rows import Column, Rows
-from pbtwist.decoding.dialects.protobuf import Schemas
-from pbtwist.decoding.groups import Round
+from pbtwist.decoding.dialects.dialect import Schemas
+from pbtwist.decoding.groups import Budget
 from pbtwist.decoding.library import Library
-from pbtwist.decoding.memory import Memory
-from pbtwist.decoding.messages import Messages, open_batches
+from pbtwist.decoding.memory import Compiler, Memory
+from pbtwist.decoding.messages import decode
 from pbtwist.decoding.quota import Quota
 from pbtwist.decoding.unknown import UnknownFields
-from pbtwist.journal.journal import Batch, Reject
-from pbtwist.logs import ThrottledLog
+from pbtwist.runtime.metrics import Metrics
+from pbtwist.runtime.throttling import ThrottledLog
+from pbtwist.tap import DIALECTS
 
 T = TypeVar("T")
 ARRIVAL = 1_800_000_000_000_001
@@ -62,11 +65,11 @@ class Result(NamedTuple):
 class Decoder:
     def __init__(self, config: Config | None = None) -> None:
         self.clock: Any = Clock()
-        self.registry = CollectorRegistry()
+        self.metrics = Metrics()
         log = ThrottledLog("test", self.clock)
-        self.schemas = Schemas(self.clock.seconds, log)
-        self.schemas.use(Library.load(config or Config()), {})
-        self._unknown = UnknownFields(self.registry, log)
+        library, compiler = Library.load(config or Config()), Compiler(self.clock.seconds)
+        self.schemas = Schemas(DIALECTS, library, Memory({}, {}), compiler, log)
+        self._unknown = UnknownFields(self.metrics, log)
         self.forget()
 
     def forget(self) -> None:
@@ -75,13 +78,18 @@ class Decoder:
         self.schemas.memory = Memory({}, {})
         self._quota = Quota(self.clock.seconds)
 
-    def decode(self, *frames: bytes, kind: str = "envelope", senders: Sequence[str] = ()) -> Result:
+    def decode(
+        self, *frames: bytes, kind: str = "envelope", senders: Sequence[str] = (), retried: bool = False
+    ) -> Result:
         """The frames are one batch."""
-        pairs = zip(frames, senders or ["192.0.2.1"] * len(frames), strict=True)
-        batches = [Batch.of(kind, [Reject("", "", sender, ARRIVAL, kind, frame) for frame, sender in pairs])]
-        self._unknown.next_round()
-        messages = Messages(batches, _finish(open_batches(batches, self.schemas.formats())))
-        return Result(*_finish(messages.decode(0, len(messages), Round(self._quota, self._unknown), {})))
+        batch = replace(make_batch(kind, frames, senders), retried=retried)
+        return Result(*_finish(decode([batch], replace(self.schemas), Budget(self._quota, self._unknown)))[:2])
+
+
+def make_batch(kind: str, frames: Sequence[bytes], senders: Sequence[str] = ()) -> Batch:
+    return Batch(
+        kind, pa.record_batch([frames, senders or ["192.0.2.1"] * len(frames), [ARRIVAL] * len(frames)], FRAMES)
+    )
 
 
 def _finish(work: Generator[None, None, T]) -> T:

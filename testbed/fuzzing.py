@@ -13,19 +13,18 @@ from pbtwist import ves
 from pbtwist.config.settings import Config
 from pbtwist.core.ids import ROW_BITS
 from pbtwist.core.rows import ID_LOW
-from pbtwist.decoding.dialects.ves import VesFormat
 from pbtwist.decoding.ves_headers import read_headers, read_keys
 from pbtwist.query import layouts
 from pbtwist.query.engine import Engine, Job, Limits
 from pbtwist.query.errors import QueryError
 from pbtwist.query.request import parse_query
 from pbtwist.query.terms import parse_term
-from pbtwist.stores.embedded.store import EmbeddedStore
 from pbtwist.wire.envelope import Envelope
 from pbtwist.wire.framing import PREFIXES, Framer, LengthFramer
 from pbtwist.wire.protofiles import compile_protos
 from pbtwist.wire.wtp import WtpFramer
 from testbed.decoder import Decoder
+from testbed.stores import make_store
 
 _SCHEMA = """syntax = "proto2";
 import "google/protobuf/any.proto"; import "google/protobuf/struct.proto"; import "google/protobuf/timestamp.proto";
@@ -71,8 +70,7 @@ class Targets:
         (small := folder / "small.proto").write_text(_SMALL)
         self._config = Config(schemas=(schema,))
         self._decoder = decoder = Decoder(self._config)
-        decoder.schemas.use(decoder.schemas.library, {"ves": VesFormat(decoder.schemas.library, self._config.ves)})
-        store: Any = EmbeddedStore(None, folder, None)
+        store: Any = make_store(None, data_dir=folder)
         store._write(decoder.decode(_PAYLOAD, _PAYLOAD, kind="bare:M").parts)
         self._engine = Engine(store, folder, Limits())
 

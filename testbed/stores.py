@@ -3,14 +3,17 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Self
+from typing import Any, Self
 
 from twisted.internet.selectreactor import SelectReactor
 from twisted.internet.threads import blockingCallFromThread
 
+from pbtwist.config.cassandra import CassandraSettings
+from pbtwist.config.settings import Config
 from pbtwist.core.rows import Rows
+from pbtwist.runtime.component import Context
 from pbtwist.runtime.tasks import Reactor
-from pbtwist.stores.contract import Store
+from pbtwist.stores.contract import Store, WriteSummary
 
 
 @contextmanager
@@ -25,6 +28,23 @@ def running_reactor() -> Iterator[Reactor]:
         thread.join(60)
 
 
+def make_store(reactor: Reactor | None, **settings: Any) -> Store:
+    """Make the store that these settings ask for, as far as a start does before it forks."""
+    context = Context(reactor, Config(**settings))
+    if "cassandra" in settings:
+        from pbtwist.stores.cassandra.store import CassandraStore as Kind
+    else:
+        from pbtwist.stores.embedded.store import EmbeddedStore as Kind
+    store = Kind(context)
+    store.prepare(context.config)
+    store.claim()
+    return store
+
+
+def cassandra_store(reactor: Reactor | None, settings: CassandraSettings, retention: float | None = None) -> Store:
+    return make_store(reactor, cassandra=settings, retention=retention)
+
+
 class Driven:
     """A store whose methods all block."""
 
@@ -34,11 +54,16 @@ class Driven:
         self.tables, self.scan, self.span, self.drop = store.tables, store.scan, store.span, store.drop
 
     def open(self) -> Self:
+        if not self._store.running:
+            blockingCallFromThread(self._reactor, self._store.startService)
         blockingCallFromThread(self._reactor, self._store.open)
         return self
 
     def write(self, *rows: Rows) -> None:
         blockingCallFromThread(self._reactor, self._store.write, rows)
 
+    def retract(self, write: WriteSummary) -> bool:
+        return blockingCallFromThread(self._reactor, self._store.retract, write)
+
     def close(self) -> None:
-        blockingCallFromThread(self._reactor, self._store.close)
+        blockingCallFromThread(self._reactor, self._store.stopService)

@@ -19,5 +19,6 @@ if [ ! -w "$volume" ]; then
     export PBTWIST_JOURNAL_MAX_SIZE="${PBTWIST_JOURNAL_MAX_SIZE:-32MiB}"
 fi
 
+trap '' HUP  # Until pbtwist has loaded, it would end the process.
 exec twistd -n --pidfile= pbcollector --data-dir "$volume/pbtwist-data" \
     --hv-ves-config "${VESHV_CONFIGURATION_FILE:-/etc/ves-hv/configuration/base.json}" "$@"

@@ -8,7 +8,21 @@ import click
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import printable
 
-_COMMANDS = ("send", "demo", "tables", "query", "export", "drop", "tail", "top", "rejects", "shell", "check", "protos")
+_COMMANDS = (
+    "send",
+    "demo",
+    "tables",
+    "query",
+    "export",
+    "drop",
+    "tail",
+    "top",
+    "rejects",
+    "discard",
+    "shell",
+    "check",
+    "protos",
+)
 
 
 class _Commands(click.Group):

@@ -1,4 +1,4 @@
-"""`pbtwist check`"""
+"""`pbtwist check` builds the collector as a start would, and asks each component to check itself."""
 
 import sys
 from collections.abc import Sequence
@@ -23,25 +23,28 @@ def check(print_cql: bool, flags: Sequence[str]) -> None:
     """
     from twisted.python.usage import UsageError
 
-    from pbtwist.cli.checks import checks
     from pbtwist.options import Options
+    from pbtwist.tap import Collector
 
     options = Options()
     try:
         options.parseOptions(flags)
     except UsageError as error:
         raise click.UsageError(f"{error}; see twistd pbcollector --help") from None
-    config = options.load()
     if print_cql:
-        from pbtwist.stores.cassandra import schema_cql
+        from pbtwist.stores.cassandra.schema import schema_cql
 
+        config = options.load()
         click.echo(schema_cql(config.cassandra, config.retention))
         return
     failed = False
-    for subject, test in checks(config):
+    for component in (collector := Collector(options.load)).walk():
         try:
-            verdict, text = click.style("ok ", fg="green"), test()
+            if apply := component.prepare(collector.context.config):
+                apply()
+            verdict, text = click.style("ok ", fg="green"), component.check()
         except SetupError as error:
             verdict, text, failed = click.style("FIX", fg="red"), str(error), True
-        click.echo(f"{verdict}  {printable(f'{subject}: {text}')}")
+        if text:
+            click.echo(f"{verdict}  {printable(f'{component.title}: {text}')}")
     sys.exit(failed)

@@ -1,4 +1,4 @@
-"""`pbtwist rejects`"""
+"""The command `pbtwist rejects`."""
 
 import base64
 import json

@@ -1,4 +1,4 @@
-"""`pbtwist top`"""
+"""The command `pbtwist top`."""
 
 import json
 import shutil

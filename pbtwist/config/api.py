@@ -9,10 +9,10 @@ from pbtwist.config.values import Duration, Port, Section, ServerTls, Size
 
 
 class ApiSettings(Section, frozen=True):
-    listen: Port | str = 8081  # a port on loopback, a Twisted endpoint string, or "off"
+    listen: Port | str = 8081  # It is a port on loopback, HOST:PORT, a Twisted endpoint string, or "off".
     token_file: Path | None = None
     tls: ServerTls | None = None
-    max_queries: Annotated[int, msgspec.Meta(ge=1, le=64)] = 3  # at once; others wait their turn
+    max_queries: Annotated[int, msgspec.Meta(ge=1, le=64)] = 3  # So many run at once, and others wait their turn.
     query_threads: Annotated[int, msgspec.Meta(ge=1, le=256)] = 2
     query_memory: Size = Size.parse("256MB")
     query_disk: Size = Size.parse("4GB")

@@ -1,36 +1,41 @@
-"""Where each domain's events go, worked out from the settings."""
+"""Where each VES domain's events go, as worked out from the settings."""
 
 from typing import NamedTuple
 
 from pbtwist.config.settings import Config
-from pbtwist.config.ves import DEFAULT_TOPICS, Domain, KafkaSettings, VesSettings
+from pbtwist.config.ves import DEFAULT_TOPICS, Domain, KafkaSettings
+from pbtwist.core.batches import STORE
 from pbtwist.core.errors import SetupError
 from pbtwist.wire.ves import PERF3GPP
+
+KAFKA = "kafka:"
+"""The name of a route's Kafka sink is this, and then the route's name."""
 
 
 class Route(NamedTuple):
     name: str
-    topic: str | None  # None if its events aren't published
+    topic: str | None  # It is None if the events aren't published.
     kafka: KafkaSettings
     rows: bool
 
     @property
     def kind(self) -> str:
-        """Of its batches in the journal."""
+        """The route's batches have this kind in the journal."""
         return f"ves:{self.name}"
 
+    @property
+    def sinks(self) -> list[str]:
+        return [STORE] * self.rows + [KAFKA + self.name] * bool(self.topic)
 
-def domains(settings: VesSettings) -> dict[str, Domain]:
-    return dict.fromkeys(DEFAULT_TOPICS if settings.default_routes else (), Domain()) | settings.domains
 
-
-def plan_routes(config: Config, *, store: bool) -> dict[str, Route]:
-    """Only routes that lead somewhere."""
+def plan_routes(config: Config) -> dict[str, Route]:
+    """Return the routes that lead somewhere, by name."""
     routes = {}
-    for name, domain in domains(config.ves).items():
+    defaults = dict.fromkeys(DEFAULT_TOPICS if config.ves.default_routes else (), Domain())
+    for name, domain in (defaults | config.ves.domains).items():
         kafka = domain.kafka or config.kafka
         topic = (domain.topic or DEFAULT_TOPICS.get(name)) if kafka.brokers else None
-        rows = store and config.ves.rows and (name == PERF3GPP or domain.type is not None)
+        rows = config.ves.rows and (name == PERF3GPP or domain.type is not None)
         if topic or rows:
             routes[name] = Route(name, topic, kafka, rows)
         elif name in config.ves.domains:

@@ -1,4 +1,4 @@
-"""Settings: a TOML file, with flags laid over it. etc/pbtwist.toml explains each one."""
+"""The settings as a whole: those of a TOML file, with flags laid over them."""
 
 import tomllib
 from ipaddress import ip_network
@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, get_type_hints
 
 import msgspec
+from msgspec.structs import replace
 
 from pbtwist.config.api import ApiSettings
 from pbtwist.config.cassandra import CassandraSettings
 from pbtwist.config.values import Duration, Off, Port, Section, ServerTls, Size, read_text
 from pbtwist.config.ves import KafkaSettings, VesSettings
 from pbtwist.core.errors import SetupError
+from pbtwist.core.text import validation_text
 from pbtwist.runtime.datadir import DEFAULT_DATA_DIR
 
 S = TypeVar("S", bound=Section)
@@ -26,6 +28,7 @@ class Listen(Section, frozen=True):
     interface: str | None = None
     framing: Framing = "len32"
     type: str | None = None
+    format: str | None = None
     allow: tuple[str, ...] | None = None
     receive_buffer: Size = Size.parse("32MiB")
     tls: ServerTls | None = None
@@ -39,6 +42,11 @@ class Listen(Section, frozen=True):
             raise ValueError("`framing` is for `tcp`; a datagram holds one message")
         for network in self.allow or ():
             ip_network(network, strict=False)
+
+    @property
+    def kind(self) -> str:
+        """Its batches have this kind in the journal."""
+        return (self.format or ("bare" if self.type else "envelope")) + (f":{self.type}" if self.type else "")
 
 
 class TypeSettings(Section, frozen=True):
@@ -79,17 +87,30 @@ class Config(Section, frozen=True):
 
     @property
     def listeners(self) -> tuple[Listen, ...]:
-        """All that take statistics, the one on `port` included."""
+        """These are all the listeners that take statistics, the one on `port` included."""
         default = () if self.port == "off" else (Listen(udp=self.port, tcp=self.port),)
-        return tuple(
-            msgspec.structs.replace(listen, interface=listen.interface or self.interface)
-            for listen in default + self.listen
-        )
+        return tuple(replace(listen, interface=listen.interface or self.interface) for listen in default + self.listen)
+
+    @property
+    def uses_ves(self) -> bool:
+        """With brokers and no port, a collector still publishes the events that its journal holds."""
+        return self.ves.port != "off" or bool(self.kafka.brokers)
+
+    @property
+    def sockets(self) -> list[Listen]:
+        """These are the listeners again, with the UDP port and the TCP port of each apart."""
+        udp = [replace(each, tcp=None, framing="len32") for each in self.listeners if each.udp]
+        return udp + [replace(each, udp=None) for each in self.listeners if each.tcp]
+
+    def socket_like(self, socket: Listen) -> Listen:
+        """Return these settings' listener for the port of that socket, or the socket itself if they have none."""
+        same_port = [each for each in self.sockets if (each.udp, each.tcp) == (socket.udp, socket.tcp)]
+        return min(same_port, key=lambda each: each.interface != socket.interface, default=socket)
 
 
 def load_config(file: Path) -> Config:
     try:
-        return _convert(tomllib.loads(read_text(file)), Config, file.absolute().parent)
+        return _convert(_tidied("", tomllib.loads(read_text(file))), Config, file.absolute().parent)
     except ValueError as error:
         raise SetupError(f"{file}: {error}") from None
 
@@ -102,11 +123,22 @@ def with_flags(section: S, flags: dict[str, Any], folder: Path) -> S:
             if rest:
                 value = with_flags(getattr(section, name), {rest: value}, folder)
             else:
-                value = _convert(value, get_type_hints(type(section), include_extras=True)[name], folder)
-            section = msgspec.structs.replace(section, **{name: value})
+                value = _convert(
+                    value := _tidied(name, value), get_type_hints(type(section), include_extras=True)[name], folder
+                )
+            section = replace(section, **{name: value})
         except ValueError as error:
             raise SetupError(f"{value!r} won't do for `{key}`: {error}") from None
     return section
+
+
+def _tidied(key: str, value: object) -> object:
+    """Wherever a port is meant, take "3333" for a number, and "OFF" for "off"."""
+    if isinstance(value, dict):
+        return {name: _tidied(name, item) for name, item in value.items()}
+    if isinstance(value, str) and key in ("port", "metrics", "listen", "ssh"):
+        return int(value) if value.strip().isdecimal() else "off" if value.strip().lower() == "off" else value
+    return value
 
 
 def _convert(value: object, kind: Any, folder: Path) -> Any:
@@ -116,5 +148,5 @@ def _convert(value: object, kind: Any, folder: Path) -> Any:
     try:
         return msgspec.convert(value, kind, dec_hook=decode)
     except msgspec.ValidationError as error:
-        text = str(error).replace("Object contains unknown field", "unknown setting")
-        raise ValueError(text.replace(" - at `$.", ", at `").replace("`object", "`table")) from None
+        text = validation_text(error).replace("Object contains unknown field", "unknown setting")
+        raise ValueError(text.replace("`object", "`table")) from None

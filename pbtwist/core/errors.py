@@ -6,12 +6,26 @@ class SetupError(Exception):
 
 
 class Refusal(Exception):
-    """The sender's fault: a message can't be used.
+    """A message can't be used, and is to be set aside in rejects.
 
-    `reason` is one of a few fixed words, and becomes a metric label. `detail` is for people.
+    `reason` is one of a few fixed words, and becomes a metric label. `detail` is for people. If `awaits` is the key
+    of a note in the journal, the message is retried as soon as there is such a note.
     """
 
-    def __init__(self, reason: str, detail: str) -> None:
+    def __init__(self, reason: str, detail: str, awaits: str = "") -> None:
         super().__init__(detail)
         self.reason = reason
         self.detail = detail
+        self.awaits = awaits
+
+
+class Outage(Exception):
+    """A destination takes nothing just now, through no fault of the messages. The text says why, in one line."""
+
+
+class IsolatedOutage(Outage):
+    """An outage that must not hold up the other destinations of the same senders, however long it lasts."""
+
+
+class TooMuch(Exception):
+    """These messages are too much to handle at once, although each of them may be fine."""

@@ -1,35 +1,27 @@
-"""A row's UUID, as two unsigned 64-bit halves.
+"""What identifies a message: its position in the journal, and its id.
 
-From the top: the run that accepted the message (48 bits), its batch (40), its place in the batch (20), and the
-row's place in the message (20). A replay gives the same ids, and within a run they sort in order of arrival.
+A *position* is a batch's number followed by 20 bits for the message's place in that batch. Replays, the stores' keys
+and their clean-up all go by position, together with the *run*: a random number for each start of a collector, which
+tells one journal's positions from another's.
+
+An *id* is only data. It is the `UUID` of the message's first row, as two unsigned 64-bit halves. From the top, it
+holds the run that first accepted the message (48 bits), its position there (60), and 20 bits in which its rows count
+up. A message keeps its id when it is retried, and so moves to another position.
 """
-
-from typing import TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
-Halves = npt.NDArray[np.uint64]
-Half = TypeVar("Half", int, Halves)
-
 RUN_BITS = 48
+PLACE_BITS = 20
 ROW_BITS = 20
 
-
-def message_ids(run: int, batch: int, count: int) -> tuple[Halves, Halves]:
-    """The id of the first row of each message of a batch."""
-    high, low = divmod(run << 80 | batch << 40, 1 << 64)
-    return np.full(count, high, np.uint64), np.arange(count, dtype=np.uint64) << np.uint64(ROW_BITS) | np.uint64(low)
+ROW_POSITION = np.dtype([("run", "i8"), ("message", "i8"), ("row", "i8")])
+"""Where a row came from: its batch's run, its message's position, and its own place among that message's rows."""
 
 
-def position(high: Half, low: Half) -> tuple[Half, Half]:
-    """The run, and a number that grows with each message of that run."""
-    return high >> 16, (high & 0xFFFF) << 44 | low >> ROW_BITS  # type: ignore[return-value]
-
-
-def runs(high: Halves) -> Halves:
-    return high >> np.uint64(16)
-
-
-def batches(high: Halves, low: Halves) -> Halves:
-    return (high & np.uint64(0xFFFF)) << np.uint64(24) | low >> np.uint64(40)
+def message_ids(run: int, first: int, count: int) -> npt.NDArray[np.uint64]:
+    """Return the halves of the ids of `count` messages of one batch, from the position `first` on, a pair a line."""
+    ids = np.full((count, 2), np.array(divmod(run << 80 | first << ROW_BITS, 1 << 64), np.uint64))
+    ids[:, 1] += np.arange(count, dtype=np.uint64) << np.uint64(ROW_BITS)
+    return ids

@@ -14,7 +14,7 @@ _SCALARS = {
     "int": pa.int64(),
     "uint": pa.uint64(),
     "double": pa.float64(),
-    "decimal": pa.decimal128(29, 9),  # a Duration, in seconds
+    "decimal": pa.decimal128(29, 9),  # It holds a Duration, in seconds.
 }
 KINDS: dict[str, pa.DataType] = _SCALARS | {f"{kind}[]": pa.list_(item) for kind, item in _SCALARS.items()}
 
@@ -28,8 +28,8 @@ class Column(NamedTuple):
     name: str
     kind: str
     tag: bool = False
-    series: bool = False  # a tag that tells one series from another
-    counter: bool = False  # marked `is_counter` in its schema
+    series: bool = False  # The tag tells one series from another.
+    counter: bool = False  # Its schema marks it `is_counter`.
 
     @property
     def key(self) -> tuple[str, str]:
@@ -42,14 +42,14 @@ class Column(NamedTuple):
 
 TIME = Column("T", "int")
 SOURCE = Column("Source", "string", tag=True, series=True)
-ARRIVED = Column("_arrived", "int")  # microseconds; retention counts from here
+ARRIVED = Column("_arrived", "int")  # Retention counts from this time, in microseconds.
 ID_HIGH = Column("_id_high", "uint")
 ID_LOW = Column("_id_low", "uint")
 SYSTEM_COLUMNS = (TIME, SOURCE, ARRIVED, ID_HIGH, ID_LOW)
 """Every row has these, never null. Every other column has a dot in its name."""
 
 LATEST_TIME = 253_402_300_799_999_999
-"""The end of the year 9999. `T` lies between 1 and this."""
+"""`T` lies between 1 and this time, which is the end of the year 9999."""
 
 
 class TableName(NamedTuple):
@@ -61,21 +61,24 @@ class TableName(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """Rows of one table, in order of id within each run.
+    """Rows of one table, in the order of the journal.
 
     The arrays are equally long. Each is of its column's type, or a dictionary array of it; null means absent.
     """
 
     table: TableName
     columns: dict[Column, pa.Array]
+    positions: npt.NDArray[np.void]  # Each is an `ids.ROW_POSITION`.
 
     @property
     def size(self) -> int:
-        return len(self.columns[TIME])
+        return len(self.positions)
 
     def filter(self, keep: npt.NDArray[np.bool_]) -> "Rows":
         mask = pa.array(keep)
-        return Rows(self.table, {column: values.filter(mask) for column, values in self.columns.items()})
+        return Rows(
+            self.table, {column: values.filter(mask) for column, values in self.columns.items()}, self.positions[keep]
+        )
 
 
 def combine(parts: Iterable[Rows]) -> tuple[list[Column], pa.Table]:

@@ -1,48 +1,63 @@
 """The schemas and type settings that the operator gave."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Self
+
+import msgspec
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from pbtwist.config.settings import Config, TypeSettings
 from pbtwist.core.errors import Refusal, SetupError
-from pbtwist.decoding.flatten import Flattener, can_be_time
-from pbtwist.decoding.schema import ANY, Schema
-from pbtwist.wire.protofiles import load_pool
+from pbtwist.decoding.schema import ANY, Field, Schema
+from pbtwist.decoding.values import TIMESTAMP
+from pbtwist.wire.protofiles import build_pool, compile_protos
 
 _PLAIN = TypeSettings()
 
 
+class _Contents(msgspec.Struct):
+    files: bytes
+    types: dict[str, TypeSettings]
+    domain_types: dict[str, str]
+
+
 class Library:
-    def __init__(self, schema: Schema, types: Mapping[str, TypeSettings]) -> None:
-        self.schema = schema
-        self._types = types
+    """It holds every setting that bears on how rows are made. `saved` is enough to make the same library again."""
+
+    def __init__(self, saved: bytes) -> None:
+        self.saved = saved
+        contents = msgspec.msgpack.decode(saved, type=_Contents)
+        self.schema = Schema(build_pool(FileDescriptorSet.FromString(contents.files).file))
+        self.domain_types = contents.domain_types
+        """It gives the type of the payloads of each VES domain that has one."""
+        self._types = contents.types
 
     @classmethod
-    def load(cls, config: Config) -> "Library":
-        """Compile `schemas`, and check that the types and fields which the settings name are there. Blocks."""
-        library = cls(Schema(load_pool(config.schemas)), config.types)
-        for listen in config.listen:
-            if listen.type and not library.schema.find(listen.type):
+    def load(cls, config: Config) -> Self:
+        """Compile `schemas`, and check that the types and fields which the settings name are there. It blocks."""
+        files = compile_protos(config.schemas).SerializeToString()
+        domain_types = {name: domain.type for name, domain in config.ves.domains.items() if domain.type}
+        try:
+            library = cls(msgspec.msgpack.encode(_Contents(files, config.types, domain_types)))
+        except ValueError as error:
+            raise SetupError(f"the schema in {', '.join(map(str, config.schemas))} can't be used: {error}") from None
+        users = [(f"the listener on port {listen.udp or listen.tcp}", listen.type) for listen in config.sockets]
+        for user, name in [*users, *((f"the VES domain {domain!r}", name) for domain, name in domain_types.items())]:
+            if name and not library.schema.find(name):
                 raise SetupError(
-                    f"the listener on port {listen.udp or listen.tcp} takes {listen.type}, which is not in `schemas`; "
-                    "a type's name starts with its package"
+                    f"{user} takes {name}, which is not in `schemas`; a type's name starts with its package"
                 )
         for name in config.types:
             if (root := library.schema.find(name)) and (mistake := library.mistake(library.schema, root)):
                 raise SetupError(mistake)
         return library
 
-    def flattener(self, name: str, schema: Schema | None = None, timed: bool = False) -> Flattener | Refusal:
-        """For a type of `schema`, or else of the library."""
-        root = (schema or self.schema).find(name)
-        if root is None:
-            where = "the message's `proto_files`" if schema else "`schemas`"
-            return Refusal("unknown_type", f"there is no type {name[:200]!r} in {where}")
-        return Flattener(schema or self.schema, root, self._types.get(name, _PLAIN), self.schema, timed)
+    def settings(self, type_name: str) -> TypeSettings:
+        return self._types.get(type_name, _PLAIN)
 
-    def mistake(self, schema: Schema, root: Any) -> str | None:
-        """What is wrong with the settings for this type, if anything."""
-        settings = self._types.get(root.full_name, _PLAIN)
+    def mistake(self, schema: Schema, root: Descriptor) -> str | None:
+        """Say what is wrong with the settings for this type, if anything."""
+        settings = self.settings(root.full_name)
         for path in (*settings.keys, *filter(None, [settings.time])):
             where = f'[types."{root.full_name}"] names {path}'
             try:
@@ -58,3 +73,10 @@ class Library:
             if field.value is None or field.slot.repeated:
                 return f"{where} as a key, which must be a single value"
         return None
+
+
+def can_be_time(field: Field) -> bool:
+    if field.value is None or field.slot.repeated:
+        return False
+    is_timestamp = field.message_type is not None and field.message_type.full_name == TIMESTAMP
+    return is_timestamp or field.value.kind in ("int", "uint", "double")

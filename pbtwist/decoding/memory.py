@@ -14,11 +14,15 @@ from pbtwist.decoding.schema import Schema
 from pbtwist.wire.protofiles import build_pool
 
 SETS, USES = "schema", "schema use"
-"""Topics of the journal's notes: a descriptor set by its digest, and a digest by sender and type."""
+"""These are topics of notes. One holds descriptor sets by digest, and the other digests by sender and type."""
 
 _MAX_USES = 250_000
 _MAX_REMEMBERED_BYTES = 64 << 20
-_MAX_COMPILED_BYTES = 16 << 20  # of descriptors; a pool takes about ten times as much
+_MAX_COMPILED_BYTES = 16 << 20  # This counts descriptors. A pool takes about ten times as much.
+
+
+def use_key(sender: str, type_name: str) -> str:
+    return f"{sender} {type_name}"
 
 
 class Compiler:
@@ -51,7 +55,7 @@ class Compiler:
 
 
 class Memory:
-    """Saved with the sink's cursor, so that a replay starts from the state that the first pass had.
+    """Its changes commit with each confirmation, so that a replay starts from the state that the first pass had.
 
     A sender is an address, or an address, a slash and a `schema_id`.
     """
@@ -59,7 +63,7 @@ class Memory:
     def __init__(self, sets: Mapping[str, bytes], uses: Mapping[str, bytes]) -> None:
         self._last: dict[tuple[str, str], bytes] = {}
         self._versions: dict[str, Counter[bytes]] = {}
-        self._sets: dict[bytes, tuple[bytes, str]] = {}  # to the one copy that is kept, and its digest
+        self._sets: dict[bytes, tuple[bytes, str]] = {}  # Each maps to the one copy that is kept, and its digest.
         self._users: Counter[bytes] = Counter()
         self._size = 0
         self._changes: dict[tuple[str, str], bytes | None] = {}
@@ -69,7 +73,7 @@ class Memory:
         self._changes = {}
 
     def intern(self, files: bytes) -> bytes:
-        """The kept copy, if there is one: it compares and hashes at once."""
+        """Return the kept copy, if there is one, which compares and hashes at once."""
         return self._sets.get(files, (files,))[0]
 
     def last(self, sender: str, type_name: str) -> bytes | None:
@@ -90,8 +94,8 @@ class Memory:
         self._last[sender, type_name] = files
         self._versions.setdefault(type_name, Counter())[files] += 1
         self._users[files] += 1
-        self._changes.pop((USES, f"{sender} {type_name}"), None)  # notes keep the order in which they are written
-        self._changes[USES, f"{sender} {type_name}"] = digest.encode()
+        self._changes.pop((USES, use_key(sender, type_name)), None)  # Notes keep the order of their writing.
+        self._changes[USES, use_key(sender, type_name)] = digest.encode()
         if len(self._last) > _MAX_USES or self._size > _MAX_REMEMBERED_BYTES:
             self._shrink()
 
@@ -113,7 +117,7 @@ class Memory:
         files = self._last.pop((sender, type_name), None)
         if files is None:
             return
-        self._changes[USES, f"{sender} {type_name}"] = None
+        self._changes[USES, use_key(sender, type_name)] = None
         versions = self._versions[type_name]
         for counter in (versions, self._users):
             counter[files] -= 1

@@ -1,4 +1,4 @@
-"""Decoding several batches at once, so that each shape and table is handled once for all of them."""
+"""Decoding several batches at once, so that each dialect and table is handled once for all of them."""
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbtwist.core import ids
+from pbtwist.core.batches import Batch
 from pbtwist.core.errors import Refusal
 from pbtwist.core.rows import Rows
-from pbtwist.decoding.groups import Format, Indexes, MessageGroup, Opened, Origin, Round, Shape
-from pbtwist.journal.packing import STORE, Batch, Reject
+from pbtwist.decoding.dialects.dialect import Dialect, Opened, Schemas
+from pbtwist.decoding.groups import Budget, Indexes, MessageGroup, Origin
 
 GROUP_BYTES = 1 << 20
 GROUP_MESSAGES = 16_384
@@ -19,89 +19,75 @@ GROUP_MESSAGES = 16_384
 
 class Decoded(NamedTuple):
     rows: list[Rows]
-    refusals: dict[int, Refusal]
+    refusals: dict[int, Refusal]  # They go by position.
+    unopened: list[int]  # These were refused at once, and left no trace in the memory of schemas.
+
+    def without(self, positions: Sequence[int]) -> "Decoded":
+        rows = [part.filter(~np.isin(part.positions["message"], positions)) for part in self.rows]
+        refusals = {position: self.refusals[position] for position in sorted(self.refusals.keys() - positions)}
+        return Decoded([part for part in rows if part.size], refusals, self.unopened)
 
 
-class Messages:
-    """The messages of some batches, numbered from 0."""
-
-    def __init__(self, batches: Sequence[Batch], opened: Sequence[Opened]) -> None:
-        self._batches = batches
-        self._starts = np.cumsum([0, *map(len, batches)])
-        shapes: dict[Shape | Refusal, int] = {}
-        self._shape_of = np.concatenate(
-            [
-                np.array([shapes.setdefault(shape, len(shapes)) for shape in each.shapes])[each.shape_of]
-                for each in opened
-            ]
-        )
-        self._shapes = list(shapes)
-        self._data = pa.concat_arrays([each.data for each in opened])
-        self._lengths = pc.binary_length(self._data).to_numpy()
-        senders = pa.concat_arrays([batch.frames["sender"] for batch in batches])
-        self._addresses = senders.dictionary
-        self._origin = Origin(
-            np.concatenate([each.time for each in opened]),
-            np.concatenate([batch.frames["arrived"].to_numpy() for batch in batches]),
-            senders.indices.to_numpy(),
-            *np.concatenate([ids.message_ids(batch.run, batch.number, len(batch)) for batch in batches], axis=1),
-        )
-
-    def __len__(self) -> int:
-        return len(self._data)
-
-    def middle(self, first: int, end: int) -> int:
-        """Where to cut a range: between batches if it can be, so that a replay cuts a batch at the same places."""
-        between = self._starts[(self._starts > first) & (self._starts < end)]
-        return int(between[len(between) // 2]) if len(between) else (first + end) // 2
-
-    def decode(self, first: int, end: int, round: Round, skip: Mapping[int, Refusal]) -> Generator[None, None, Decoded]:
-        """Make the rows of a range of messages, yielding often. Raises RoundFull if it should be cut in two."""
-        decoded = Decoded([], {number: refusal for number, refusal in skip.items() if first <= number < end})
-        numbers = np.setdiff1d(np.arange(first, end), list(decoded.refusals), assume_unique=True)
-        numbers = numbers[np.argsort(self._shape_of[numbers], kind="stable")]
-        for alike in np.split(numbers, np.flatnonzero(np.diff(self._shape_of[numbers])) + 1) if len(numbers) else ():
-            shape = self._shapes[self._shape_of[alike[0]]]
-            if isinstance(shape, Refusal):
-                decoded.refusals.update(dict.fromkeys(alike.tolist(), shape))
-                continue
-            for which in self._cut(alike):
-                group = MessageGroup(round, self._data.take(which), self._origin.take(which), self._addresses)
-                yield from shape.unpack(group)
-                decoded.rows.extend(group.finish())
-                decoded.refusals.update((int(which[place]), refusal) for place, refusal in group.refusals.items())
-        return decoded
-
-    def rejects(self, refusals: Mapping[int, Refusal]) -> Generator[None, None, list[Reject]]:
-        rejects = []
-        numbers = np.array(sorted(refusals), np.int64)
-        for batch, start, own in zip(
-            self._batches, self._starts, np.split(numbers, np.searchsorted(numbers, self._starts[1:-1])), strict=False
-        ):
-            data, senders, arrivals = (column.to_pylist() for column in _plain(batch.frames.take(own - start)))
-            for number, frame, sender, arrived in zip(own.tolist(), data, senders, arrivals, strict=True):
-                refusal = refusals[number]
-                rejects.append(Reject(refusal.reason, refusal.detail, sender, arrived, batch.kind, frame, STORE))
-            yield
-        return rejects
-
-    def _cut(self, numbers: Indexes) -> Iterator[Indexes]:
-        work = np.cumsum(self._lengths[numbers] + GROUP_BYTES // GROUP_MESSAGES) // GROUP_BYTES
-        return iter(np.split(numbers, np.flatnonzero(np.diff(work)) + 1))
-
-
-def open_batches(batches: Sequence[Batch], formats: Mapping[str, Format]) -> Generator[None, None, list[Opened]]:
+def decode(
+    batches: Sequence[Batch], schemas: Schemas, budget: Budget, refused: Mapping[int, Refusal] = {}
+) -> Generator[None, None, Decoded]:
+    """Make the rows of all messages but those `refused` already. It yields often, and may raise TooMuch."""
+    budget.unknown.next_round()
     opened = []
     for batch in batches:
-        if format := formats.get(batch.kind.partition(":")[0]):
-            opened.append(format.open(batch))
-        else:
-            refusal = Refusal("unknown_type", f"the settings no longer say how to read {batch.kind}")
-            opened.append(Opened.alike(batch, refusal))
+        dialect = schemas.dialects.get(batch.kind.partition(":")[0])
+        unknown = Refusal("unknown_type", f"this collector has no dialect for {batch.kind}")
+        opened.append(dialect.open(batch, schemas) if dialect else Opened.alike(batch, unknown))
         yield
-    return opened
+    numbered: dict[Dialect | Refusal, int] = {}
+    dialect_of = np.concatenate(
+        [
+            np.array([numbered.setdefault(one, len(numbered)) for one in each.dialects])[each.dialect_of]
+            for each in opened
+        ]
+    )
+    dialects = list(numbered)
+    data = pa.concat_arrays([each.data for each in opened])
+    origin, addresses = _origin(batches, opened)
+    del opened
+    costs = pc.binary_length(data).to_numpy() + GROUP_BYTES // GROUP_MESSAGES
+
+    decoded = Decoded([], dict(refused), [])
+    wanted = np.flatnonzero(~np.isin(origin.position, list(refused)))
+    wanted = wanted[np.argsort(dialect_of[wanted], kind="stable")]
+    for alike in _runs(wanted, dialect_of[wanted]):
+        reader = dialects[dialect_of[alike[0]]]
+        if isinstance(reader, Refusal):
+            decoded.unopened.extend(positions := origin.position[alike].tolist())
+            decoded.refusals.update(dict.fromkeys(positions, reader))
+            continue
+        for which in _runs(alike, np.cumsum(costs[alike]) // GROUP_BYTES):
+            group = MessageGroup(budget, data.take(which), own := origin.take(which), addresses)
+            yield from reader.unpack(group)
+            decoded.rows.extend(group.finish())
+            decoded.refusals.update(
+                zip(own.position[list(group.refusals)].tolist(), group.refusals.values(), strict=True)
+            )
+    return decoded
 
 
-def _plain(frames: pa.RecordBatch) -> list[pa.Array]:
-    """Arrow is slow to make Python values of a dictionary array."""
-    return [frames["data"], frames["sender"].dictionary_decode(), frames["arrived"]]
+def _origin(batches: Sequence[Batch], opened: Sequence[Opened]) -> tuple[Origin, pa.Array]:
+    """Return where the messages came from, and the addresses of their senders."""
+    senders = pa.concat_arrays([batch.frames["sender"] for batch in batches])
+    ids = np.concatenate([batch.ids() for batch in batches])
+    origin = Origin(
+        np.concatenate([each.time for each in opened]),
+        np.concatenate([batch.frames["arrived"].to_numpy() for batch in batches]),
+        senders.indices.to_numpy(),
+        ids[:, 0].copy(),
+        ids[:, 1].copy(),
+        np.repeat([batch.run for batch in batches], list(map(len, batches))),
+        np.concatenate([np.arange(batch.start, batch.end) for batch in batches]),
+        pa.concat_arrays([batch.metadata for batch in batches]),
+    )
+    return origin, senders.dictionary
+
+
+def _runs(items: Indexes, keys: Indexes) -> Iterator[Indexes]:
+    """Cut the items wherever their keys change."""
+    return iter(np.split(items, np.flatnonzero(np.diff(keys)) + 1) if len(items) else ())

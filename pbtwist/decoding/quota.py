@@ -35,7 +35,7 @@ class Quota:
         self.stale = False
 
     def missing(self, table: TableName, columns: Iterable[Column]) -> list[Column] | None:
-        """The columns that are new, or None if neither they nor the table are."""
+        """Return the columns that are new, or None if neither they nor the table are."""
         known = self._known.get(table)
         if known is None:
             return list(columns)

@@ -3,21 +3,21 @@
 from collections.abc import Callable
 
 import pyarrow as pa
-from prometheus_client import CollectorRegistry, Counter
 
 from pbtwist.decoding.schema import Layout
-from pbtwist.logs import ThrottledLog
+from pbtwist.runtime.metrics import Metrics
+from pbtwist.runtime.throttling import ThrottledLog
 
 _MAX_SERIES = 1000
 _LONGEST_LABEL = 200
 
 
 class UnknownFields:
-    """Looks at a sample of each type, once in each round."""
+    """It looks at a sample of each type, once in each round."""
 
-    def __init__(self, registry: CollectorRegistry, log: ThrottledLog) -> None:
-        self._counter = Counter(
-            "pbtwist_unknown_fields", "Sampled fields that the schema lacks", ["type", "number"], registry=registry
+    def __init__(self, metrics: Metrics, log: ThrottledLog) -> None:
+        self._counter = metrics.counter(
+            "pbtwist_unknown_fields", "Sampled fields that the schema lacks", "type", "number"
         )
         self._log = log
         self._series: set[tuple[str, str]] = set()
@@ -37,7 +37,7 @@ class UnknownFields:
             if labels not in self._series and len(self._series) < _MAX_SERIES:
                 self._series.add(labels)
                 news = True
-            self._counter.labels(*(labels if labels in self._series else ("other", "other"))).inc(count)
+            self._counter.inc(*(labels if labels in self._series else ("other", "other")), by=count)
         if news:
             self._log.warn(
                 "{type} has unknown fields, which are not stored: number {numbers}. "

@@ -21,7 +21,7 @@ LARGE = 512 << 10
 _BLOCK = 4096
 
 
-class Files:
+class BatchFiles:
     def __init__(self, database: Path) -> None:
         self.folder = database.with_name(f"{database.name}-batches")
 
@@ -58,20 +58,20 @@ class Files:
 
     def remove(self, numbers: Iterable[int]) -> None:
         for number in numbers:
-            with suppress(OSError):  # the next start tries again
+            with suppress(OSError):  # The next start tries again.
                 (self.folder / str(number)).unlink()
 
 
 def _uncached(path: Path, mode: str) -> io.FileIO:
     """The page cache would clear a page and copy into it for bytes that are read once: a fifth of an event's cost."""
     file = io.FileIO(path, mode)
-    with suppress(OSError):  # a file system may not offer it, and then the same calls work through the cache
+    with suppress(OSError):  # Where a file system lacks this, the same calls work through the cache.
         fcntl.fcntl(file, fcntl.F_SETFL, getattr(os, "O_DIRECT", 0))
     return file
 
 
 def _blocks(size: int) -> memoryview:
-    """Room for that many bytes, aligned at both ends as an uncached file needs."""
+    """Allocate that many bytes, aligned at both ends as an uncached file needs."""
     size += -size % _BLOCK
     memory = np.empty(size + _BLOCK, np.uint8)
     return memory[-memory.ctypes.data % _BLOCK :][:size].data

@@ -1,272 +1,307 @@
-"""The journal: accepted frames on disk, until each sink that wants them has confirmed them.
+"""The journal, as sources, runners and operators see it.
 
 A batch is appended for some sinks, by name. A sink sees it only once it is synced, and it stays until the last of
-them confirms it, across restarts. An outage, a burst and a restart are all just a sink that is behind.
+them has confirmed it, across restarts. An outage, a burst and a restart are all just a sink that is behind.
+
+Every change joins one queue, and one task commits all that is queued in one transaction. A change never fails: after
+any error it is tried again until the disk takes it, and the sources wait meanwhile. Only a stop gives up.
 """
 
 import errno
 import secrets
-import sqlite3
-import time
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
-from prometheus_client import CollectorRegistry
-from twisted.application.service import Service
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import CancelledError, Deferred
 from twisted.logger import Logger
 
-from pbtwist.core.ids import RUN_BITS
-from pbtwist.journal.database import MAX_REJECT_BYTES, Backlog, Changes, Growth, JournalDatabase, Notes
-from pbtwist.journal.ledger import Ledger
-from pbtwist.journal.packing import STORE, Batch, Reject, unpack
-from pbtwist.journal.valve import Valve
-from pbtwist.logs import ThrottledLog
-from pbtwist.runtime.tasks import Reactor, Worker, background, sleep
-
-__all__ = ["STORE", "Backlog", "Batch", "Journal", "Reject"]
+from pbtwist.config.settings import Config
+from pbtwist.core.batches import Additions, Batch, Reject
+from pbtwist.core.errors import SetupError
+from pbtwist.core.ids import PLACE_BITS, RUN_BITS
+from pbtwist.journal.database import Backlog, DamagedBatch, JournalDatabase
+from pbtwist.journal.flow import FlowControl
+from pbtwist.journal.rejects import Match
+from pbtwist.runtime.component import Apply, Component, Context, Problem, Severity
+from pbtwist.runtime.datadir import RESERVE, Disk
+from pbtwist.runtime.tasks import Signal, back_off
 
 MAX_UNSYNCED = 32 << 20
-"""Bytes that may wait for a slow disk before the sources are held."""
+"""This many bytes may wait for a slow disk before the sources are paused."""
+
+_DELAYS = (0.1, 0.25, 0.5, 1, 1.5, 2.5, 5, 15, 60, 600, 3600)
+_NOTHING = Additions()
+_DISK_FULL = "the disk is full"
 
 log = Logger()
 
 
-class Journal(Service):
-    def __init__(self, reactor: Reactor, folder: Path, max_size: int, registry: CollectorRegistry) -> None:
-        self._reactor = reactor
-        self._path = folder / "journal.sqlite"
-        self.max_size = max_size
-        self.run = secrets.randbits(RUN_BITS)
-        self.valve = Valve()
+@dataclass(eq=False)
+class _Change:
+    make: Callable[[], int | None]  # It is called in the journal's thread, within a transaction.
+    urgent: bool  # It makes room, so on a full disk it goes first, and may use the reserve.
+    messages: int
+    size: int
+    done: Deferred[int] = field(default_factory=Deferred)
+
+
+class Journal(Component):
+    title = "the journal"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.flow = FlowControl()
+        self.flow_watchers: list[Callable[[], None]] = []
+        """Each is called when senders may have to pause, or may go on."""
         self.trouble: str | None = None
-        """Why the journal can take nothing more, if it can't."""
-
-        # Opened here to refuse a bad file at once, and again on starting, as a connection doesn't survive a fork.
-        self._db = JournalDatabase(self._path)
-        self._db.close()
-        self.size = self._db.size
-        self.backlogs: defaultdict[str, Backlog] = defaultdict(Backlog, self._db.backlogs)
-        self.ledger = Ledger(registry, self.backlogs, lambda: self.size)
-
-        self._thread = Worker(reactor, "journal")
-        self._log = ThrottledLog(__name__, reactor)
-        self._next = Changes()
+        """It says why the journal can take nothing more, if it can't."""
+        self.max_size = context.config.journal.max_size
+        self._open = partial(JournalDatabase, context.config.data_dir / "journal.sqlite", secrets.randbits(RUN_BITS))
+        self._thread = context.worker(self.reactor, "journal")
+        self._queue: list[_Change] = []
         self._unsynced = 0
-        self._on_next_commit: list[Deferred[None]] = []
-        self._confirmations = Changes()  # apart, since on a full disk they are what makes room
-        self._on_confirmed: list[Deferred[None]] = []
-        self._on_append: defaultdict[str, list[Deferred[None]]] = defaultdict(list)
-        self._appends: Counter[str] = Counter()
-        self._writing = False
+        self._changed = Signal()
         self._write_error: str | None = None
+        self._given_up = False
+        self._notes_changed = True
+        self._flow_state: object = None
 
-    def startService(self) -> None:
-        super().startService()
-        self._db = JournalDatabase(self._path)
-        self._regulate()
+        metrics = context.metrics
+        self._delivered = metrics.counter("pbtwist_sink_delivered", "Messages that a destination has confirmed", "sink")
+        self._set_aside = metrics.counter("pbtwist_sink_rejected", "Messages that a sink has set aside", "sink")
+        self.rejected = metrics.counter("pbtwist_messages_rejected", "Messages set aside", "reason")
+        self._sync_time = metrics.histogram("pbtwist_journal_sync_seconds", "Time of each synced commit")
+        self._delay = metrics.histogram(
+            "pbtwist_delivery_delay_seconds", "From a batch's first arrival to its confirmation", _DELAYS, "sink"
+        )
+        metrics.reading("pbtwist_journal_bytes", "Size of the batches in the journal", lambda: self.size)
+        metrics.reading("pbtwist_journal_pending_messages", "Accepted and not yet confirmed", self.pending, "sink")
+        metrics.reading(
+            "pbtwist_sink_accepted",
+            "Messages synced to the journal for a sink",
+            lambda: {sink: self._totals.accepted[sink] for sink in self.backlogs},
+            "sink",
+            rising=True,
+        )
 
-    def stopService(self) -> Deferred[None]:
-        super().stopService()
-        return self._commit().addCallback(lambda _: self._thread(self._db.close))
+    def prepare(self, config: Config) -> Apply:
+        return partial(setattr, self, "max_size", config.journal.max_size)
 
-    # For sources.
+    def claim(self) -> None:
+        """Refuse a bad file at once, and migrate an older one. A connection would not survive the fork."""
+        self._open().close()
 
-    def append(self, batch: Batch, sinks: Sequence[str]) -> None:
-        """Never refuses: sources watch `valve`."""
-        self._next.batches.append((batch, sinks))
-        self._unsynced += batch.frames.nbytes
-        self._regulate()
-        self._commit()
+    def start(self) -> None:
+        self._db = self._open()
+        self._totals, self._disk = self._db.totals.copy(), Disk.of(self.context.config.data_dir)
+        self.regulate()
+        self.every(0.01, self._write)  # It never returns, but this way it outlives even a fault of its own.
+        self.every(1, self._tend)
+        self.every(1, self._retry_due)
 
-    def reject(self, rejects: Sequence[Reject]) -> None:
-        """Count, log and keep messages that never reached a sink."""
-        self._report(rejects)
-        if self._unsynced < MAX_UNSYNCED:  # with the disk full, counting is all that can be done
-            self._next.rejects += rejects
-            self._unsynced += _weight(rejects)
-            self._commit()
+    def status(self) -> Iterator[Problem]:
+        if self.trouble:
+            yield Problem(self.trouble, Severity.NOT_READY)
 
-    def sync(self) -> Deferred[None]:
-        """Fires when all that was appended so far is on disk and counted in `backlogs`."""
-        return self._commit()
+    async def stop(self) -> None:
+        await self._changed.until(lambda: not self._queue or self._given_up)
 
-    # For sinks.
+    async def close(self) -> None:
+        if unsaved := sum(change.messages for change in self._queue):
+            why = self._write_error or "the disk did not answer in time"
+            log.error("Stopping with {count} messages unsaved, as {why}", count=unsaved, why=why)
+        await self._thread(self._db.close)
 
-    async def read(self, sink: str, after: int = 0, size: int = 1 << 20) -> list[Batch]:
-        """Wait for the sink's unconfirmed batches numbered above `after`: at least one, and about `size` bytes."""
-        while True:
-            appends = self._appends[sink]
-            try:
-                batches, damaged = await self._thread(self._read, sink, after, size)
-            except (sqlite3.Error, OSError) as error:
-                self._log.warn(
-                    "The journal {path} can't be read: {why}", about=sink, path=str(self._path), why=str(error)
-                )
-                await sleep(self._reactor, 2)
-                continue
-            for number, messages, kept in damaged:
-                log.error(
-                    "Journal batch {n} is damaged: {count} messages are set aside in {kept}",
-                    n=number,
-                    count=messages,
-                    kept=kept,
-                )
-                self.ledger.lost(sink, messages)
-                self._next.confirmed.append((sink, number))
-                await self._commit()
-            if batches:
-                return batches
-            if not damaged and appends == self._appends[sink]:
-                self._on_append[sink].append(appended := Deferred[None]())
-                await appended
+    @property
+    def size(self) -> int:
+        return self._totals.size
 
-    async def confirm(
-        self, sink: str, batches: Sequence[Batch], rejects: Sequence[Reject] = (), notes: Notes | None = None
-    ) -> None:
-        """Each message of `batches` is delivered, or among `rejects`. All three are written in one transaction."""
-        self._confirmations.confirmed += [(sink, batch.number) for batch in batches]
-        self._confirmations.rejects += rejects
-        self._confirmations.notes.update(notes or {})
-        await self._commit(self._on_confirmed)
-        self._report(rejects)
-        self.ledger.confirmed(sink, batches, len(rejects), self._reactor.seconds())
+    @property
+    def backlogs(self) -> dict[str, Backlog]:
+        """The backlog of each sink that has a runner, or has had messages since the start."""
+        return {sink: self._totals.backlogs[sink] for sink in sorted({*self.flow.sinks, *self._totals.backlogs})}
 
-    def note(self, notes: Notes) -> None:
-        self._next.notes.update(notes)
-        self._commit()
+    def pending(self) -> dict[str, int]:
+        return {sink: backlog.messages for sink, backlog in self.backlogs.items()}
+
+    def expects(self, sink: str) -> bool:
+        """Say whether the sink has messages waiting, or may get some from what is about to be synced."""
+        return self._totals.backlogs[sink].messages > 0 or (self._unsynced > 0 and not self._write_error)
+
+    # These are for sources.
+
+    def add(self, additions: Additions, urgent: bool = False) -> Deferred[int]:
+        """The result fires once they are synced. They are never refused, so a source must heed `flow`."""
+        return self._submit(lambda: self._db.add(additions), urgent, additions)
+
+    # These are for runners.
 
     def notes(self, topic: str) -> Deferred[dict[str, bytes]]:
         return self._thread(self._db.notes, topic)
 
-    # For operators.
+    async def read(self, sink: str, size: int, end: int = 0) -> list[Batch]:
+        """Wait for the sink's next messages. `JournalDatabase.read` says how many they are."""
+        while True:
+            await self._changed.until(lambda: self._totals.backlogs[sink].messages)
+            try:
+                return await self._thread(self._db.read, sink, size, end)
+            except DamagedBatch as damaged:
+                count = await self._drop(sink, damaged.number + 1 << PLACE_BITS, "damaged")
+                text = "Journal batch {number} is damaged: {count} messages are set aside in {kept}"
+                log.error(text, number=damaged.number, count=count, kept=damaged.kept)
 
-    def resize(self, max_size: int) -> None:
-        self.max_size = max_size
-        self._regulate()
+    async def confirm(self, sink: str, batches: Sequence[Batch], additions: Additions) -> None:
+        """Each of these messages has been delivered, or is among the additions, which commit with that fact."""
+
+        def make() -> int:
+            self._db.add(additions)
+            return self._db.confirm(sink, batches[-1].end)
+
+        count = await self._submit(make, True, additions)
+        self._notes_changed |= any(additions.notes.values())
+        self._delivered.inc(sink, by=count - len(additions.rejects))
+        self._set_aside.inc(sink, by=len(additions.rejects))
+        now = self.context.now()
+        self._delay.observe([max(0, now - batch.frames["arrived"][0].as_py() / 1e6) for batch in batches], sink)
+
+    def regulate(self) -> None:
+        """Work out again whether the journal has room, and tell the sources if that matters to them."""
+        disk, size = self._disk, self.size
+        on_disk = disk.free - disk.floor - min(size, disk.headroom) - self._unsynced
+        room, limit = min((on_disk, _DISK_FULL), (self.max_size - size, "the journal has reached `max_size`"))
+        # Once full, it waits for a tenth of its size to be free, so that it doesn't flap.
+        trouble = self._write_error or (limit if room <= (size / 9 if self.trouble else 0) else None)
+        if trouble and not self.trouble:
+            self.throttled.warn("Pausing TCP senders and dropping UDP: {trouble}", trouble=trouble)
+        elif self.trouble and not trouble:
+            self.throttled.warn("The journal has room again")
+        self.trouble = trouble
+        was_full = self.flow.full
+        state = self.flow.update(bool(trouble) or self._unsynced > MAX_UNSYNCED, self._totals.backlogs, room)
+        for sink in self.flow.full ^ was_full:
+            news = "has room again" if sink in was_full else "has filled its share of the journal: pausing its senders"
+            self.throttled.warn("The sink {sink} {news}", sink=sink, news=news)
+        if state != self._flow_state:
+            self._flow_state = state
+            for watcher in self.flow_watchers:
+                watcher()
+
+    # These are for operators.
 
     def rejects(
-        self, match: Mapping[str, object], before: int | None = None, limit: int = 100, head: int = MAX_REJECT_BYTES
+        self, match: Match, limit: int = 100, with_data: bool = True
     ) -> Deferred[list[tuple[int, int, Reject]]]:
-        """The id, size and content of the newest rejects with an id below `before`, cut to `head` bytes.
+        """Give the id, the size and the content of the newest rejects that match, newest first."""
+        return self._thread(lambda: self._db.rejects.newest(match, limit, with_data))
 
-        `match` may hold an `id`, a `reason` and a `sender`.
-        """
-        return self._thread(self._db.rejects, match, before, limit, head)
+    async def retry(self, match: Match) -> tuple[int, int]:
+        """Move the rejects that match now back to their sinks. Return how many moved, and how many never can."""
+        newest = await self.rejects(match, 1, with_data=False)
+        match = {**match, "up_to": newest[0][0] if newest else 0}  # One that fails again gets a higher id.
+        retried, moved = 0, len(newest)
+        while moved:
+            if self.trouble:
+                raise SetupError(f"stopped after {retried} messages, because {self.trouble}")
+            retried += (moved := await self._submit(lambda: self._db.retry(match)))
+        return retried, await self._thread(lambda: self._db.rejects.count({**match, "retryable": False}))
 
-    def retry(self, rejects: Mapping[int, Reject]) -> Deferred[None]:
-        """Move rejects, by id, back to their sinks."""
-        groups = defaultdict(list)
-        for _, reject in sorted(rejects.items()):
-            groups[reject.kind, reject.sink].append(reject)
-        self._next.retried += rejects
-        for (kind, sink), group in groups.items():
-            self._next.batches.append((batch := Batch.of(kind, group), [sink]))
-            self._unsynced += batch.frames.nbytes
-        return self._commit()
+    async def discard(self, sink: str) -> int:
+        """Delete a stranded backlog, and return the number of its messages."""
+        count = 0
+        while sink not in self.flow.sinks and self._totals.backlogs[sink].messages:
+            count += await self._drop(sink, 1 << 62, "discarded")
+        return count
 
-    def _report(self, rejects: Sequence[Reject]) -> None:
-        for reason, count in Counter(reject.reason for reject in rejects).items():
-            self.ledger.rejected.labels(reason).inc(count)
+    # The rest is the journal's own.
+
+    async def _drop(self, sink: str, end: int, reason: str) -> int:
+        count = await self._submit(lambda: self._db.confirm(sink, end, most_batches=16), urgent=True)
+        self._set_aside.inc(sink, by=count)
+        self.rejected.inc(reason, by=count)
+        return count
+
+    def _submit(
+        self, make: Callable[[], int | None], urgent: bool = False, additions: Additions = _NOTHING
+    ) -> Deferred[int]:
+        size = sum(batch.frames.nbytes for batch, _ in additions.batches)
+        size += sum(len(reject.data) + 300 for reject in additions.rejects)
+        # What an urgent change adds is in the journal already, in another form.
+        messages = 0 if urgent else sum(len(batch) for batch, _ in additions.batches) + len(additions.rejects)
+        self._queue.append(change := _Change(make, urgent, messages, 0 if urgent else size))
+        self._unsynced += change.size
+        self._changed.notify()
+        self.regulate()
+        return change.done.addCallback(self._report, additions.rejects)
+
+    def _report(self, result: int, rejects: Sequence[Reject]) -> int:
+        self.rejected.update(Counter((reject.reason,) for reject in rejects))
         for about, reject in {(reject.reason, reject.sender): reject for reject in rejects}.items():
-            self._log.warn(
-                "Rejected a message from {sender} ({reason}): {detail}",
-                about=about,
-                sender=reject.sender,
-                reason=reject.reason,
-                detail=reject.detail,
-            )
-
-    def _read(self, sink: str, after: int, size: int) -> tuple[list[Batch], list[tuple[int, int, Path]]]:
-        batches, damaged = [], []
-        for stored in self._db.read(sink, after, size):
-            try:
-                batches.append(Batch(stored.kind, unpack(stored.frames), stored.run, stored.number))
-            except RuntimeError:
-                kept = self._path.with_name(f"damaged-batch-{stored.number}")
-                kept.write_bytes(stored.frames)
-                damaged.append((stored.number, stored.messages, kept))
-        return batches, damaged
-
-    def _commit(self, waiting: list[Deferred[None]] | None = None) -> Deferred[None]:
-        """Fires when all changes so far are synced. Those made during a commit share the next one."""
-        (self._on_next_commit if waiting is None else waiting).append(done := Deferred[None]())
-        if not self._writing:
-            self._writing = True
-            background(self._write(), "The journal")
-        return done
+            fields = {"sender": reject.sender, "reason": reject.reason, "detail": reject.detail}
+            self.throttled.warn("Rejected a message from {sender} ({reason}): {detail}", about, **fields)
+        return result
 
     async def _write(self) -> None:
-        """Try until the disk takes it; only a collector that is stopping gives up."""
-        while self._on_next_commit or self._on_confirmed or (self._write_error and self.running):
-            self._write_error = await self._persist(everything=True)
-            self._regulate()
-            if self._write_error is None:
-                continue
-            with suppress(sqlite3.Error):
-                await self._thread(self._db.make_room)
-            if self._on_confirmed and await self._persist(everything=False) is None:
-                continue
-            if self.running:
-                await sleep(self._reactor, 0.5)
-                continue
-            lost = sum(len(batch) for batch, _ in self._next.batches)
-            log.error("Stopping with {lost} messages unsaved, as {why}", lost=lost, why=self._write_error)
-            waiting = self._on_confirmed + self._on_next_commit
-            self._next, self._confirmations, self._on_confirmed, self._on_next_commit = Changes(), Changes(), [], []
-            for done in waiting:
-                done.callback(None)
-        self._writing = False
+        delays = back_off()
+        while True:
+            await self._changed.until(lambda: self._queue)
+            stopping = not self.running
+            self._write_error = await self._commit(list(self._queue)) and await self._commit_singly()
+            self._given_up = stopping and bool(self._write_error)
+            self.regulate()
+            self._changed.notify()
+            if self._write_error:
+                await self.sleep(next(delays))
+            else:
+                delays = back_off()
 
-    async def _persist(self, everything: bool) -> str | None:
-        """Commit the confirmations, and perhaps all else. On failure they wait as before, and it returns why."""
-        confirmations, self._confirmations = self._confirmations, Changes()
-        on_confirmed, self._on_confirmed = self._on_confirmed, []
-        others, on_commit, size = Changes(), list[Deferred[None]](), 0
-        if everything:
-            others, self._next = self._next, others
-            on_commit, self._on_next_commit = self._on_next_commit, on_commit
-            size = self._unsynced
-        began = time.monotonic()
-        try:
-            growth = await self._thread(self._db.commit, self.run, confirmations + others)
-        except (sqlite3.Error, OSError) as error:
-            self._confirmations, self._next = confirmations + self._confirmations, others + self._next
-            self._on_confirmed[:0], self._on_next_commit[:0] = on_confirmed, on_commit
-            why = "the disk is full" if getattr(error, "errno", None) == errno.ENOSPC else error
-            return f"the journal can't be written: {why}"
-        self.ledger.sync_time.observe(time.monotonic() - began)
-        self._unsynced -= size
-        self._apply(growth)
-        for done in on_confirmed + on_commit:
-            done.callback(None)
+    async def _commit_singly(self) -> str | None:
+        """After a failure, save as much as can be, and first what makes room."""
+        for change in sorted(self._queue, key=lambda change: not change.urgent):
+            if await self._commit([change]):
+                await self._thread(self._db.make_room, change.urgent or not self.running)
+                if error := await self._commit([change]):
+                    return error
         return None
 
-    def _apply(self, growth: Growth) -> None:
-        self.size += growth.size
-        for sink, messages, size in growth.sinks:
-            self.backlogs[sink].messages += messages
-            self.backlogs[sink].size += size
-            if messages > 0:
-                self.ledger.accepted.labels(sink).inc(messages)
-                self._appends[sink] += 1
-                for appended in self._on_append.pop(sink, ()):
-                    appended.callback(None)
-        self._regulate()
+    async def _commit(self, changes: list[_Change]) -> str | None:
+        """Commit these changes, or else leave them queued and return why."""
+        spare_reserves = self.running and not all(change.urgent for change in changes)
 
-    def _regulate(self) -> None:
-        limit = self.max_size * (0.9 if self.trouble else 1)  # two watermarks, so that it doesn't flap
-        trouble = self._write_error or ("the journal has reached `max_size`" if self.size >= limit else None)
-        if trouble and not self.trouble:
-            self._log.warn("Pausing TCP senders and dropping UDP: {trouble}", trouble=trouble)
-        elif self.trouble and not trouble:
-            self._log.warn("The journal has room again")
-        self.trouble = trouble
-        self.valve.hold("full", bool(trouble))
-        self.valve.hold("slow disk", self._unsynced > MAX_UNSYNCED)
+        def commit() -> tuple[Disk, list[int | None]]:
+            disk = Disk.of(self.context.config.data_dir)
+            if spare_reserves and disk.free <= 2 * RESERVE:  # What is free may be a reserve that was just given up.
+                raise OSError(errno.ENOSPC, _DISK_FULL)
+            return disk, self._db.commit([change.make for change in changes])
 
+        began = self.reactor.seconds()
+        try:
+            disk, results = await self._thread(commit)
+        except CancelledError:
+            raise
+        except Exception as error:
+            why = _DISK_FULL if getattr(error, "errno", None) == errno.ENOSPC else repr(error)
+            return f"the journal can't be written: {why}"
+        committed = set(changes)
+        self._queue = [change for change in self._queue if change not in committed]
+        self._unsynced -= sum(change.size for change in changes)
+        before, self._totals = self.size, self._db.totals.copy()
+        self._disk = disk._replace(free=disk.free - max(0, self.size - before))
+        self._sync_time.observe([self.reactor.seconds() - began])
+        for change, result in zip(changes, results, strict=True):
+            change.done.callback(result or 0)
+        return None
 
-def _weight(rejects: Sequence[Reject]) -> int:
-    return sum(len(reject.data) + 300 for reject in rejects)
+    async def _tend(self) -> None:
+        self._disk = await self._thread(self._db.tend)
+        self.regulate()
+
+    async def _retry_due(self) -> None:
+        if self._notes_changed and not self.trouble:
+            self._notes_changed = False
+            try:
+                await self.retry({"due": True})
+            except BaseException:
+                self._notes_changed = True
+                raise

@@ -1,16 +1,14 @@
-"""The collector's private socket, for `pbtwist shell`, `tail`, `top` and `rejects`.
+"""The collector's private socket, for `pbtwist shell`, `tail`, `top`, `rejects` and `discard`.
 
 Each side writes lines of JSON. The client's first line names a command; the rest is up to that command.
 """
 
 import contextlib
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import msgspec
-from twisted.application.service import Service
-from twisted.internet.defer import DeferredQueue
+from twisted.internet.defer import CancelledError, DeferredQueue
 from twisted.internet.error import CannotListenError
 from twisted.internet.interfaces import IPushProducer
 from twisted.internet.protocol import Factory, connectionDone
@@ -19,8 +17,8 @@ from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from pbtwist.core.errors import SetupError
+from pbtwist.runtime.component import Component, Context
 from pbtwist.runtime.datadir import CONTROL_SOCKET
-from pbtwist.runtime.tasks import Reactor, background
 
 
 @implementer(IPushProducer)
@@ -31,15 +29,15 @@ class Client(LineOnlyReceiver):
     MAX_LENGTH = 16 << 20
     transport: Any
 
-    def __init__(self, commands: Mapping[str, Callable[..., Any]]) -> None:
-        self._commands = commands
+    def __init__(self, socket: "ControlSocket") -> None:
+        self._socket = socket
         self._requests: DeferredQueue[bytes] = DeferredQueue()
         self.behind = False
         """The client has yet to read what it was sent. A command that streams should skip, not queue."""
 
     def connectionMade(self) -> None:
         self.transport.registerProducer(self, True)
-        self._task = background(self._serve(), "A command on the control socket")
+        self._task = self._socket.run(self._serve())
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         self._task.cancel()
@@ -64,31 +62,38 @@ class Client(LineOnlyReceiver):
     async def _serve(self) -> None:
         try:
             request = await self.receive()
-            await self._commands[request.pop("command")](self, **request)
+            await self._socket.commands[request.pop("command")](self, **request)
             self.send({"done": True})
-        except SetupError as error:
-            self.send({"error": str(error)})
+        except CancelledError:
+            raise
+        except Exception as error:
+            self.send({"error": str(error) if isinstance(error, SetupError) else f"the command failed: {error!r}"})
         finally:
             self.transport.unregisterProducer()
             self.transport.loseConnection()
 
 
-class ControlService(Service):
+class ControlSocket(Component):
     """A command is a coroutine function that takes the Client, and the request's other members by name."""
 
-    def __init__(self, reactor: Reactor, folder: Path, commands: Mapping[str, Callable[..., Any]]) -> None:
-        factory: Factory[Client] = Factory.forProtocol(lambda: Client(commands))
-        factory.noisy = False
-        factory.logPrefix = lambda: "the control socket"  # type: ignore[method-assign]
-        self._path = path = folder / CONTROL_SOCKET
-        path.unlink(missing_ok=True)  # left by a crash; the folder's lock says that nobody is listening
-        try:
-            with contextlib.chdir(folder):  # a socket's path may have only about 100 bytes
-                self._port = reactor.listenUNIX(CONTROL_SOCKET, factory, mode=0o600)
-        except CannotListenError as error:
-            raise SetupError(f"can't make the socket {path}: {error.socketError.strerror}") from None
+    title = "the control socket"
 
-    def stopService(self) -> None:
-        super().stopService()
-        self._port.stopReading()  # stopListening would remove the relative path, from another folder
+    def __init__(self, context: Context, commands: Mapping[str, Callable[..., Awaitable[None]]]) -> None:
+        super().__init__(context)
+        self.commands = commands
+        self._path = context.config.data_dir / CONTROL_SOCKET
+
+    def claim(self) -> None:
+        factory: Any = Factory.forProtocol(lambda: Client(self))
+        factory.noisy = False
+        factory.logPrefix = lambda: self.title
+        self._path.unlink(missing_ok=True)  # A crash has left it. The folder's lock says that nobody is listening.
+        try:
+            with contextlib.chdir(self._path.parent):  # A socket's path may have only about 100 bytes.
+                self._port: Any = self.reactor.listenUNIX(CONTROL_SOCKET, factory, 50, 0o600, False)
+        except CannotListenError as error:
+            raise SetupError(f"can't make the socket {self._path}: {error.socketError.strerror}") from None
+
+    async def stop(self) -> None:
+        self._port.stopReading()  # stopListening would remove the relative path, from another folder.
         self._path.unlink(missing_ok=True)

@@ -1,82 +1,66 @@
 """`/metrics` and `/health/*`. The paths and bodies are also the ones that HV-VES's probes expect."""
 
-import time
-from collections.abc import Callable
-from typing import Any
+import os
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import cast
 
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, generate_latest
-from twisted.application.service import Service
-from twisted.web.resource import Resource
-from twisted.web.server import NOT_DONE_YET, Site
+from klein import Klein
+from prometheus_client import CONTENT_TYPE_LATEST, ProcessCollector, generate_latest
+from prometheus_client.registry import Collector
+from twisted.python.failure import Failure
+from twisted.web.server import Request
+from werkzeug.exceptions import NotFound
 
-from pbtwist.runtime.ports import listen_on
-from pbtwist.runtime.tasks import Reactor, Worker
-
-Probe = Callable[[], str | None]
-"""Says what is wrong, if anything."""
+from pbtwist.runtime.component import Component, Context, Problem, Severity
+from pbtwist.runtime.ports import service_port
+from pbtwist.web.http import Site
 
 _LAG_PERIOD = 0.1
+_LAGS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
 
-class _QuietSite(Site):
-    noisy = False
-    displayTracebacks = False
+class Health(Component):
+    title = "metrics and health"
+    app = Klein()
 
-    def log(self, request: Any) -> None:
-        """Probes and scrapes would fill the log."""
+    def __init__(self, context: Context, problems: Callable[[], Iterable[Problem]]) -> None:
+        site = Site(self.app.resource(), timeout=60, reactor=context.reactor, parsePOSTFormSubmission=False)
+        super().__init__(context, service_port(context, context.config.metrics, site.buildProtocol, "metrics"))
+        self._problems = problems
+        self._process = ProcessCollector(pid=os.getpid, registry=None)
+        self._thread = context.worker(self.reactor, "metrics")
+        self._lag = context.metrics.histogram("pbtwist_reactor_lag_seconds", "How late a timer fires", _LAGS)
+
+    def start(self) -> None:
+        self._last_tick = self.reactor.seconds()
+        self.every(_LAG_PERIOD, self._tick)
+
+    @app.route("/metrics", methods=["GET"])
+    @app.route("/monitoring/prometheus", methods=["GET"])
+    async def metrics(self, request: Request) -> bytes:
+        """The figures are all of one moment. Their text is made in a thread, as that of 10,000 senders takes 100 ms."""
+        request.setHeader("Content-Type", CONTENT_TYPE_LATEST)
+        families = list(self.context.metrics.collect())
+        page = SimpleNamespace(collect=lambda: [*self._process.collect(), *families])
+        return await self._thread(generate_latest, cast(Collector, page))
+
+    @app.route("/health/<any(alive, ready):probe>", methods=["GET"])
+    def health(self, request: Request, probe: str) -> bytes:
+        least = Severity.NOT_ALIVE if probe == "alive" else Severity.NOT_READY
+        trouble = next((problem.text for problem in self._problems() if problem.severity >= least), None)
+        return _plain(request, 503, f"DOWN\n{trouble}") if trouble else _plain(request, 200, "UP\nHealthy")
+
+    @app.handle_errors(NotFound)  # type: ignore[arg-type]
+    def not_found(self, request: Request, _: Failure) -> bytes:
+        return _plain(request, 404, "Try /metrics, /health/ready or /health/alive\n")
+
+    def _tick(self) -> None:
+        before, self._last_tick = self._last_tick, self.reactor.seconds()
+        self._lag.observe([max(0, self._last_tick - before - _LAG_PERIOD)])
 
 
-class _Pages(Resource):
-    isLeaf = True
-
-    def __init__(self, reactor: Reactor, registry: CollectorRegistry, alive: Probe, ready: Probe) -> None:
-        super().__init__()
-        self._registry = registry
-        self._probes = {b"/health/alive": alive, b"/health/ready": ready}
-        self._thread = Worker(reactor, "metrics")
-
-    def render_GET(self, request: Any) -> bytes | int:
-        if request.path in (b"/metrics", b"/monitoring/prometheus"):
-            request.setHeader("Content-Type", CONTENT_TYPE_LATEST)
-            page = self._thread(generate_latest, self._registry)  # 10,000 senders take 100 ms
-            request.notifyFinish().addErrback(lambda _: page.cancel())
-            page.addCallback(lambda text: (request.write(text), request.finish()))
-            page.addErrback(lambda _: request.loseConnection())
-            return NOT_DONE_YET
-        request.setHeader("Content-Type", "text/plain; charset=utf-8")
-        if request.path not in self._probes:
-            request.setResponseCode(404)
-            return b"Try /metrics, /health/ready or /health/alive\n"
-        trouble = self._probes[request.path]()
-        request.setResponseCode(503 if trouble else 200)
-        return f"DOWN\n{trouble}".encode() if trouble else b"UP\nHealthy"
-
-
-class HealthService(Service):
-    def __init__(
-        self, reactor: Reactor, where: int | str, registry: CollectorRegistry, alive: Probe, ready: Probe
-    ) -> None:
-        site = _QuietSite(_Pages(reactor, registry, alive, ready), timeout=60, reactor=reactor)
-        self._port = listen_on(reactor, where, site, "metrics")
-        self._lag = Histogram(
-            "pbtwist_reactor_lag_seconds",
-            "How late a timer fires",
-            buckets=(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5),
-            registry=registry,
-        )
-        self._reactor = reactor
-
-    def startService(self) -> None:
-        super().startService()
-        self._timer = self._reactor.callLater(0, self._tick, None)
-
-    def stopService(self) -> Any:
-        super().stopService()
-        self._timer.cancel()
-        return self._port.stopListening()
-
-    def _tick(self, due: float | None) -> None:
-        now = time.monotonic()
-        if due:
-            self._lag.observe(max(0, now - due))
-        self._timer = self._reactor.callLater(_LAG_PERIOD, self._tick, now + _LAG_PERIOD)
+def _plain(request: Request, status: int, text: str) -> bytes:
+    request.setResponseCode(status)
+    request.setHeader("Content-Type", "text/plain; charset=utf-8")
+    return text.encode(errors="replace")

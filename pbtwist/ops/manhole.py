@@ -30,7 +30,7 @@ def banner(shell_names: Mapping[str, ShellName]) -> str:
 
 
 def namespace(shell_names: Mapping[str, ShellName]) -> dict[str, Any]:
-    def leave(*_: object) -> None:  # the built-in one closes the collector's standard input
+    def leave(*_: object) -> None:  # The built-in one closes the collector's standard input.
         raise SystemExit
 
     values = {name: each.value for name, each in shell_names.items()}
@@ -48,7 +48,7 @@ async def shell(shell_names: Mapping[str, ShellName], client: Client) -> None:
             client.send({"matches": list(itertools.takewhile(bool, matches))})
             continue
         output = io.StringIO()
-        names["print"] = partial(print, file=output)  # also after an `await`, when sys.stdout is the collector's again
+        names["print"] = partial(print, file=output)  # After an `await`, sys.stdout is the collector's again.
         failure, leave = None, False
         try:
             await _run(request["source"], names, output)
@@ -80,7 +80,7 @@ async def _run(source: str, names: dict[str, Any], output: io.StringIO) -> None:
 
 @contextmanager
 def _captured(output: io.StringIO) -> Iterator[None]:
-    stdin, sys.stdin = sys.stdin, io.StringIO()  # input() would hang the reactor
+    stdin, sys.stdin = sys.stdin, io.StringIO()  # Otherwise input() would hang the reactor.
     try:
         with redirect_stdout(output), redirect_stderr(output):
             yield

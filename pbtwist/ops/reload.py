@@ -1,102 +1,97 @@
-"""Reading the settings again, on SIGHUP. Either all of a new config applies, or none of it."""
+"""Reading the settings again, on SIGHUP. If anything in the new ones is bad, none of them applies."""
 
 import signal
 from collections.abc import Callable
+from functools import reduce
 from operator import attrgetter
+from typing import TypeVar
 
 from msgspec.structs import replace
-from prometheus_client import CollectorRegistry, Gauge
-from twisted.application.service import Service
-from twisted.internet.defer import Deferred, DeferredLock
+from twisted.internet.defer import CancelledError, DeferredLock
 from twisted.logger import Logger
 
-from pbtwist.config.settings import Config
+from pbtwist.config.settings import Config, Listen
+from pbtwist.config.values import Section
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import printable
-from pbtwist.decoding.library import Library
-from pbtwist.runtime.tasks import Reactor, Worker, background, sleep
-from pbtwist.sources.listeners import socket_settings
+from pbtwist.runtime.component import Component
+
+S = TypeVar("S", bound=Section)
 
 NEED_RESTART = (
-    *("port", "interface", "data_dir", "retention", "metrics", "journal.drain", "api.listen", "manhole.ssh"),
+    *("port", "interface", "data_dir", "retention", "metrics", "api.listen", "manhole.ssh"),
     *("api.max_queries", "api.query_threads", "api.query_memory", "api.query_disk", "api.query_timeout"),
     *("cassandra", "ves.port", "ves.interface", "ves.rows", "ves.reread"),
 )
 
-Prepare = Callable[[Config, Library], list[Callable[[], None]]]
-
 log = Logger()
 
 
-class Reloader(Service):
-    def __init__(
-        self,
-        reactor: Reactor,
-        config: Config,
-        load: Callable[[], Config],
-        prepare: Prepare,
-        registry: CollectorRegistry,
-    ) -> None:
-        self._reactor = reactor
-        self._started_with = self.config = config
-        self._load = load
-        self._prepare = prepare
-        self._thread = Worker(reactor, "reload")
+class Reloader(Component):
+    title = "the reloader"
+
+    def __init__(self, collector: Component, load: Callable[[], Config]) -> None:
+        super().__init__(collector.context)
+        self.config = self._started_with = self.context.config
+        self._collector, self._load = collector, load
+        self._thread = self.context.worker(self.reactor, "reload")
         self._one_at_a_time = DeferredLock()
-        self._watcher: Deferred[None] | None = None
         self._error: str | None = None
-        Gauge("pbtwist_config_ok", "Whether the last reload worked", registry=registry).set_function(
-            lambda: self._error is None
-        )
+        self.context.metrics.reading("pbtwist_config_ok", "Whether the last reload worked", lambda: not self._error)
 
-    def startService(self) -> None:
-        super().startService()
-        signal.signal(signal.SIGHUP, lambda *_: self._reactor.callFromThread(self.reload))
+    def start(self) -> None:
+        signal.signal(signal.SIGHUP, lambda *_: self.reactor.callFromThread(lambda: self.run(self.reload())))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # One that came during the start was held.
         if self.config.ves.reread:
-            self._watcher = background(self._watch(self.config.ves.reread), "Rereading the settings")
+            self.every(self.config.ves.reread, lambda: self.reload(if_changed=True))
 
-    def stopService(self) -> None:
-        super().stopService()
-        if self._watcher:
-            self._watcher.cancel()
-
-    def reload(self, if_changed: bool = False) -> Deferred[None]:
-        return self._one_at_a_time.run(lambda: background(self._reload(if_changed), "The reload"))
-
-    async def _watch(self, period: float) -> None:
-        while self.running:
-            await sleep(self._reactor, period)
-            await self.reload(if_changed=True)
-
-    async def _reload(self, if_changed: bool) -> None:
-        try:
-            config = await self._thread(self._load)
-            if if_changed and config == self.config:
+    async def reload(self, if_changed: bool = False) -> None:
+        async with self._one_at_a_time:
+            try:
+                written = await self._thread(self._load)
+                if not if_changed or written != self.config:
+                    await self._apply(written)
                 self._error = None
-                return
-            # The listeners that are running need their types, whatever the file now says.
-            library = await self._thread(
-                Library.load, replace(config, listen=config.listen + self._started_with.listen)
-            )
-            steps = self._prepare(config, library)
-        except SetupError as error:
-            if not if_changed or str(error) != self._error:
-                log.error("Reload failed, and the old settings stay: {error}", error=printable(str(error)))
-            self._error = str(error)
-            return
+            except CancelledError:
+                raise
+            except Exception as error:
+                text = str(error) if isinstance(error, SetupError) else repr(error)
+                if not if_changed or text != self._error:
+                    log.error("Reload failed, and the old settings stay: {error}", error=printable(text))
+                self._error = text
+
+    async def _apply(self, written: Config) -> None:
+        config, waiting = _as_far_as_it_applies(self._started_with, self.context.config, written)
+        components = list(self._collector.walk())
+        steps = await self._thread(lambda: [component.prepare(config) for component in components])
         if not self.running:
             return
-        for step in steps:
+        self.config, self.context.config = written, config
+        for step in filter(None, steps):
             step()
-        self.config, self._error = config, None
-        if waiting := _need_restart(self._started_with, config):
+        if waiting:
             log.warn("Reload done, but these settings need a restart: {names}", names=", ".join(waiting))
         else:
             log.info("Reload done")
 
 
-def _need_restart(old: Config, new: Config) -> list[str]:
-    names = [name for name in NEED_RESTART if attrgetter(name)(old) != attrgetter(name)(new)]
-    if set(map(socket_settings, old.listen)) != set(map(socket_settings, new.listen)):
-        names.append("listen (all but `allow` and `tls`)")
-    return names
+def _as_far_as_it_applies(started: Config, running: Config, new: Config) -> tuple[Config, list[str]]:
+    """Return the settings that can be in force without a restart, and the names of those that can't."""
+    fixed = NEED_RESTART if started.uses_ves else (*NEED_RESTART, "kafka")
+    waiting = [name for name in fixed if attrgetter(name)(started) != attrgetter(name)(new)]
+    sockets = tuple(_updated(socket, new.socket_like(socket)) for socket in running.sockets)
+    config = reduce(lambda config, name: _copied(config, started, name), waiting, new)
+    if set(sockets) != set(config.sockets):
+        waiting.append("listen (all but `allow`, `tls` and `receive_buffer`)")
+    return replace(config, port="off", listen=sockets), waiting
+
+
+def _updated(socket: Listen, new: Listen) -> Listen:
+    return replace(socket, allow=new.allow, tls=new.tls, receive_buffer=new.receive_buffer)
+
+
+def _copied(section: S, source: S, key: str) -> S:
+    """Return the section with one setting, named by its dotted key, taken from `source`."""
+    name, _, rest = key.partition(".")
+    value = getattr(source, name)
+    return replace(section, **{name: _copied(getattr(section, name), value, rest) if rest else value})

@@ -1,27 +1,25 @@
 """conch's manhole, for holders of an authorised key. There are no passwords."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from twisted.application.service import Service
 from twisted.conch.checkers import IAuthorizedKeysDB, SSHPublicKeyChecker
 from twisted.conch.insults.insults import ServerProtocol
 from twisted.conch.manhole import Manhole
 from twisted.conch.manhole_ssh import ConchFactory, TerminalRealm, TerminalSession
 from twisted.conch.ssh.keys import FingerprintFormats, Key
 from twisted.cred.portal import Portal
-from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 from zope.interface import implementer
 
-from pbtwist.config.settings import ManholeSettings
+from pbtwist.config.settings import Config
 from pbtwist.config.values import read_text
 from pbtwist.core.errors import SetupError
 from pbtwist.ops.manhole import ShellName, banner, namespace
-from pbtwist.runtime.ports import listen_on
-from pbtwist.runtime.tasks import Reactor
+from pbtwist.runtime.component import Apply, Component, Context
+from pbtwist.runtime.ports import service_port
 
 log = Logger()
 
@@ -32,7 +30,7 @@ def read_authorized_keys(path: Path) -> list[Key]:
         if line.strip() and not line.lstrip().startswith("#"):
             try:
                 keys.append(Key.fromString(line.strip().encode(), "public_openssh"))
-            except Exception:  # conch raises whatever it meets
+            except Exception:  # conch raises whatever it meets.
                 raise SetupError(
                     f"{path}, line {number}, is not an OpenSSH public key; options before a key are not supported"
                 ) from None
@@ -70,35 +68,37 @@ class _Session(TerminalSession):
 
 
 @implementer(IAuthorizedKeysDB)
-class SshManhole(Service):
-    def __init__(
-        self, reactor: Reactor, settings: ManholeSettings, folder: Path, shell_names: Mapping[str, ShellName]
-    ) -> None:
-        self._keys: list[Key] = []
-        self.prepare_reload(settings)()
-        self._host_key = key = _host_key(folder / "ssh_host_key")
+class SshManhole(Component):
+    title = "the SSH manhole"
+    _keys: list[Key]
+
+    def __init__(self, context: Context, shell_names: Mapping[str, ShellName]) -> None:
         realm = TerminalRealm()
         realm.sessionFactory = _Session
         realm.chainedProtocolFactory = lambda: ServerProtocol(_Prompt, shell_names)  # type: ignore[assignment,misc]
-        factory: Any = ConchFactory(Portal(realm, [SSHPublicKeyChecker(self)]))  # type: ignore[arg-type]
-        factory.publicKeys, factory.privateKeys = {key.sshType(): key.public()}, {key.sshType(): key}
-        self._port = listen_on(reactor, settings.ssh, factory, "the SSH manhole")
+        self._factory: Any = ConchFactory(Portal(realm, [SSHPublicKeyChecker(self)]))  # type: ignore[arg-type]
+        super().__init__(
+            context, service_port(context, context.config.manhole.ssh, self._factory.buildProtocol, self.title)
+        )
 
-    def prepare_reload(self, settings: ManholeSettings) -> Callable[[], None]:
-        keys = read_authorized_keys(settings.authorized_keys) if settings.authorized_keys else []
+    def prepare(self, config: Config) -> Apply:
+        keys = read_authorized_keys(config.manhole.authorized_keys) if config.manhole.authorized_keys else []
         return lambda: setattr(self, "_keys", keys)
 
-    def getAuthorizedKeys(self, avatarId: bytes) -> list[Key]:
-        return self._keys
+    def check(self) -> str:
+        return f"it has {len(self._keys)} authorised keys"
 
-    def startService(self) -> None:
-        super().startService()
+    def claim(self) -> None:
+        self._host_key = key = _host_key(self.context.config.data_dir / "ssh_host_key")
+        self._factory.publicKeys, self._factory.privateKeys = {key.sshType(): key.public()}, {key.sshType(): key}
+
+    def start(self) -> None:
+        self._factory.doStart()
         fingerprint = self._host_key.fingerprint(FingerprintFormats.SHA256_BASE64).rstrip("=")
         log.info("The SSH manhole's host key is SHA256:{fingerprint}", fingerprint=fingerprint)
 
-    def stopService(self) -> Deferred[None] | None:
-        super().stopService()
-        return self._port.stopListening()
+    def getAuthorizedKeys(self, avatarId: bytes) -> list[Key]:
+        return self._keys
 
 
 def _host_key(path: Path) -> Key:

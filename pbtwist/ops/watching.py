@@ -2,42 +2,39 @@
 
 import json
 import math
-import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from prometheus_client import CollectorRegistry
 from twisted.internet.defer import Deferred
 
-from pbtwist.core import ids
 from pbtwist.core.errors import SetupError
 from pbtwist.core.rows import ARRIVED, ID_HIGH, ID_LOW, SOURCE, Rows
+from pbtwist.decoding.groups import Indexes
 from pbtwist.journal.journal import Journal
 from pbtwist.ops.control import Client
-from pbtwist.runtime.tasks import Reactor, sleep
-from pbtwist.sinks.rows import StoreSink
+from pbtwist.runtime.component import Component
+from pbtwist.sinks.rows import RowSink
 from pbtwist.sources.senders import Senders
 
 TAIL_CELLS = 20_000
 TAIL_BYTES = 1 << 20
-"""What a viewer is shown of one write to the store. It is told how many rows it missed."""
+"""A viewer is shown this much of one write to the store, and is told how many rows it missed."""
 
 _LOSSES = {
-    "pbtwist_messages_rejected_total": "rejected",
-    "pbtwist_udp_dropped_total": "UDP dropped",
-    "pbtwist_udp_kernel_drops_total": "dropped by the kernel, port",
-    "pbtwist_connections_refused_total": "connections refused",
+    "pbtwist_messages_rejected": "rejected",
+    "pbtwist_udp_dropped": "UDP dropped",
+    "pbtwist_udp_kernel_drops": "dropped by the kernel, port",
+    "pbtwist_connections_refused": "connections refused",
 }
 
 
 @contextmanager
-def _watching(sink: StoreSink | None, watcher: Any) -> Iterator[None]:
+def _watching(sink: RowSink | None, watcher: Callable[[Sequence[Rows]], None]) -> Iterator[None]:
     watchers = sink.watchers if sink else []
     watchers.append(watcher)
     try:
@@ -46,7 +43,7 @@ def _watching(sink: StoreSink | None, watcher: Any) -> Iterator[None]:
         watchers.remove(watcher)
 
 
-async def tail(sink: StoreSink | None, client: Client, table: str | None, sender: str | None) -> None:
+async def tail(sink: RowSink | None, client: Client, table: str | None, sender: str | None) -> None:
     if sink is None:
         raise SetupError("this collector makes no rows")
     skipped = 0
@@ -75,15 +72,15 @@ async def tail(sink: StoreSink | None, client: Client, table: str | None, sender
         await Deferred()
 
 
-def _from(rows: Rows, sender: str | None) -> Any:
+def _from(rows: Rows, sender: str | None) -> Indexes:
     if sender is None:
         return np.arange(rows.size)
     sources = rows.columns[SOURCE]
     return np.flatnonzero(sources.indices.to_numpy() == sources.dictionary.index(sender).as_py())
 
 
-def _sizes(values: pa.Array, which: Any) -> Any:
-    """About how many bytes each value has, found without copying any."""
+def _sizes(values: pa.Array, which: Indexes) -> Indexes:
+    """Estimate how many bytes each value has, without copying any."""
     if pa.types.is_dictionary(values.type):
         return _sizes(values.dictionary, values.indices.take(which).fill_null(0))
     if pa.types.is_list(values.type):
@@ -94,8 +91,8 @@ def _sizes(values: pa.Array, which: Any) -> Any:
     return np.full(len(which), 8)
 
 
-def _plain(rows: Rows, which: Any) -> Iterator[tuple[int, dict[str, object]]]:
-    """Each row's id, and its values under names that start below the root type."""
+def _plain(rows: Rows, which: Indexes) -> Iterator[tuple[int, dict[str, object]]]:
+    """Give each row's id, and its values under names that start below the root type."""
     columns = {column: values.take(which).cast(column.type).to_pylist() for column, values in rows.columns.items()}
     high, low = columns.pop(ID_HIGH), columns.pop(ID_LOW)
     del columns[ARRIVED]
@@ -112,11 +109,10 @@ def _finite(value: object) -> object:
 
 
 async def top(
-    reactor: Reactor,
+    collector: Component,
     journal: Journal,
     senders: Senders,
-    sink: StoreSink | None,
-    registry: CollectorRegistry,
+    sink: RowSink | None,
     client: Client,
     interval: float,
     lines: int,
@@ -128,24 +124,23 @@ async def top(
         for part in written:
             rows[part.table.stat_name] += part.size
             if part.table.stat_attr == part.table.stat_name:
-                places = part.columns[ID_LOW].to_numpy() & np.uint64((1 << ids.ROW_BITS) - 1)
-                messages[part.table.stat_name] += int(np.count_nonzero(places == 0))
+                messages[part.table.stat_name] += int(np.count_nonzero(part.positions["row"] == 0))
 
     with _watching(sink, count):
         while True:
             before = {address: sender.messages for address, sender in senders.by_address.items()}
             messages.clear()
             rows.clear()
-            began = time.monotonic()
-            await sleep(reactor, interval)
+            began = collector.reactor.seconds()
+            await collector.sleep(interval)
             if client.behind:
                 continue
-            seconds, now = time.monotonic() - began, reactor.seconds()
+            seconds, now = collector.reactor.seconds() - began, collector.context.now()
             by_sender = [
                 (max(0, each.messages - before.get(address, 0)) / seconds, address, each.messages, now - each.last_seen)
                 for address, each in senders.by_address.items()
             ]
-            losses = registry.restricted_registry(_LOSSES).collect()
+            losses = collector.context.metrics.collect(*_LOSSES)
             client.send(
                 {
                     "messages_per_second": sum(each[0] for each in by_sender),
@@ -158,14 +153,14 @@ async def top(
                         {"type": name, "messages_per_second": messages[name] / seconds, "rows_per_second": n / seconds}
                         for name, n in rows.most_common(lines)
                     ],
-                    "backlog": {name: backlog.messages for name, backlog in journal.backlogs.items()},
+                    "backlog": journal.pending(),
                     "journal_bytes": journal.size,
                     "losses": {
-                        f"{_LOSSES[sample.name]} {' '.join(sample.labels.values())}": int(sample.value)
+                        f"{_LOSSES[family.name]} {' '.join(sample.labels.values())}": int(sample.value)
                         for family in losses
                         for sample in family.samples
                         if sample.value
                     },
-                    "trouble": [text for text in (journal.trouble, sink and sink.trouble) if text],
+                    "trouble": [problem.text for problem in collector.problems()],
                 }
             )

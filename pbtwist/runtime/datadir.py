@@ -1,28 +1,44 @@
-"""The data folder: private, and one collector's at a time."""
+"""The data folder, and the room on its disk."""
 
-import fcntl
 import os
+import shutil
+from contextlib import suppress
 from pathlib import Path
-
-from pbtwist.core.errors import SetupError
+from typing import NamedTuple, Self
 
 DEFAULT_DATA_DIR = Path("pbtwist-data")
 CONTROL_SOCKET = "control.sock"
+EMBEDDED_STORE = "rows.duckdb"
+
+RESERVE = 2 << 20
+"""Freeing space begins with a small write. So the journal and the store each keep a file of this size to delete."""
 
 
-def claim(folder: Path) -> int:
-    """Create and lock it. The lock lasts, across a fork, as long as the descriptor that this returns."""
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor = os.open(folder, os.O_RDONLY)
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        raise SetupError(f"another collector is using {folder}; give each its own --data-dir") from None
-    except OSError as error:
-        raise SetupError(f"can't use {folder} as the data folder: {error.strerror}") from None
-    os.umask(os.umask(0) | 0o077)  # a folder that was there already may be open to others, and its files must not be
-    return descriptor
+class Disk(NamedTuple):
+    free: int
+    total: int
+
+    @classmethod
+    def of(cls, folder: Path) -> Self:
+        usage = shutil.disk_usage(folder)
+        return cls(usage.free, usage.total)
+
+    @property
+    def floor(self) -> int:
+        """With less than this free, the disk counts as full: nothing new is taken in, and no rows are stored."""
+        return min(64 << 20, self.total // 20)
+
+    @property
+    def headroom(self) -> int:
+        """Above the floor, the journal leaves up to this much free, in which its backlog can be turned into rows."""
+        return min(1 << 30, self.total // 10)
+
+
+def keep_reserve(path: Path) -> None:
+    """Make the reserve file, unless it is there or room is short. Random bytes take room on any file system."""
+    with suppress(OSError):
+        if not (path.exists() and path.stat().st_size == RESERVE) and Disk.of(path.parent).free > 4 * RESERVE:
+            path.write_bytes(os.urandom(RESERVE))
 
 
 def sync(path: Path) -> None:
@@ -32,10 +48,3 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def hand_over(folder: Path, uid: int, gid: int | None) -> None:
-    """Give what was made as root to the user that twistd is about to become."""
-    for path in (folder, *folder.rglob("*")):
-        if path.lstat().st_uid == os.geteuid():
-            os.chown(path, uid, -1 if gid is None else gid, follow_symlinks=False)

@@ -1,53 +1,159 @@
-"""Binding ports.
+"""Listening ports.
 
-A service binds in its constructor. That is before twistd forks or drops its privileges, so a failure reaches the
-terminal and a low port works; nothing is accepted until the reactor runs.
+A port is bound before twistd forks or drops its privileges, so a failure reaches the terminal and a low port works.
+Nothing is accepted until the reactor runs.
 """
 
+import re
 import socket
+from collections.abc import Callable
+from ipaddress import ip_address
+from typing import Any
 
+from twisted.internet.defer import maybeDeferred
 from twisted.internet.endpoints import serverFromString
 from twisted.internet.error import CannotListenError
-from twisted.internet.interfaces import IListeningPort, IProtocolFactory
+from twisted.internet.interfaces import IAddress, IListeningPort, IProtocol
+from twisted.internet.protocol import ServerFactory
 from twisted.python.failure import Failure
 
+from pbtwist.config.settings import Config
 from pbtwist.core.errors import SetupError
-from pbtwist.runtime.tasks import Reactor
+from pbtwist.runtime.component import Apply, Component, Context
+
+Accept = Callable[[Any], IProtocol | None]
+"""It is given a peer's address, and returns the connection's protocol, or None to close the connection."""
+
+_HOST_AND_PORT = re.compile(r"(localhost|[\w-]+(?:\.[\w-]+)+|\[[\w:.%]+\]|):(\d{1,5})", re.IGNORECASE)
 
 
-def bind(interface: str | None, port: int, kind: socket.SocketKind) -> socket.socket:
-    """A non-blocking socket. Without `interface` it takes IPv4 and IPv6 on every address."""
-    stream = kind == socket.SOCK_STREAM
-    host = interface or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
-    sock = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, kind)
+def is_loopback(host: str) -> bool:
     try:
-        if sock.family == socket.AF_INET6:
-            sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, False)
-        if stream:
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)  # accepted sockets inherit it
-        sock.bind((host.strip("[]"), port))
-        if stream:
-            sock.listen(socket.SOMAXCONN)
-    except OSError as error:
-        sock.close()
-        where = f"{'TCP' if stream else 'UDP'} port {port}" + (f" of {interface}" if interface else "")
-        raise SetupError(f"can't listen on {where}: {error.strerror}") from None
-    sock.setblocking(False)
-    return sock
+        return ip_address(host.strip("[]").removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return host.lower().rstrip(".") == "localhost"
 
 
-def listen_on(reactor: Reactor, where: int | str, factory: IProtocolFactory, purpose: str) -> IListeningPort:
-    """Listen on a port of 127.0.0.1, or on a Twisted endpoint string."""
-    description = f"tcp:{where}:interface=127.0.0.1" if isinstance(where, int) else where
-    factory.logPrefix = lambda: purpose  # type: ignore[attr-defined]
-    outcome: list[IListeningPort | Failure] = []
-    try:
-        serverFromString(reactor, description).listen(factory).addBoth(outcome.append)
+class ListeningPort(Component):
+    """A port of one address. Without `host` it takes IPv4 and IPv6 on every address."""
+
+    protocol: str
+    listening: Any = None  # Twisted's port is here once it is bound.
+
+    def __init__(self, context: Context, host: str | None, number: int) -> None:
+        super().__init__(context)
+        self.host, self.number = host, number
+        self.title = f"{self.protocol} port {number}" + (f" of {host}" if host else "")
+
+    def prepare(self, config: Config) -> Apply | None:
+        """Try all that can be tried without taking the port, which a running collector may have."""
+        if not self.listening:
+            for protocol, host, number in self.context.ports:
+                if (protocol, number) == (self.protocol, self.number) and (
+                    host == self.host or not (host and self.host)
+                ):
+                    raise SetupError(f"{protocol} port {number} is used twice")
+            self.context.ports.append((self.protocol, self.host, self.number))
+            self.bind(0).close()
+        return None
+
+    def check(self) -> str:
+        return "the address is this machine's"
+
+    def bind(self, number: int) -> socket.socket:
+        """Return a socket that is bound, and doesn't block."""
+        host = self.host or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
+        stream = self.protocol == "TCP"
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            with socket.socket(family, socket.SOCK_STREAM if stream else socket.SOCK_DGRAM) as sock:
+                if family == socket.AF_INET6:
+                    sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, False)
+                if stream:
+                    sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+                    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)  # Accepted sockets inherit it.
+                sock.bind((host.strip("[]"), number))
+                if stream:
+                    sock.listen(socket.SOMAXCONN)
+                sock.setblocking(False)
+                return sock.dup()
+        except (OSError, TypeError) as error:  # A name that can't be encoded is a TypeError.
+            raise SetupError(f"can't listen on {self.title}: {getattr(error, 'strerror', error)}") from None
+
+    async def close(self) -> None:
+        await maybeDeferred(self.listening.stopListening)
+
+
+class _Factory(ServerFactory[Any]):
+    noisy = False
+
+    def __init__(self, accept: Accept, purpose: str) -> None:
+        self.buildProtocol, self.logPrefix = accept, lambda: purpose  # type: ignore[method-assign,assignment]
+
+
+class TcpPort(ListeningPort):
+    protocol = "TCP"
+
+    def __init__(self, context: Context, host: str | None, number: int, accept: Accept, purpose: str) -> None:
+        super().__init__(context, host, number)
+        self._factory = _Factory(accept, purpose)
+
+    @property
+    def exposed(self) -> bool:
+        """Whether other machines can reach it."""
+        return not (self.host and is_loopback(self.host))
+
+    def claim(self) -> None:
+        with self.bind(self.number) as sock:
+            self.listening = self.reactor.adoptStreamPort(sock.fileno(), sock.family, self._factory)
+
+
+class EndpointPort(TcpPort):
+    """A port that one of Twisted's endpoint strings describes, such as "tcp:6060" or "unix:/run/api"."""
+
+    def __init__(self, context: Context, description: str, accept: Accept, purpose: str) -> None:
+        number = re.match(r"(?:tcp6?|ssl):(?:.*\bport=)?(\d+)", description)
+        host = re.search(r"interface=((?:\\.|[^:])*)", description)
+        super().__init__(context, host and host[1].replace("\\", ""), int(number[1]) if number else 0, accept, purpose)
+        self.title = description
+        self._purpose = purpose
+
+    @property
+    def exposed(self) -> bool:
+        """Of a socket that systemd is to pass, this can only be known once it is taken."""
+        address: IAddress | None = self.listening and self.listening.getHost()
+        return not is_loopback(getattr(address, "host", "::1")) if address else bool(self.number) and super().exposed
+
+    def prepare(self, config: Config) -> None:
+        if not self.title.startswith("systemd:"):
+            self._explained(lambda: serverFromString(self.reactor, self.title))
+        if self.number > 65535:
+            raise SetupError(f"{self.title!r}, for {self._purpose}, names a port above 65535")
+        if self.number:
+            super().prepare(config)
+
+    def claim(self) -> None:
+        outcome: list[IListeningPort | Failure] = []
+        self._explained(
+            lambda: serverFromString(self.reactor, self.title).listen(self._factory).addBoth(outcome.append)
+        )
         if isinstance(outcome[0], Failure):
-            outcome[0].raiseException()
-    except CannotListenError as error:
-        raise SetupError(f"can't listen on {where} for {purpose}: {error.socketError.strerror}") from None
-    except Exception as error:  # endpoint parsers raise whatever they happen to meet
-        raise SetupError(f"{where!r}, for {purpose}, is not a port, a Twisted endpoint or 'off': {error}") from None
-    return outcome[0]
+            self._explained(outcome[0].raiseException)
+        self.listening = outcome[0]
+
+    def _explained(self, call: Callable[[], object]) -> None:
+        try:
+            call()
+        except CannotListenError as error:
+            raise SetupError(f"can't listen on {self.title}: {error.socketError.strerror}") from None
+        except Exception as error:  # The parsers of endpoints raise whatever they happen to meet.
+            forms = "a port, HOST:PORT, a Twisted endpoint or 'off'"
+            raise SetupError(f"{self.title!r}, for {self._purpose}, is not {forms}: {error}") from None
+
+
+def service_port(context: Context, where: int | str, accept: Accept, purpose: str) -> TcpPort:
+    """`where` is a port of 127.0.0.1, HOST:PORT, or an endpoint string."""
+    match = _HOST_AND_PORT.fullmatch(f"127.0.0.1:{where}" if isinstance(where, int) else where)
+    if match and 0 < int(match[2]) < 65536:
+        return TcpPort(context, match[1] or None, int(match[2]), accept, purpose)
+    return EndpointPort(context, str(where), accept, purpose)

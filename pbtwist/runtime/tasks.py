@@ -1,63 +1,59 @@
-"""Small pieces that the collector's services share."""
+"""Waiting, retrying and threads."""
 
-from collections.abc import Callable, Coroutine
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain, repeat
+from threading import Thread
+from typing import ParamSpec, Protocol, TypeVar
 
-from twisted.application.service import MultiService, Service
-from twisted.internet.defer import CancelledError, Deferred, maybeDeferred
-from twisted.internet.task import deferLater
+from twisted.internet.defer import Deferred
+from twisted.internet.interfaces import IReactorCore, IReactorSocket, IReactorThreads, IReactorTime, IReactorUNIX
 from twisted.internet.threads import deferToThreadPool
-from twisted.logger import Logger
 from twisted.python.threadpool import ThreadPool
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-Reactor = Any
-"""The reactor provides a dozen interfaces, and no one type names them all."""
 
-log = Logger()
-
-
-def sleep(reactor: Reactor, seconds: float) -> Deferred[None]:
-    return deferLater(reactor, seconds)
+class Reactor(IReactorCore, IReactorTime, IReactorThreads, IReactorSocket, IReactorUNIX):
+    """All that pbtwist asks of a reactor. Its `seconds` are for timing, and are not the time of day."""
 
 
-class OrderedServices(MultiService):
-    """Stops its children last to first, each after the one before has finished."""
+class Worker(Protocol):
+    """It makes a call that blocks, away from the reactor."""
 
-    def stopService(self) -> Deferred[None]:
-        Service.stopService(self)
-        return Deferred.fromCoroutine(self._stop())
-
-    async def _stop(self) -> None:
-        for child in reversed(list(self)):
-            with log.failuresHandled("Stopping {child} failed", child=type(child).__name__):
-                await maybeDeferred(child.stopService)
+    def __call__(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Deferred[T]: ...
 
 
-class Worker:
-    """Threads for blocking calls. They start on first use, which is after twistd has forked."""
+def thread_worker(reactor: Reactor, name: str, threads: int = 1) -> Worker:
+    """Make a Worker whose threads start on first use, which is after twistd has forked.
 
-    def __init__(self, reactor: Reactor, name: str, threads: int = 1) -> None:
-        self._reactor = reactor
-        self._pool = ThreadPool(0, threads, name)
-
-    def __call__(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Deferred[T]:
-        if not self._pool.started:
-            self._pool.start()
-            self._reactor.addSystemEventTrigger("during", "shutdown", self._pool.stop)
-        return deferToThreadPool(self._reactor, self._pool, function, *args, **kwargs)
+    Nothing waits for them at exit. A component waits for its own calls, and for a bounded time, so a thread that
+    hangs on a server can't keep the process from ending.
+    """
+    pool = ThreadPool(0, threads, name)
+    pool.threadFactory = partial(Thread, daemon=True)  # type: ignore[assignment]
+    pool.start()
+    return partial(deferToThreadPool, reactor, pool)
 
 
-def background(coroutine: Coroutine[Deferred[Any], Any, None], what: str) -> Deferred[None]:
-    """Run a coroutine that nobody waits for. Cancelling it is quiet; any other failure is logged."""
+def back_off() -> Iterator[float]:
+    """Give the seconds to wait before each new try of anything that has failed."""
+    return chain((0.25, 0.5, 1), repeat(2))
 
-    async def run() -> None:
-        with log.failuresHandled("{what} stopped on an error", what=what):
-            try:
-                await coroutine
-            except CancelledError:
-                return
 
-    return Deferred.fromCoroutine(run())
+class Signal:
+    """Coroutines wait here for some state to change."""
+
+    def __init__(self) -> None:
+        self._waiting: list[Deferred[None]] = []
+
+    def notify(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for waiter in waiting:
+            waiter.callback(None)
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            self._waiting.append(waiter := Deferred[None]())
+            await waiter

@@ -1,6 +1,7 @@
-"""PEM files to Twisted's TLS options."""
+"""A server's PEM files, as Twisted's TLS options."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
 from cryptography import x509
@@ -32,7 +33,7 @@ def server_options(files: ServerTls) -> ssl.CertificateOptions:
 def certificate_options(
     key: object, chain: Sequence[x509.Certificate], client_authorities: Sequence[x509.Certificate] | None
 ) -> ssl.CertificateOptions:
-    """Options for a server. With `client_authorities`, a client must show a certificate that one of them signed."""
+    """Make a server's options. With `client_authorities`, a client must show a certificate that one of them signed."""
     own, *intermediates = map(crypto.X509.from_cryptography, chain)
     trusted = [ssl.Certificate(crypto.X509.from_cryptography(each)) for each in client_authorities or ()]
     options = ssl.CertificateOptions(
@@ -48,3 +49,12 @@ def certificate_options(
             f"can't use the certificate for {chain[0].subject.rfc4514_string()} with its key: {error}"
         ) from None
     return options
+
+
+def check_certificate(files: ServerTls) -> str:
+    """Say how long the certificate is valid, or raise SetupError if it is not valid now."""
+    certificate = read_certificates(files.cert)[0]
+    first, last = certificate.not_valid_before_utc, certificate.not_valid_after_utc
+    if not first <= datetime.now(UTC) <= last:
+        raise SetupError(f"{files.cert} is valid only from {first:%Y-%m-%d} to {last:%Y-%m-%d}; get a new one")
+    return f"{certificate.subject.rfc4514_string()} matches its key, and is valid until {last:%Y-%m-%d}"

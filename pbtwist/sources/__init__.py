@@ -1,1 +1,1 @@
-"""Sockets in, batches of frames out."""
+"""Sources take frames from senders, and put them in an Inlet. docs/architecture.md says how to add one."""

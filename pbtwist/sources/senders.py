@@ -1,18 +1,13 @@
 """Who has been sending, and when."""
 
 import struct
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from prometheus_client import CollectorRegistry
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
-from twisted.application.service import Service
-from twisted.internet.task import LoopingCall
 
-from pbtwist.journal.journal import Batch, Journal
-from pbtwist.runtime.tasks import Reactor
+from pbtwist.core.batches import Additions, Batch
+from pbtwist.journal.journal import Journal
+from pbtwist.runtime.component import Component, Context
 
 MAX_SENDERS = 10_000
 """Each is a metric series. Past this, a newcomer takes the place of one that sent once, or else of the quietest."""
@@ -24,28 +19,31 @@ _TIME = struct.Struct(">d")
 
 @dataclass(slots=True)
 class SenderRecord:
-    last_seen: float  # seconds since the epoch; survives a restart
-    messages: int = 0  # since this collector started
+    last_seen: float  # This time, in seconds since 1970, survives a restart.
+    messages: int = 0  # The count starts afresh with the collector.
 
 
-class Senders(Service, Collector):
-    def __init__(self, reactor: Reactor, journal: Journal, registry: CollectorRegistry) -> None:
+class Senders(Component):
+    title = "the list of senders"
+
+    def __init__(self, context: Context, journal: Journal) -> None:
+        super().__init__(context)
         self.by_address: dict[str, SenderRecord] = {}
         self._journal = journal
         self._changed: set[str] = set()
         self._saved: set[str] = set()
-        self._saver = LoopingCall(self._save)
-        self._saver.clock = reactor
-        registry.register(self)
+        context.metrics.reading(
+            "pbtwist_sender_last_seen_timestamp_seconds",
+            "When a sender's last message arrived",
+            lambda: {address: sender.last_seen for address, sender in self.by_address.items()},
+            "source",
+        )
 
-    def startService(self) -> None:
-        super().startService()
-        self._journal.notes(_TOPIC).addCallback(self._restore)
-        self._saver.start(_SAVE_EVERY, now=False)
+    def start(self) -> None:
+        self.run(self._restore())
+        self.every(_SAVE_EVERY, self._save)
 
-    def stopService(self) -> None:
-        super().stopService()
-        self._saver.stop()
+    async def close(self) -> None:
         self._save()
 
     def saw(self, batch: Batch) -> None:
@@ -68,7 +66,8 @@ class Senders(Service, Collector):
         self.by_address = dict(ranked[-MAX_SENDERS * 9 // 10 :])
         self._changed &= self.by_address.keys()
 
-    def _restore(self, notes: dict[str, bytes]) -> None:
+    async def _restore(self) -> None:
+        notes = await self._journal.notes(_TOPIC)
         self._saved = set(notes)
         for address, last_seen in notes.items():
             self.by_address.setdefault(address, SenderRecord(*_TIME.unpack(last_seen)))
@@ -79,12 +78,4 @@ class Senders(Service, Collector):
         notes |= {(_TOPIC, address): _TIME.pack(self.by_address[address].last_seen) for address in self._changed}
         self._saved, self._changed = set(self.by_address), set()
         if notes:
-            self._journal.note(notes)
-
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        seen = GaugeMetricFamily(
-            "pbtwist_sender_last_seen_timestamp_seconds", "When a sender's last message arrived", labels=["source"]
-        )
-        for address, sender in list(self.by_address.items()):
-            seen.add_metric([address], sender.last_seen)
-        yield seen
+            self._journal.add(Additions(notes=notes))

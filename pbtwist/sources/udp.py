@@ -5,85 +5,96 @@ import struct
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
-from twisted.application.service import Service
-from twisted.internet.defer import Deferred
 from twisted.internet.protocol import DatagramProtocol
 from twisted.logger import Logger
 
-from pbtwist.runtime.ports import bind
-from pbtwist.sources.intake import Inlet, plain_address
+from pbtwist.config.settings import Config, Listen
+from pbtwist.runtime import twisted_internals
+from pbtwist.runtime.component import Apply
+from pbtwist.runtime.ports import ListeningPort
+from pbtwist.sources.inlet import Feed, Inlet, allow_list, plain_address
 
 _LARGEST_DATAGRAM = 65_535
 _SMALL_BUFFER = 4 << 20
-_SO_RCVBUFFORCE, _SO_MEMINFO = 33, 55  # Linux's, which Python doesn't name
-_MEMINFO = struct.Struct("9I")  # ends with the socket's count of drops
+_SO_RCVBUFFORCE, _SO_MEMINFO = 33, 55  # These are Linux's, and Python doesn't name them.
+_MEMINFO = struct.Struct("9I")  # It ends with the socket's count of drops.
 
 log = Logger()
 
 
-class UdpSource(Service, DatagramProtocol):
-    """`allows` may be set at any time."""
-
-    allows: Callable[[str], bool] | None = None
+class UdpSource(ListeningPort, DatagramProtocol, Feed):
+    protocol = "UDP"
     noisy = False
+    _allows: Callable[[str], bool] | None
 
-    def __init__(self, inlet: Inlet, interface: str | None, port: int, receive_buffer: int) -> None:
-        self.port = port
-        self._inlet = inlet
-        self._intake = intake = inlet.intake
-        self._shut = intake.journal.valve.reasons
-        with bind(interface, port, socket.SOCK_DGRAM) as sock:
-            _enlarge(sock, receive_buffer)
-            self.receive_buffer = sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
-            self._port = intake.reactor.adoptDatagramPort(sock.fileno(), sock.family, self, _LARGEST_DATAGRAM)
-        self._port.maxThroughput = 2 << 20  # for each turn of the reactor; enough to make up for a slice of decoding
-        self._wanted = min(receive_buffer, _SMALL_BUFFER)
+    def __init__(self, inlet: Inlet, listen: Listen) -> None:
+        super().__init__(inlet.context, listen.interface, listen.udp or 0)
+        self._inlet, self._listen = inlet, listen
+        self._asked = 0
+        self._dropped = self.context.metrics.counter("pbtwist_udp_dropped", "Datagrams read and not taken in", "reason")
 
     def logPrefix(self) -> str:
         return "UDP intake"
 
-    def startService(self) -> None:
-        super().startService()
-        if self.receive_buffer < self._wanted:
+    def prepare(self, config: Config) -> Apply:
+        super().prepare(config)
+
+        def apply() -> None:
+            self._listen = config.socket_like(self._listen)
+            self._allows = allow_list(self._listen.allow)
+            if self.listening:
+                self._size_buffer()
+
+        return apply
+
+    def claim(self) -> None:
+        with self.bind(self.number) as sock:
+            self.listening = self.reactor.adoptDatagramPort(sock.fileno(), sock.family, self, _LARGEST_DATAGRAM)
+        twisted_internals.set_datagram_budget(self.listening, 2 << 20)  # This makes up for a slice of decoding.
+        self._size_buffer()
+
+    def start(self) -> None:
+        self._inlet.attach(self)
+        if self.receive_buffer() < min(self._asked, _SMALL_BUFFER):
             log.warn(
                 "UDP port {port} has a receive buffer of only {size} bytes, so the kernel may drop bursts. "
                 "To allow more: sysctl -w net.core.rmem_max=33554432",
-                port=self.port,
-                size=self.receive_buffer,
+                port=self.number,
+                size=self.receive_buffer(),
             )
 
-    def stopService(self) -> Deferred[None]:
-        super().stopService()
-        self._port.maxThroughput = self.receive_buffer
-        self._port.doRead()
-        self._inlet.flush()
-        return self._port.stopListening()
+    async def stop(self) -> None:
+        twisted_internals.set_datagram_budget(self.listening, self.receive_buffer())
+        self.listening.doRead()
 
-    def datagramReceived(self, datagram: bytes, addr: Any) -> None:
-        if self._shut:
-            self._intake.dropped.labels("journal_full").inc()
-        elif self.allows is None or self.allows(addr[0]):
-            self._inlet.add([datagram], len(datagram), addr[0])
+    def datagramReceived(self, datagram: bytes, addr: tuple[str, int]) -> None:
+        if self.paused:
+            self._dropped.inc("journal_full")
+        elif self._allows is None or self._allows(addr[0]):
+            self._inlet.add(self, [datagram], len(datagram), addr[0])
         else:
-            self._intake.dropped.labels("not_allowed").inc()
+            self._dropped.inc("not_allowed")
             sender = plain_address(addr[0])
-            self._intake.log.warn("Dropped a datagram from {sender}: it is not in `allow`", about=sender, sender=sender)
+            self.throttled.warn("Dropped a datagram from {sender}: it is not in `allow`", sender, sender=sender)
 
-    def kernel_drops(self) -> int | None:
-        """Datagrams that found the receive buffer full. Only Linux tells."""
-        if sys.platform != "linux" or not self.running:
-            return None
-        return _MEMINFO.unpack(self._port.getHandle().getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO.size))[-1]
+    def receive_buffer(self) -> int:
+        return self.listening.getHandle().getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
 
+    def kernel_drops(self) -> int:
+        """Count the datagrams that found the receive buffer full. Only Linux tells."""
+        return _MEMINFO.unpack(self.listening.getHandle().getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO.size))[-1]
 
-def _enlarge(sock: socket.socket, size: int) -> None:
-    """Linux caps the size silently, except for a privileged process; other systems refuse one that is too large."""
-    size = min(size, 1 << 30)
-    for asked in (min(size, _SMALL_BUFFER), size):
-        with suppress(OSError):
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, asked)
-    if sys.platform == "linux":
-        with suppress(PermissionError):
-            sock.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, size)
+    def _size_buffer(self) -> None:
+        """Linux caps the size silently, except for a privileged process. Other systems refuse one that is too large.
+
+        A size that is unchanged is not asked for again, as the process may have dropped its privileges since.
+        """
+        size, sock = min(self._listen.receive_buffer, 1 << 30), self.listening.getHandle()
+        if size == self._asked:
+            return
+        self._asked = size
+        tries = [(socket.SO_RCVBUF, min(size, _SMALL_BUFFER)), (socket.SO_RCVBUF, size)]
+        for option, asked in tries + [(_SO_RCVBUFFORCE, size)] * (sys.platform == "linux"):
+            with suppress(OSError):
+                sock.setsockopt(socket.SOL_SOCKET, option, asked)

@@ -1,27 +1,44 @@
-"""Where rows are kept. A store writes rows and streams them back; filtering and aggregating are the query engine's."""
+"""What every store promises. A store writes rows and streams them back; all else is the query engine's work."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Self
 
 import pyarrow as pa
-from twisted.internet.defer import Deferred
+import pyarrow.compute as pc
 
-from pbtwist.core.rows import LATEST_TIME, Column, Rows, TableName
+from pbtwist.core.batches import Batch
+from pbtwist.core.errors import IsolatedOutage
+from pbtwist.core.rows import LATEST_TIME, TIME, Column, Rows, TableName
+from pbtwist.runtime.component import Component
 
 
-class StoreAway(Exception):
-    """The store can't be used just now. The text says why, in one line; the caller tries again later."""
+class StoreAway(IsolatedOutage):
+    """The store can't be used just now, whatever the rows. The caller tries again later."""
 
 
-class RowsRefused(Exception):
-    """The store will never take some of these rows, and has kept none of them."""
+@dataclass(frozen=True)
+class WriteSummary:
+    """Enough about one write to find its rows in a store, without the rows."""
+
+    tables: list[TableName]
+    times: tuple[int, int]  # These are the lowest and the highest `T`.
+    runs: list[int]
+    positions: tuple[int, int]  # These are of its first message, and of the last that has rows.
+
+    @classmethod
+    def of(cls, rows: Sequence[Rows], batches: Sequence[Batch]) -> Self:
+        times = pc.min_max(pa.chunked_array([part.columns[TIME] for part in rows])).as_py()
+        positions = batches[0].start, int(max(part.positions["message"][-1] for part in rows))
+        tables, runs = {part.table for part in rows}, {batch.run for batch in batches}
+        return cls(list(tables), (times["min"], times["max"]), list(runs), positions)
 
 
 @dataclass(frozen=True)
 class Table:
     name: TableName
-    columns: tuple[Column, ...]  # the system columns, then the others; one for each name and kind
+    columns: tuple[Column, ...]  # The system columns come first. There is one for each name and kind.
 
 
 @dataclass(frozen=True)
@@ -33,7 +50,7 @@ class Scan:
     start: int = 0
     end: int = LATEST_TIME
     tags: Sequence[dict[Column, object]] = ()
-    """A hint: only rows that equal one of these in all its tags are wanted. A store may return more."""
+    """This is a hint that only rows that equal one of these in all its tags are wanted. A store may return more."""
 
     @property
     def schema(self) -> pa.Schema:
@@ -41,32 +58,48 @@ class Scan:
         return pa.schema([(f"c{i}", column.type) for i, column in enumerate(self.columns)])
 
 
-class Store(Protocol):
-    """Any method but `close` may fail with StoreAway. A constructor starts no thread, as twistd may yet fork."""
+class Store(Component, ABC):
+    """Each of these methods may fail with StoreAway."""
 
-    # On the reactor thread, one call at a time.
+    # These are called on the reactor's thread, one at a time.
 
-    def open(self) -> Deferred[None]:
-        """Get ready. Called until it succeeds."""
+    async def open(self) -> None:
+        """Get ready. It is called until it succeeds, and may be called again later."""
 
-    def write(self, rows: Sequence[Rows]) -> Deferred[None]:
-        """Fire once all the rows are durable. Writing rows again, after an error or a crash, adds nothing.
+    @abstractmethod
+    async def write(self, rows: Sequence[Rows]) -> None:
+        """Return once all the rows are durable. A table may appear several times, with different columns.
 
-        Calls follow the order of the journal. One call holds all the rows of some whole batches, and a replay may
-        group the batches differently. Only a batch too large for one call is cut, between messages, and a replay
-        cuts it at the same places. A table may appear several times, with different columns.
+        Calls follow the order of the journal, and each has all the rows of some messages. Making the last call again,
+        after an error or a crash, adds nothing. Rows are known by their positions, and never by their ids.
+
+        An error other than StoreAway means that the store has been found to work, so these rows are the cause.
+        TooMuch means that it may take fewer.
         """
 
-    def close(self) -> Deferred[None]: ...
+    @abstractmethod
+    async def retract(self, write: WriteSummary) -> bool:
+        """Give up on the last write. Return True if the store keeps all of its rows, and False if it now has none."""
+
+    @abstractmethod
+    async def adopt(self, batches: Sequence[Batch], rows: Sequence[Rows]) -> list[int]:
+        """Get ready to write rows of messages that 0.1.0 may have begun, leaving no record of what it decided.
+
+        Return the positions of the messages that the store has and keeps. Those are then left out of the write.
+        """
 
     # These block. Any other thread may call them, several at once.
 
+    @abstractmethod
     def tables(self) -> list[Table]: ...
 
+    @abstractmethod
     def scan(self, scan: Scan) -> Generator[pa.RecordBatch, None, None]:
-        """Batches with `scan.schema`, in no particular order and in bounded memory. Closing it ends the work."""
+        """Give batches with `scan.schema`, in no particular order and in bounded memory. Closing it ends the work."""
 
+    @abstractmethod
     def span(self, table: TableName) -> tuple[int, int] | None:
-        """The first and last `T`, or None without rows."""
+        """Return the first and the last `T`, or None if there are no rows."""
 
+    @abstractmethod
     def drop(self, table: TableName) -> None: ...

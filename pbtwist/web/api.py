@@ -15,7 +15,7 @@ from twisted.python.failure import Failure
 from twisted.web.server import Request
 from werkzeug.exceptions import HTTPException
 
-from pbtwist.core.text import printable
+from pbtwist.core.text import printable, printable_lines
 from pbtwist.journal.journal import Journal
 from pbtwist.query import layouts, listings
 from pbtwist.query.engine import Engine
@@ -27,16 +27,16 @@ from pbtwist.query.plan import Plan
 from pbtwist.query.request import Query, parse_query
 from pbtwist.query.series import series_query
 from pbtwist.query.times import SECOND, parse_time
-from pbtwist.runtime.tasks import Reactor, Worker
+from pbtwist.runtime.component import Context
 from pbtwist.sources.senders import Senders
 from pbtwist.stores.contract import StoreAway, Table
 from pbtwist.web.http import Outlet, as_json, base_url, chunks, hang_up, parameters
-from pbtwist.web.runner import Kept, Runner
+from pbtwist.web.runner import KeptAnswers, QueryRunner
 
 T = TypeVar("T")
 
 MAX_VALUES = 10_000
-"""Of one column, in a listing."""
+"""A listing gives at most this many values of one column."""
 
 log = Logger()
 
@@ -54,23 +54,29 @@ def explain(request: Request, error: BaseException | None) -> bytes:
         status, text = 500, "the collector failed to answer; its log says why"
     request.setResponseCode(status)
     request.setHeader(b"content-type", b"text/plain; charset=utf-8")
-    return "".join(f"{printable(line)}\n" for line in text.split("\n")).encode()
+    return f"{printable_lines(text)}\n".encode()
 
 
 class Api:
     app = Klein()
 
     def __init__(
-        self, reactor: Reactor, engine: Engine, runner: Runner, kept: Kept, journal: Journal, senders: Senders
+        self,
+        context: Context,
+        engine: Engine,
+        runner: QueryRunner,
+        kept: KeptAnswers,
+        journal: Journal,
+        senders: Senders,
     ) -> None:
-        self._reactor = reactor
+        self._reactor, self._time_of_day = context.reactor, context.now
         self._engine = engine
         self._store = engine.store
         self._runner = runner
         self._kept = kept
         self._journal = journal
         self._senders = senders
-        self._catalogue = Worker(reactor, "catalogue", 2)  # so that a listing doesn't wait behind queries
+        self._catalogue = context.worker(context.reactor, "catalogue", 2)  # A listing must not wait behind queries.
         self._exports: WeakSet[Outlet] = WeakSet()
 
     @app.handle_errors(Exception)  # type: ignore[arg-type]
@@ -199,7 +205,7 @@ class Api:
         shown = ("reason", "detail", "sender", "arrived")
         rejects = [
             {"id": number, "size": size} | {name: getattr(reject, name) for name in shown}
-            for number, size, reject in await self._journal.rejects({}, head=0)
+            for number, size, reject in await self._journal.rejects({}, with_data=False)
         ]
         return as_json(request, rejects)
 
@@ -209,7 +215,7 @@ class Api:
             outlet.stopProducing()
 
     def _now(self) -> int:
-        return int(self._reactor.seconds() * SECOND)
+        return int(self._time_of_day() * SECOND)
 
     def _choose(self, request: Request, formats: dict[str, T]) -> T:
         name = parameters(request).get("format", list(formats))[0]

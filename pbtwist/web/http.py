@@ -1,5 +1,6 @@
 """Bounds the size of HTTP requests, and sends responses at the client's pace."""
 
+import encodings.idna  # noqa: F401 (Routing would load it only after twistd has dropped its privileges.)
 from collections.abc import Iterator
 from typing import IO, Self, cast
 

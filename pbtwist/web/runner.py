@@ -1,18 +1,17 @@
-"""Runs queries in threads, a few at a time, and stops those that are late or no longer wanted."""
+"""This runs queries in threads, a few at a time, and stops those that are late or no longer wanted."""
 
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO, TypeVar
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from twisted.internet.defer import CancelledError, Deferred, DeferredSemaphore
 from twisted.python.failure import Failure
 
-from pbtwist.config.api import ApiSettings
 from pbtwist.query.engine import Job
 from pbtwist.query.errors import Abandoned, Busy, Gone, QueryError, QueryTooLarge, TooSlow
-from pbtwist.runtime.tasks import Reactor, Worker
+from pbtwist.runtime.component import Context
+from pbtwist.runtime.tasks import Reactor
 from pbtwist.stores.contract import StoreAway
 
 T = TypeVar("T")
@@ -20,7 +19,7 @@ T = TypeVar("T")
 MAX_WAITING = 64
 MAX_KEPT = 256
 KEEP_SECONDS = 300
-"""How long the answer to an asynchronous query lasts."""
+"""The answer to an asynchronous query lasts this long."""
 
 _OUTCOMES: dict[type[Exception], str] = {
     QueryTooLarge: "too_large",
@@ -34,20 +33,18 @@ _OUTCOMES: dict[type[Exception], str] = {
 }
 
 
-class Runner:
-    def __init__(self, reactor: Reactor, settings: ApiSettings, registry: CollectorRegistry) -> None:
-        self._reactor = reactor
+class QueryRunner:
+    def __init__(self, context: Context) -> None:
+        settings, metrics, self._reactor = context.config.api, context.metrics, context.reactor
         self._timeout = settings.query_timeout
         self._turns = DeferredSemaphore(settings.max_queries)
-        self._threads = Worker(reactor, "queries", settings.max_queries)
+        self._threads = context.worker(context.reactor, "queries", settings.max_queries)
         self._jobs: dict[Job, Deferred[None]] = {}
-        self._outcomes = Counter("pbtwist_queries", "Queries that have ended", ["outcome"], registry=registry)
-        for outcome in ("answered", *_OUTCOMES.values()):
-            self._outcomes.labels(outcome)
-        self._seconds = Histogram("pbtwist_query_seconds", "How long answered queries took", registry=registry)
-        self._rows = Counter("pbtwist_query_rows_read", "Rows that queries have read", registry=registry)
-        running = Gauge("pbtwist_queries_in_progress", "Queries that run or wait their turn", registry=registry)
-        running.set_function(lambda: len(self._jobs))
+        self._outcomes = metrics.counter("pbtwist_queries", "Queries that have ended", "outcome")
+        self._outcomes.update({(outcome,): 0 for outcome in ("answered", *_OUTCOMES.values())})
+        self._seconds = metrics.histogram("pbtwist_query_seconds", "How long answered queries took")
+        self._rows = metrics.counter("pbtwist_query_rows_read", "Rows that queries have read")
+        metrics.reading("pbtwist_queries_in_progress", "Queries that run or wait their turn", lambda: len(self._jobs))
 
     def run(self, work: Callable[[Job], T], timed: bool = True) -> Deferred[T]:
         """Cancelling the result stops the work."""
@@ -70,10 +67,10 @@ class Runner:
         def ended(outcome: T | Failure) -> None:
             if deadline and deadline.active():
                 deadline.cancel()
-            self._rows.inc(job.rows_read)
+            self._rows.inc(by=job.rows_read)
             self.count(outcome.value if isinstance(outcome, Failure) else None)
             if not isinstance(outcome, Failure):
-                self._seconds.observe(self._reactor.seconds() - began)
+                self._seconds.observe([self._reactor.seconds() - began])
             self._jobs.pop(job).callback(None)
             settle(outcome)
 
@@ -84,7 +81,7 @@ class Runner:
 
     def count(self, error: BaseException | None) -> None:
         outcomes = (outcome for kind, outcome in _OUTCOMES.items() if isinstance(error, kind))
-        self._outcomes.labels(next(outcomes, "error" if error else "answered")).inc()
+        self._outcomes.inc(next(outcomes, "error" if error else "answered"))
 
     async def stop(self) -> None:
         for job in self._jobs:
@@ -100,7 +97,7 @@ class Pending:
     size: int = 0
 
 
-class Kept:
+class KeptAnswers:
     """Asynchronous queries, by id. When they take too much room, the oldest answers go early."""
 
     def __init__(self, reactor: Reactor, room: int) -> None:
@@ -126,7 +123,7 @@ class Kept:
         return name
 
     def answer(self, name: str) -> IO[bytes] | None:
-        """None while the query runs. If it failed, this raises its error."""
+        """Return None while the query runs, and raise its error if it has failed."""
         if not (pending := self._queries.get(name)):
             raise Gone(f"there is no query {name!r}; an answer lasts {KEEP_SECONDS} s")
         if pending.failure:

@@ -111,6 +111,14 @@ def test_a_refused_schema_does_not_replace_the_last_good_one():
     assert fields_of(result) == ["V.x", "V.x"]
 
 
+def test_a_retried_message_does_not_replace_its_senders_newer_schema():
+    old, new = (proto(f'syntax = "proto3"; message M {{ uint32 {name} = 1; }}') for name in ("old", "new"))
+    decoder = Decoder()
+    decoder.decode(new.envelope("M", {"new": 1}))
+    assert decoder.decode(old.envelope("M", {"old": 2}), retried=True).rows[0].values == {"M.old": 2}
+    assert decoder.decode(new.envelope("M", {"new": 3}, schema=False)).rows[0].values == {"M.new": 3}
+
+
 def test_saved_memory_is_the_same_memory():
     memory, saved = Memory({}, {}), {}
     for sender, name, files in [
@@ -230,7 +238,7 @@ def test_unknown_fields_are_counted_by_type_and_number():
     decoder = Decoder()
     newer = proto(EXAMPLE).envelope("TestMessage", b"\x0a\0\x22\4\x0a\0\x48\1")
     assert len(decoder.decode(*[example()] * 50, newer).rows) == 152
-    (family,) = decoder.registry.collect()
+    (family,) = decoder.metrics.collect()
     counts = [(each.labels, each.value) for each in family.samples if each.name.endswith("_total")]
     assert counts == [({"type": "TestMessageInner", "number": "9"}, 1)]
 

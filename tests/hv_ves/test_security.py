@@ -9,7 +9,7 @@ from cryptography import x509
 from pbtwist.config.settings import load_config
 from pbtwist.core.errors import SetupError
 from pbtwist.hv_ves.keystores import read_store
-from pbtwist.sinks.kafka.producer import check
+from pbtwist.sinks.kafka.producer import Cluster, check_topics
 from testbed.certificates import Authority
 from testbed.collector import free_port
 from testbed.hv_ves import HvVes, java_stores, stream
@@ -109,7 +109,7 @@ def test_check_says_what_it_found_or_what_to_fix(ways, kafka, tmp_path):
             f"kafka = {{{way}}}\nves = {{default_routes = false, domains.a.topic = '{topic}'}}"
         )
         try:
-            return check(load_config(tmp_path / "pbtwist.toml"), timeout)
+            return check_topics(Cluster.of(load_config(tmp_path / "pbtwist.toml").kafka), [topic], timeout)
         except SetupError as error:
             return f"error: {error}"
 

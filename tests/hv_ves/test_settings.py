@@ -54,7 +54,7 @@ def test_the_yaml_file_overrides_the_json_file(load):
     )
     assert (config.port, config.api.listen, config.ves.rows) == ("off", "off", False)
     assert config.metrics.endswith(":7001")
-    routes = plan_routes(config, store=False)
+    routes = plan_routes(config)
     assert {name: (route.topic, route.kafka.brokers, route.kafka.user) for name, route in routes.items()} == {
         "perf3gpp": ("HV_VES_PERF3GPP", ("a:9092", "b:9092"), "ves"),
         "ves-3gpp-heartbeat": ("BEATS", ("other:9092",), None),
@@ -115,9 +115,9 @@ def test_a_mistake_is_named_in_one_line(load, change, message):
     assert "0123" not in str(error.value)
 
 
-def plan(tmp_path, text, store=True):
+def plan(tmp_path, text):
     (tmp_path / "pbtwist.toml").write_text(text)
-    routes = plan_routes(load_config(tmp_path / "pbtwist.toml"), store=store)
+    routes = plan_routes(load_config(tmp_path / "pbtwist.toml"))
     return {name: (route.topic, route.rows) for name, route in routes.items()}
 
 

@@ -28,10 +28,6 @@ Reader.read = sabotaged
 """
 
 
-def stall_store(collector):
-    assert collector.cli("shell", input="services.sink._task.cancel()").returncode == 0
-
-
 def pending(collector):
     return collector.metric("pbtwist_journal_pending_messages", sink="store")
 
@@ -39,7 +35,7 @@ def pending(collector):
 def test_a_replay_after_the_store_committed_adds_nothing(start, tmp_path):
     collector = start()
     for first in (0, 100):  # two runs, so that one write spans both
-        stall_store(collector)
+        collector.hold()
         collector.send_tcp(*(example(first + i, schema=i == 0) for i in range(100)), b"garbage")
         wait_for(lambda: pending(collector) >= 101, "the journal")
         collector.kill()
@@ -61,7 +57,7 @@ def test_a_replay_after_the_store_committed_adds_nothing(start, tmp_path):
 
 def test_a_full_journal_pauses_tcp_drops_udp_and_evicts_nothing(start):
     collector = start(config='journal.max_size = "200KB"')
-    stall_store(collector)
+    collector.hold()
     total = 100_000
     sender = threading.Thread(target=collector.send_tcp, args=[example(i) for i in range(total)])
     sender.start()
@@ -69,7 +65,7 @@ def test_a_full_journal_pauses_tcp_drops_udp_and_evicts_nothing(start):
     collector.send_udp(example(-1))
     wait_for(lambda: collector.metric("pbtwist_udp_dropped_total", reason="journal_full") == 1, "the drop")
     assert 0 < pending(collector) < total
-    collector.cli("shell", input="services.sink.startService()")
+    collector.release()
     sender.join()
     collector.settle(total)
     assert counters(collector) == list(range(total))
@@ -96,7 +92,7 @@ def test_a_full_disk_loses_nothing_and_mends_itself(tmp_path):
 
 def test_a_damaged_batch_is_set_aside_and_the_others_are_stored(start):
     collector = start()
-    stall_store(collector)
+    collector.hold()
     for number in range(3):
         collector.send_udp(example(number))
         wait_for(lambda: pending(collector) > number, "the journal")  # noqa: B023

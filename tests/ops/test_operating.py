@@ -275,7 +275,7 @@ def test_check_says_what_to_fix(tmp_path):
             tls_listener(3333, expired) + tls_listener(2, (good[0], expired[1])),
             *("--schemas", "bad.proto", "--api", "tcp:8081", "--cassandra", nowhere, "--kafka", nowhere),
         )
-    causes = ["3333 is used twice", "bad.proto:2:", "get a new one", "with its key", "token_file", nowhere, nowhere]
+    causes = [nowhere, "bad.proto:2:", "token_file", nowhere, "3333 is used twice", "get a new one", "with its key"]
     assert (status, len(lines)) == (1, len(causes))
     assert all(cause in line for cause, line in zip(causes, lines, strict=True)), lines
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import threading
@@ -11,7 +12,7 @@ from contextlib import contextmanager
 import pytest
 
 from pbtwist.options import Options
-from testbed.collector import BIN, free_port, wait_for
+from testbed.collector import BIN, Collector, free_port, wait_for
 from testbed.decoder import Decoder
 from tests.examples import example
 from tests.support import ROOT, proto
@@ -123,3 +124,35 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_a_dialect_a_source_and_a_sink_each_take_one_file_and_one_line(tmp_path):
+    page = "docs/architecture.md"
+    shutil.copytree(ROOT / "pbtwist", package := tmp_path / "source" / "pbtwist")
+    modules = {"decoding.dialects.words": "Words", "sources.lines": "FileSource", "sinks.copying": "CopySink"}
+    for module, code in zip(modules, blocks(page, "python"), strict=True):
+        package.joinpath(*module.split(".")).with_suffix(".py").write_text(code)
+    dialect, source, sink = re.findall(r"Its line is `(.*?)`", (ROOT / page).read_text())
+    imports = "".join(f"from pbtwist.{module} import {name}\n" for module, name in modules.items())
+    tap = (package / "tap.py").read_text().replace('"bare": Bare()', f'"bare": Bare(), {dialect}')
+    last = "\n        yield self.reloader"
+    (package / "tap.py").write_text(imports + tap.replace(last, f"\n        {sink}\n        {source}{last}"))
+
+    (lines := tmp_path / "lines.txt").write_text("a 1\nnonsense\n")
+    config = f'[[listen]]\nudp = {(port := free_port())}\nformat = "words"'
+    with Collector(tmp_path, config=config, env={"PYTHONPATH": str(package.parent)}) as collector:
+        collector.settle(2)
+        collector.settle(2, "copy")
+        collector.kill()
+        lines.write_text("a 1\nnonsense\nb 2.5\n")
+        collector.start().send_udp(b"c 3", port=port)
+        collector.settle(2)
+        collector.settle(1, "copy")
+        rows = collector.query("words.words", "file", "name", "SUM(value)")
+        assert sorted(tuple(row.values()) for row in rows) == [
+            ("", "c", 3),
+            ("lines.txt", "a", 1),
+            ("lines.txt", "b", 2.5),
+        ]
+        assert "a name and a number" in collector.cli("rejects").stdout
+    assert (tmp_path / "copy.txt").read_text() == lines.read_text()

@@ -100,6 +100,20 @@ def test_a_released_folder_gives_the_same_answers_on_each_start_and_goes_on_work
         assert not differences(narrowed(collector.rejects(), afterwards["rejects"]), afterwards["rejects"])
 
 
+def test_a_schema_that_is_added_with_the_upgrade_loses_and_doubles_nothing(collector, expected):
+    """c62dc7a refused a message for want of it, stored its neighbours, and was killed before it confirmed."""
+    collector.config_file.write_text(collector.settings(("known", "late")))
+    with collector:
+        collector.drain()
+        collector.retry_with_late_schema()
+        for sender, envelope in expected["new_messages"]:
+            collector.send_and_store(sender, base64.b64decode(envelope))
+        afterwards = expected["afterwards"]
+        for name, found in collector.rows(afterwards["tables"]).items():
+            recorded = [*expected["rows"].get(name, []), *afterwards["added_rows"][name]]
+            assert not differences(without(["UUID"], found), without(["UUID"], recorded)), name
+
+
 def start_and_be_killed(collector, point):
     """Return the statements from the first change to the one that the kill prevented."""
     launcher = collector.launcher

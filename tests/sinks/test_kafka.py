@@ -214,7 +214,9 @@ def test_sigterm_delivers_what_was_just_sent_and_waits_only_so_long_for_a_dead_r
 
     collector.config_file.write_text(settings(kafka.address, a=topic))
     collector.start()
-    collector.wait_for_log("5 events stay in the journal until the VES route b has a topic again")
+    collector.wait_for_log(
+        "5 messages for kafka:b are stranded in the journal. To deliver them, give the VES route b a"
+    )
     collector.reload(settings(kafka.address, a=topic, b=topic))
     reach(collector, 5, SENT)
     assert values(kafka, topic) == sorted(here + there)

@@ -3,11 +3,9 @@ from contextlib import ExitStack
 import pytest
 
 from pbtwist.config.cassandra import CassandraSettings
-from pbtwist.stores.cassandra import CassandraStore
 from pbtwist.stores.cassandra.schema import TABLES
-from pbtwist.stores.embedded.store import EmbeddedStore
 from testbed.cassandra import new_keyspace
-from testbed.stores import running_reactor
+from testbed.stores import cassandra_store, make_store, running_reactor
 from tests.stores.support import Probed
 
 
@@ -53,14 +51,14 @@ def opened(reactor):
 def open_cassandra(reactor, cassandra, keyspace, opened):
     def open_cassandra(retention=None, **settings):
         settings = {"hosts": (cassandra.address,), "keyspace": keyspace} | settings
-        return opened(CassandraStore(reactor, CassandraSettings(**settings), retention))
+        return opened(cassandra_store(reactor, CassandraSettings(**settings), retention))
 
     return open_cassandra
 
 
 @pytest.fixture
 def open_embedded(reactor, tmp_path, opened):
-    return lambda retention=None: opened(EmbeddedStore(reactor, tmp_path, retention))
+    return lambda retention=None: opened(make_store(reactor, data_dir=tmp_path, retention=retention))
 
 
 @pytest.fixture(params=["embedded", "cassandra"])

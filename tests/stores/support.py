@@ -2,12 +2,13 @@
 
 import time
 
+import numpy as np
 import pyarrow as pa
 
-from pbtwist.core.ids import ROW_BITS
+from pbtwist.core.ids import PLACE_BITS, ROW_BITS, ROW_POSITION
 from pbtwist.core.rows import ARRIVED, ID_HIGH, ID_LOW, SOURCE, TIME, Column, Rows, TableName
 from pbtwist.stores.contract import Scan
-from testbed.stores import Driven
+from testbed.stores import Driven, cassandra_store
 
 TABLE = TableName("M", "M")
 NAME = Column("M.name", "string", tag=True, series=True)
@@ -18,6 +19,16 @@ HOUR = 3_600_000_000
 
 def now():
     return time.time_ns() // 1000
+
+
+def check(settings, retention):
+    return cassandra_store(None, settings, retention).check()
+
+
+def positions(run, batch, first, count):
+    made = np.zeros(count, ROW_POSITION)
+    made["run"], made["message"] = run, np.arange(first, first + count) + (batch << PLACE_BITS)
+    return made
 
 
 def make_rows(columns, batch=1, run=7, first=0, table=TABLE):
@@ -34,6 +45,7 @@ def make_rows(columns, batch=1, run=7, first=0, table=TABLE):
     return Rows(
         table,
         {c: v if isinstance(v, pa.Array) else pa.array(v, c.type) for c, v in (system | columns).items()},
+        positions(run, batch, first, count),
     )
 
 

@@ -11,14 +11,16 @@ from msgspec.structs import replace
 from pbtwist.config.cassandra import CassandraSettings
 from pbtwist.config.values import ClientTls
 from pbtwist.core.errors import SetupError
-from pbtwist.stores.cassandra import CassandraStore, check, schema_cql
+from pbtwist.stores.cassandra.schema import schema_cql
 from pbtwist.stores.contract import StoreAway
 from testbed import jvm
 from testbed.cassandra import Cassandra
 from testbed.certificates import Authority
 from testbed.collector import wait_for
-from tests.stores.support import NAME, Probed, make_rows
-from tests.support import need
+from testbed.stores import cassandra_store
+from tests.examples import EXAMPLE, counters, example
+from tests.stores.support import NAME, Probed, check, make_rows
+from tests.support import need, proto
 
 PASSWORD = "s3cret päss"
 
@@ -43,6 +45,7 @@ def site(tmp_path_factory):
         "authenticator": "PasswordAuthenticator",
         "authorizer": "CassandraAuthorizer",
         "permissions_validity": "0ms",
+        "column_value_size_fail_threshold": "200KiB",  # Such a guardrail binds only a user who has logged in.
     }
     context = ssl.create_default_context(cafile=tls.ca)
     context.load_cert_chain(tls.cert, tls.key)
@@ -67,7 +70,7 @@ def site(tmp_path_factory):
 
 def test_a_user_who_may_create_nothing_works_on_the_printed_schema(site, reactor):
     settings, admin = site
-    store = Probed(reactor, CassandraStore(reactor, settings, None))
+    store = Probed(reactor, cassandra_store(reactor, settings, None))
     with pytest.raises(StoreAway, match=r"no CREATE permission.*pbtwist check --print-cql"):
         store.open()
     *definitions, grant_select, grant_modify, _ = schema_cql(settings, None).split(";")
@@ -92,7 +95,7 @@ def test_a_user_who_may_create_nothing_works_on_the_printed_schema(site, reactor
 def test_a_wrong_password_is_named_and_not_shown_and_can_be_put_right(site, reactor, tmp_path):
     (password := tmp_path / "password").write_text("hunter2")
     settings = replace(site[0], user="cassandra", password_file=password, keyspace="own")
-    store = Probed(reactor, CassandraStore(reactor, settings, None))
+    store = Probed(reactor, cassandra_store(reactor, settings, None))
     with pytest.raises(StoreAway, match=f"refused the user 'cassandra' with the password in {password}") as refused:
         store.open()
     assert "hunter2" not in str(refused.value)
@@ -124,3 +127,19 @@ def test_each_missing_credential_is_named(site):
     ]:
         with pytest.raises(SetupError, match=words):
             check(replace(settings, **changes), None)
+
+
+def test_a_message_that_a_guardrail_refuses_is_set_aside_whole(site, start):
+    settings, admin = site
+    for statement in schema_cql(replace(settings, keyspace="guarded"), None).split(";")[:-1]:
+        admin.execute(statement)
+    files = ", ".join(f"{name} = '{getattr(settings.tls, name)}'" for name in ("ca", "cert", "key"))
+    login = f"cassandra = {{ user = 'collector', password_file = '{settings.password_file}', tls = {{ {files} }} }}"
+    collector = start("--cassandra", settings.hosts[0], "--keyspace", "guarded", config=login)
+    poison = proto(EXAMPLE).envelope("TestMessage", {"tm_name": "a", "tm_inner": [{"tm_inner_name": "x" * 230_000}]})
+    collector.send_tcp(*map(example, range(50)), poison, example(50))
+    collector.settle(52, timeout=120)
+    assert counters(collector) == list(range(51))
+    assert collector.query("TestMessage.TestMessage.tm_inner", "COUNT(T)") == [{"COUNT(T)": 102}]
+    assert collector.metric("pbtwist_messages_rejected_total", reason="store") == 1
+    assert "Guardrail column_value_size violated" in collector.log

@@ -5,9 +5,11 @@ import pytest
 from pbtwist.config.cassandra import CassandraSettings, split_host
 from pbtwist.config.settings import load_config
 from pbtwist.core.errors import SetupError
-from pbtwist.stores.cassandra import CassandraStore, check, schema_cql
+from pbtwist.stores.cassandra.schema import schema_cql
 from testbed.certificates import Authority
 from testbed.collector import free_port
+from testbed.stores import cassandra_store
+from tests.stores.support import check
 from tests.support import ROOT
 
 
@@ -56,7 +58,7 @@ def test_bad_settings_are_refused_at_start(load, tmp_path, text, words):
     authority = Authority(tmp_path)
     authority.issue("one"), authority.issue("other")
     with pytest.raises(SetupError, match=words):
-        CassandraStore(None, load(text), None)
+        cassandra_store(None, load(text), None)
 
 
 def test_the_manuals_settings_load(tmp_path):
@@ -68,7 +70,7 @@ def test_the_manuals_settings_load(tmp_path):
 
 def test_a_retention_that_cassandra_cannot_keep_is_refused_at_start():
     with pytest.raises(SetupError, match=r"`retention` can be at most \d+d"):
-        CassandraStore(None, CassandraSettings(), 7300 * 86400)
+        cassandra_store(None, CassandraSettings(), 7300 * 86400)
 
 
 def test_check_says_when_nothing_listens():

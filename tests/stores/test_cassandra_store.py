@@ -9,12 +9,11 @@ from cassandra import ReadFailure
 from pbtwist.config.cassandra import CassandraSettings
 from pbtwist.core.errors import SetupError
 from pbtwist.core.rows import ARRIVED, SOURCE, SYSTEM_COLUMNS, TIME
-from pbtwist.stores.cassandra import check, schema_cql
-from pbtwist.stores.cassandra.schema import TABLES
+from pbtwist.stores.cassandra.schema import TABLES, schema_cql
 from pbtwist.stores.contract import StoreAway
 from testbed.cassandra import new_keyspace
 from testbed.collector import wait_for
-from tests.stores.support import HOUR, NAME, NOON, TABLE, N, make_rows, now
+from tests.stores.support import HOUR, NAME, NOON, TABLE, N, check, make_rows, now
 
 
 @pytest.fixture
@@ -56,21 +55,6 @@ def test_a_drop_frees_the_segments_too(open_cassandra, cql, keyspace):
     store.write(make_rows({TIME: [NOON + n * HOUR for n in range(30)]}))
     store.drop(TABLE)
     assert not [row for name in TABLES.keys() - {"events"} for row in cql.execute(f"SELECT * FROM {keyspace}.{name}")]
-
-
-def test_a_replay_that_cuts_a_batch_elsewhere_adds_nothing(open_cassandra):
-    def piece(start, stop):
-        numbers = range(start, stop)
-        return make_rows(
-            {NAME: [f"r{n % 9}" for n in numbers], N: numbers, ARRIVED: [then] * len(numbers)}, first=start
-        )
-
-    then = now()
-    open_cassandra().write(piece(0, 3000))
-    store = open_cassandra()
-    for start in range(0, 3000, 100):
-        store.write(piece(start, start + 100))
-    assert store.read(N) == list(range(3000))
 
 
 def test_a_segment_that_lacks_a_part_is_not_read(open_cassandra, cql, keyspace):

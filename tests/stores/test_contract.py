@@ -9,8 +9,9 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+from pbtwist.core.batches import Batch
 from pbtwist.core.rows import ARRIVED, KINDS, LATEST_TIME, SOURCE, SYSTEM_COLUMNS, TIME, Column, TableName
-from pbtwist.stores.contract import Scan
+from pbtwist.stores.contract import Scan, WriteSummary
 from testbed.collector import wait_for
 from tests.stores.support import HOUR, NAME, NOON, TABLE, N, make_rows, now
 
@@ -195,16 +196,36 @@ def test_a_batch_that_is_cut_between_calls_is_replayed_in_the_same_pieces(open_s
     assert store.read(N) == list(range(1200))
 
 
-def test_a_replay_adds_nothing_after_the_keys_have_changed(open_store):
-    (before,) = batches_of(1, 2000)
-    key = Column("M.q", "uint", tag=True, series=True)
-    plain, queues = key._replace(tag=False, series=False), pa.array([-n % 7 for n in range(2000)], key.type)
+def test_a_retracted_write_is_kept_whole_or_can_be_written_in_other_pieces(store):
+    def piece(start, stop):
+        numbers = range(start, stop)
+        return make_rows(
+            {NAME: [f"r{n % 9}" for n in numbers], N: numbers, ARRIVED: [then] * len(numbers)}, first=start
+        )
+
+    def summary(rows):
+        return WriteSummary.of([rows], [Batch("", None, run=7, start=int(rows.positions["message"][0]))])
+
+    then = now()
+    store.write(make_rows({N: [9999]}, run=8), piece(0, 1000))
+    assert not store.retract(summary(piece(1000, 3000)))
+    store.write(piece(1000, 3000))
+    if not store.retract(summary(piece(1000, 3000))):
+        assert store.read(N) == [*range(1000), 9999]
+        for start in range(1000, 3000, 100):
+            store.write(piece(start, start + 100))
+    assert store.read(N) == [*range(3000), 9999]
+
+
+def test_rows_go_by_their_positions_and_never_by_their_ids(open_store):
+    """A retried message brings an old id to a new position."""
+    late = make_rows({N: [1, 2]}, batch=1)._replace(positions=make_rows({N: [1, 2]}, batch=9).positions)
     store = open_store()
-    store.write(before._replace(columns=before.columns | {plain: queues}))
+    store.write(make_rows({N: [3]}, batch=5))
+    store.write(late)
     store.close()
-    store = open_store()
-    store.write(before._replace(columns=before.columns | {key: queues}))
-    assert store.read(N) == list(range(2000))
+    (store := open_store()).write(late)
+    assert store.read(N) == [1, 2, 3]
 
 
 def test_a_dropped_table_is_gone_and_can_be_written_again(store):

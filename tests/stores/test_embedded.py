@@ -1,5 +1,6 @@
 """What is particular to the embedded store: rows that move between DuckDB and files, and what a crash leaves."""
 
+import os
 import random
 import shutil
 
@@ -13,8 +14,9 @@ from pbtwist.core.errors import SetupError
 from pbtwist.core.rows import ARRIVED, ID_HIGH, ID_LOW, SOURCE, TIME, Column, Rows, TableName
 from pbtwist.stores.contract import Scan, StoreAway
 from pbtwist.stores.embedded import recent
-from pbtwist.stores.embedded.store import EmbeddedStore
 from pbtwist.stores.embedded.writing import EmbeddedDatabase
+from testbed.stores import make_store
+from tests.stores.support import positions
 
 NAME, OTHER = TableName("M", "M"), TableName("M", "M.other")
 TAG = Column("M.tag", "string", tag=True)
@@ -23,7 +25,7 @@ BULK = recent.BULK_ROWS
 
 def rows(batch, count, name=NAME, tag="t"):
     """Each row's `T` is its batch's number, in millions, plus its place. It arrived at that time."""
-    high, low = ids.message_ids(1, batch, count)
+    high, low = ids.message_ids(1, batch << ids.PLACE_BITS, count).T
     times = pa.array(np.arange(count) + batch * 10**6)
     inherited = pa.DictionaryArray.from_arrays(np.arange(count) % 2, pa.array([tag, None]))
     columns = {
@@ -33,7 +35,7 @@ def rows(batch, count, name=NAME, tag="t"):
         ID_HIGH: pa.array(high),
         ID_LOW: pa.array(low),
     }
-    return Rows(name, columns | {TAG: inherited} if tag else columns)
+    return Rows(name, columns | {TAG: inherited} if tag else columns, positions(1, batch, 0, count))
 
 
 def times(store, name=NAME):
@@ -46,7 +48,7 @@ def files(folder):
 
 @pytest.fixture
 def store(tmp_path):
-    yield (store := EmbeddedStore(None, tmp_path, None))
+    yield (store := make_store(None, data_dir=tmp_path))
     store._close()
 
 
@@ -95,7 +97,7 @@ def test_a_scan_keeps_its_files_through_a_drop(store, tmp_path):
 
 def test_a_file_from_a_write_that_never_committed_is_not_read(store, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(EmbeddedDatabase, "_list", lambda *_: 1 / 0)
+        patch.setattr(EmbeddedDatabase, "_list", lambda *_: os.write(-1, b""))
         with pytest.raises(StoreAway):
             store._write([rows(1, BULK)])
     assert len(files(tmp_path)) == 1
@@ -113,10 +115,10 @@ def test_files_are_never_deleted_for_a_missing_or_older_catalogue(store, tmp_pat
     store._close()
     (tmp_path / "rows.duckdb").unlink()
     with pytest.raises(SetupError, match="is missing; restore it"):
-        EmbeddedStore(None, tmp_path, None)
+        make_store(None, data_dir=tmp_path)
     shutil.copy(tmp_path / "backup", tmp_path / "rows.duckdb")
     with pytest.raises(SetupError, match="newer than the catalogue"):
-        EmbeddedStore(None, tmp_path, None)
+        make_store(None, data_dir=tmp_path)
     assert len(files(tmp_path)) == 3
 
 

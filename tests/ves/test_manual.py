@@ -161,7 +161,7 @@ def test_a_new_domain_gets_a_topic_and_rows_and_a_bad_payload_is_still_published
         assert collector.metric("pbtwist_messages_rejected_total", reason="malformed") == 1
 
         collector.reload(config.replace("acme.Power", "Power"))
-        assert "for the VES domain 'power', there is no type 'Power'" in collector.log
+        assert "the VES domain 'power' takes Power, which is not in `schemas`" in collector.log
 
 
 def test_the_allow_list_the_payload_limit_and_the_idle_timeout_follow_a_reload(tmp_path):

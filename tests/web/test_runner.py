@@ -7,7 +7,7 @@ from twisted.internet.defer import Deferred, succeed
 from twisted.internet.task import Clock
 
 from pbtwist.query.errors import Gone
-from pbtwist.web.runner import Kept
+from pbtwist.web.runner import KeptAnswers
 
 
 def answer(size):
@@ -17,7 +17,7 @@ def answer(size):
 
 
 def test_an_answer_lasts_five_minutes_from_its_end():
-    kept = Kept(clock := Clock(), room=100)
+    kept = KeptAnswers(clock := Clock(), room=100)
     name = kept.add(result := Deferred())
     clock.advance(1000)
     assert kept.answer(name) is None
@@ -30,7 +30,7 @@ def test_an_answer_lasts_five_minutes_from_its_end():
 
 
 def test_the_oldest_answers_make_room():
-    kept = Kept(Clock(), room=100)
+    kept = KeptAnswers(Clock(), room=100)
     oldest, *others = (kept.add(succeed(answer(40))) for _ in range(3))
     assert all(kept.answer(name) for name in others)
     with pytest.raises(Gone):

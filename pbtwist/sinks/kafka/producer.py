@@ -1,15 +1,12 @@
 """All that speaks to librdkafka."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
-from pbtwist.config.routes import plan_routes
-from pbtwist.config.settings import Config
 from pbtwist.config.values import read_text
 from pbtwist.config.ves import KafkaSettings
 from pbtwist.core.errors import SetupError
@@ -23,17 +20,17 @@ TOPIC_TROUBLE = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED: "is forbidden to this user",
     KafkaError.TOPIC_EXCEPTION: "can't be written to",
 }
-"""Errors from a cluster that works, and will still take other topics."""
+"""These errors come from a cluster that works, and will still take other topics."""
 
 _PRODUCER = {
     "enable.idempotence": True,
     "acks": "all",
-    "partitioner": "murmur2_random",  # Java's
+    "partitioner": "murmur2_random",  # It is the same as Java's.
     "linger.ms": 5,
-    "message.max.bytes": 2 * MAX_FRAME + 1024,  # the broker decides; a key can be as long as its value
-    "queue.buffering.max.messages": 0,  # the sink bounds the queue
-    "allow.auto.create.topics": True,  # as Java's producer does, where the broker lets it
-    "topic.metadata.propagation.max.ms": 2000,  # how long a missing topic goes unreported
+    "message.max.bytes": 2 * MAX_FRAME + 1024,  # The broker decides. A key can be as long as its value.
+    "queue.buffering.max.messages": 0,  # The sink bounds the queue.
+    "allow.auto.create.topics": True,  # Java's producer does so too, where the broker lets it.
+    "topic.metadata.propagation.max.ms": 2000,  # A missing topic goes unreported for this long.
     "reconnect.backoff.max.ms": 2000,
     "delivery.report.only.error": True,
 }
@@ -51,7 +48,7 @@ class Cluster:
         protocols = ("sasl_plaintext", "sasl_ssl") if settings.user else ("plaintext", "ssl")
         options: dict[str, Any] = {
             "client.id": "pbtwist",
-            "log_level": 0,  # it repeats itself 20 times a second; errors reach us by callback
+            "log_level": 0,  # It repeats itself 20 times a second, and errors reach us by callback.
             "enable.metrics.push": False,
             "socket.keepalive.enable": True,
             "socket.nagle.disable": True,
@@ -69,7 +66,7 @@ class Cluster:
             options |= {name: read_text(file) for name, file in files.items() if file}
             options["ssl.endpoint.identification.algorithm"] = "https"
             try:
-                Producer(options).close()  # with no brokers, it only loads the certificates
+                Producer(options).close()  # With no brokers, it only loads the certificates.
             except KafkaException as error:
                 raise SetupError(f"can't use the TLS files for Kafka: {error.args[0].str()}") from None
         return cls(",".join(settings.brokers), options)
@@ -81,9 +78,9 @@ class KafkaProducer:
     def __init__(self, cluster: Cluster, batch_bytes: int) -> None:
         self.cluster = cluster
         self.complaint = "no answer"
-        """The latest trouble with the brokers."""
+        """This is the latest trouble with the brokers."""
         self._failures: dict[int, KafkaError] = {}
-        self._reporters: list[Any] = []
+        self._reporters: list[Callable[..., None]] = []
         own = {"bootstrap.servers": cluster.brokers, "batch.size": batch_bytes, "error_cb": self._complain}
         self._producer = Producer(cluster.options | _PRODUCER | own)
 
@@ -94,18 +91,18 @@ class KafkaProducer:
         reporters, produce = self._reporters, self._producer.produce
         reporters += [partial(self._failed, place) for place in range(len(reporters), len(values))]
         for at in places:
-            try:  # keywords would cost a fifth more; the second place for a callback is ignored
+            try:  # Keywords would cost a fifth more. The second place for a callback is ignored.
                 produce(topic, values[at], keys[at], -1, reporters[at], None, 0, [(ID_HEADER, ids[at])])
             except KafkaException as error:
                 self._failures[at] = error.args[0]
 
     def busy(self) -> bool:
-        """Take in the brokers' answers. Whether any record still lacks one."""
+        """Take in the brokers' answers, and say whether any record still lacks one."""
         self._producer.poll(0)
         return len(self._producer) > 0
 
     def take_failures(self) -> dict[int, KafkaError]:
-        """By place. Once it is no longer busy, all other records are acknowledged."""
+        """Return the errors by place. Once it is no longer busy, all other records are acknowledged."""
         failures, self._failures = self._failures, {}
         return failures
 
@@ -118,21 +115,12 @@ class KafkaProducer:
         self._failures[place] = error
 
     def _complain(self, error: KafkaError) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:  # which follows, and would hide, the error that says why
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:  # That follows, and would hide, the error that says why.
             self.complaint = error.str()
 
 
-def check(config: Config, timeout: float = 5) -> str:
-    """Reach each route's brokers and topic, creating nothing. Blocks. Returns a line on what was found."""
-    topics = defaultdict(list)
-    for route in plan_routes(config, store=config.ves.rows).values():
-        if route.topic:
-            topics[route.kafka].append(route.topic)
-    found = [_check(Cluster.of(settings), names, timeout) for settings, names in topics.items()]
-    return "; ".join(found) or "no route leads to Kafka"
-
-
-def _check(cluster: Cluster, topics: list[str], timeout: float) -> str:
+def check_topics(cluster: Cluster, topics: list[str], timeout: float = 5) -> str:
+    """Reach the brokers and the topics, and say what was found. It blocks, and creates nothing."""
     errors: list[KafkaError] = []
     own = {"bootstrap.servers": cluster.brokers, "allow.auto.create.topics": False, "error_cb": errors.append}
     producer = Producer(cluster.options | own)

@@ -1,73 +1,48 @@
-"""Journal batches as Kafka records."""
+"""Batches of VES events, as Kafka records."""
 
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 
 import numpy as np
 
-from pbtwist.core.ids import message_ids
+from pbtwist.core.batches import Batch
 from pbtwist.decoding.ves_headers import read_keys
-from pbtwist.journal.journal import Batch, Reject
 
-SLICE_BYTES = 1 << 20
+_SLICE_BYTES = 1 << 20
 _UUID_DIGITS = [place for place in range(36) if place not in (8, 13, 18, 23)]
 
 
-def slices(batches: Sequence[Batch]) -> Iterator[list[Batch]]:
-    """Runs of batches that are large enough to decode cheaply, and small enough not to hold up the reactor."""
-    run: list[Batch] = []
-    size = 0
-    for batch in batches:
-        run.append(batch)
-        size += batch.frames.nbytes + 4096  # a batch costs about as much as that many bytes
-        if size >= SLICE_BYTES:
-            yield run
-            run, size = [], 0
-    if run:
-        yield run
-
-
 class Records:
-    """Lists of equal length: a record is a place in them."""
+    """Its lists and arrays are equally long, once `read` has ended. A record is a place in them."""
 
-    def __init__(self) -> None:
+    def __init__(self, batches: Sequence[Batch]) -> None:
+        self._batches = batches
         self.values: list[bytes] = []
         self.keys: list[bytes] = []
         self.ids: list[bytes] = []
-        self._stamped: list[np.ndarray] = []
-        self._batches: list[Batch] = []
-        self._starts: list[int] = []
+        self.positions = np.concatenate([np.arange(batch.start, batch.end) for batch in batches])
+        self.arrived = np.concatenate([batch.frames["arrived"].to_numpy() for batch in batches])
+        self.stamped = np.zeros(len(self.arrived))  # Each is the event's lastEpochMicrosec.
 
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def extend(self, batches: Sequence[Batch]) -> None:
-        for batch in batches:
-            self._starts.append(len(self))
-            self.values += batch.frames["data"].to_pylist()
-        keys, stamped = read_keys([batch.frames["data"] for batch in batches])
-        self.keys += keys
-        self.ids += _ids(batches)
-        self._stamped.append(stamped)
-        self._batches += batches
+    def read(self) -> Generator[None, None, None]:
+        """Take batches in runs that are large enough to decode cheaply, and too small to hold up the reactor."""
+        costs = np.cumsum([batch.frames.nbytes + 4096 for batch in self._batches]) // _SLICE_BYTES
+        for places in np.split(np.arange(len(costs)), np.flatnonzero(np.diff(costs)) + 1):
+            batches = self._batches[places[0] : places[-1] + 1]
+            keys, stamped = read_keys([batch.frames["data"] for batch in batches])
+            self.stamped[len(self.keys) :][: len(keys)] = stamped
+            self.keys += keys
+            self.ids += _as_uuids(batches)
+            for batch in batches:
+                self.values += batch.frames["data"].to_pylist()
+            yield
 
     def size(self, place: int) -> int:
         return len(self.keys[place]) + len(self.values[place])
 
-    def times(self, without: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        """Each record's lastEpochMicrosec and arrival."""
-        stamped = np.concatenate(self._stamped)
-        arrived = np.concatenate([batch.frames["arrived"].to_numpy() for batch in self._batches])
-        return np.delete(stamped, without), np.delete(arrived, without)
 
-    def reject(self, place: int, detail: str, sink: str) -> Reject:
-        index = bisect_right(self._starts, place) - 1
-        return self._batches[index].reject(place - self._starts[index], "kafka", detail, sink)
-
-
-def _ids(batches: Sequence[Batch]) -> list[bytes]:
-    """Each event's id in the journal, as the text of a UUID. It is the same however often the event is sent."""
-    halves = np.concatenate([np.column_stack(message_ids(each.run, each.number, len(each))) for each in batches])
-    text = np.full((len(halves), 36), ord("-"), np.uint8)
-    text[:, _UUID_DIGITS] = np.frombuffer(halves.astype(">u8").tobytes().hex().encode(), np.uint8).reshape(-1, 32)
+def _as_uuids(batches: Sequence[Batch]) -> list[bytes]:
+    """Return each event's id as the text of a UUID. It is the same however often the event is sent."""
+    digits = np.concatenate([batch.ids() for batch in batches]).astype(">u8").tobytes().hex().encode()
+    text = np.full((len(digits) // 32, 36), ord("-"), np.uint8)
+    text[:, _UUID_DIGITS] = np.frombuffer(digits, np.uint8).reshape(-1, 32)
     return text.view("S36").ravel().tolist()

@@ -1,9 +1,4 @@
 """Rows in Cassandra 5. docs/cassandra.md shows the layout.
 
-Importing this package installs Twisted's default reactor, because the driver does: choose a reactor first.
+Importing the driver installs Twisted's default reactor, so choose a reactor before importing these modules.
 """
-
-from pbtwist.stores.cassandra.schema import schema_cql
-from pbtwist.stores.cassandra.store import CassandraStore, check
-
-__all__ = ["CassandraStore", "check", "schema_cql"]

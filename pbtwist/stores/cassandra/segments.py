@@ -1,7 +1,7 @@
 """Cutting rows into segments, each of which becomes one CQL row.
 
-The cuts and the keys depend only on the rows of one journal batch, and not on which batches are written together. So
-a replay overwrites what was written before.
+The cuts and the keys depend only on the rows of one journal batch and on their positions there, and not on which
+batches are written together. So a replay overwrites what was written before.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,8 +13,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbtwist.core import ids
-from pbtwist.core.rows import ARRIVED, ID_HIGH, ID_LOW, SYSTEM_COLUMNS, TIME, Column, Rows, TableName, combine
+from pbtwist.core.ids import PLACE_BITS, ROW_BITS
+from pbtwist.core.rows import ARRIVED, SYSTEM_COLUMNS, TIME, Column, Rows, TableName, combine
 from pbtwist.stores.cassandra.text import INDEXED_KINDS, Encoder
 
 Numbers = npt.NDArray[np.int64]
@@ -22,14 +22,14 @@ Numbers = npt.NDArray[np.int64]
 HOUR = 3_600_000_000
 MAX_ROWS = 512
 MAX_BYTES = 128 << 10
-"""Of a segment, as estimated before encoding. A row larger than this is a segment by itself."""
+"""This bounds a segment, as estimated before encoding. A row larger than this is a segment by itself."""
 
 PART_LENGTH = 256 << 10
-"""Characters. A longer text is spread over several CQL rows, which bounds both a request and a page of results."""
+"""A text of more characters is spread over several CQL rows, which bounds both a request and a page of results."""
 
 PARTITION_BYTES = 64 << 20
 RANGE_WIDTHS = (8192, 512, 32, 4, 1)
-"""How many batches share a partition: the most for which it stays within PARTITION_BYTES."""
+"""So many batches share a partition: the most of these for which it stays within PARTITION_BYTES."""
 
 _MINUTE = 60_000_000
 _NUMBER_BYTES = 16
@@ -44,7 +44,7 @@ class BatchRange(NamedTuple):
 
     @classmethod
     def around(cls, run: int, batch: int, size: int) -> Self:
-        """Where `size` bytes of a batch go."""
+        """Return the range to which `size` bytes of a batch go."""
         width = next(width for width in RANGE_WIDTHS if width * size <= PARTITION_BYTES or width == 1)
         return cls(run, first := batch - batch % width, first + width - 1)
 
@@ -59,7 +59,7 @@ class BatchRange(NamedTuple):
 
 class Partition(NamedTuple):
     table: TableName
-    hour: int  # of `T`, since 1970
+    hour: int  # It counts hours of `T` since 1970.
     batches: BatchRange
 
     @property
@@ -70,7 +70,7 @@ class Partition(NamedTuple):
 class Segment(NamedTuple):
     partition: Partition
     batch: int
-    places: tuple[int, int]  # its lowest and highest id within the batch
+    places: tuple[int, int]  # These are the lowest and highest places of its rows within the batch.
     times: tuple[int, int]
     arrivals: tuple[int, int]
     rows: int
@@ -88,14 +88,15 @@ class Segment(NamedTuple):
 
 
 def cut(parts: Sequence[Rows]) -> Iterator[Segment]:
-    """The segments of some rows of one table, encoded as they are asked for."""
+    """Give the segments of some rows of one table, each encoded as it is asked for."""
     table = parts[0].table
     given = _joined(parts)
     columns = sorted(given, key=_outermost_first)
 
-    high, low, time, arrived = (given[column].to_numpy() for column in (ID_HIGH, ID_LOW, TIME, ARRIVED))
-    run, batch = ids.runs(high).astype(np.int64), ids.batches(high, low).astype(np.int64)
-    place = (low & np.uint64((1 << 40) - 1)).astype(np.int64)
+    time, arrived = given[TIME].to_numpy(), given[ARRIVED].to_numpy()
+    positions = np.concatenate([part.positions for part in parts])
+    run, (batch, message) = positions["run"], np.divmod(positions["message"], 1 << PLACE_BITS)
+    place = message << ROW_BITS | positions["row"]
     # A segment expires as one, and a batch of retried rejects may have arrived over days.
     grouping = [run, batch, time // HOUR, arrived // _MINUTE]
     tags = [_ranks(given[column]) for column in columns if column.tag and column.kind in INDEXED_KINDS]
@@ -119,7 +120,7 @@ def cut(parts: Sequence[Rows]) -> Iterator[Segment]:
 
 
 def _weighed(encoded: Iterator[tuple[str, set[str]]]) -> tuple[int, Iterator[tuple[str, set[str]]]]:
-    """Their size, counted only as far as it matters to the range of batches, and the same segments again."""
+    """Return their size, counted only as far as it matters to the range of batches, and the same segments again."""
     size, counted = 0, []
     for text, terms in encoded:
         counted.append((text, terms))
@@ -143,14 +144,14 @@ def _varying(keys: Sequence[npt.NDArray[np.integer]]) -> list[npt.NDArray[np.int
 
 
 def _ranks(values: pa.Array) -> npt.NDArray[np.unsignedinteger]:
-    """Numbers that sort as the values do. NumPy sorts them in linear time if they fit 16 bits."""
+    """Return numbers that sort as the values do. NumPy sorts them in linear time if they fit 16 bits."""
     distinct = values.dictionary_encode(null_encoding="encode")
     ranks = pc.rank(distinct.dictionary).to_numpy()
     return ranks.astype(np.min_scalar_type(len(ranks)))[distinct.indices.to_numpy()]
 
 
 def _sizes(values: pa.Array) -> Numbers:
-    """About how long each value is as text; 0 for a null."""
+    """Estimate how long each value is as text. A null takes no room."""
     if pa.types.is_list(values.type):
         filled = np.concatenate([[0], np.cumsum(_sizes(values.values))])
         return np.diff(filled[values.offsets.to_numpy()])
@@ -160,7 +161,7 @@ def _sizes(values: pa.Array) -> Numbers:
 
 
 def _starts(filled: Numbers, start: int, end: int) -> Iterator[int]:
-    """Where each segment of a group begins. `filled` is the running total of the rows' sizes."""
+    """Give the row at which each segment of a group begins. `filled` is the running total of the rows' sizes."""
     while start < end:
         yield start
         fitting = int(filled.searchsorted(filled[start] + MAX_BYTES, "right")) - 1

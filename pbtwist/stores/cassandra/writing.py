@@ -5,29 +5,31 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cachetools import LRUCache, TTLCache
-from cassandra.query import BatchStatement, BatchType
+from cassandra.query import BatchStatement, BatchType, BoundStatement
 
 from pbtwist.core.errors import SetupError
-from pbtwist.core.rows import ARRIVED, SYSTEM_COLUMNS, TIME, Rows, TableName
+from pbtwist.core.ids import PLACE_BITS, ROW_BITS
+from pbtwist.core.rows import SYSTEM_COLUMNS, TIME, Rows, TableName
 from pbtwist.stores.cassandra import reading
 from pbtwist.stores.cassandra.connection import ClusterConnection
 from pbtwist.stores.cassandra.reading import PartitionExtent
-from pbtwist.stores.cassandra.segments import Partition, Segment, cut
+from pbtwist.stores.cassandra.segments import BatchRange, Partition, Segment, cut
+from pbtwist.stores.contract import WriteSummary
 
 _STEP_BYTES = 4 << 20
-"""Text that is encoded before any of it is sent."""
+"""This much text is encoded before any of it is sent."""
 
 _REQUEST_BYTES = 256 << 10
 _TERM_BYTES = 200
-"""What indexing one value counts for. A request must be done well within Cassandra's write timeout of 2 s."""
+"""Indexing one value counts for this much, as a request must be done well within Cassandra's timeout of 2 s."""
 _STATEMENT_BYTES = 500
-"""What a statement counts for beside its values, which also keeps a batch far below its limit of 65,535."""
+"""A statement counts for this much beside its values, which keeps a batch far below its limit of 65,535."""
 
 _LAST_EXPIRY = 2**31 - 2
-"""19 January 2038, unless a cluster has left the `storage_compatibility_mode` that it comes with."""
+"""Nothing can expire after 19 January 2038, unless a cluster has left its first `storage_compatibility_mode`."""
 _LONGEST_RELIST = 600
 
 
@@ -41,8 +43,8 @@ def check_retention(retention: float | None) -> None:
 
 
 class _Write(NamedTuple):
-    partition: Hashable  # equal for statements that go to one partition of one table
-    statement: Any
+    partition: Hashable  # It is equal for statements that go to one partition of one table.
+    statement: BoundStatement
     terms: int = 0
 
 
@@ -53,25 +55,19 @@ class Writer:
         self._connection = connection
         self._cql = connection.cql
         self._retention = round((retention or 0) * 1e6)
-        self._began = _now()
         self._last_drop = 0
         # Hours and columns are listed again this often, and each time for this much longer than their rows.
         self._relist = min((retention or math.inf) / 20, _LONGEST_RELIST)
         self._listed: TTLCache[Hashable, object] = TTLCache(200_000, self._relist)
         self._extents: LRUCache[Partition, tuple[int, PartitionExtent, int]] = LRUCache(50_000)
 
-    def steps(self, rows: Sequence[Rows]) -> Iterator[list[Any]]:
-        """Lists of requests. Those of a list may be in flight together, once all before them are confirmed."""
+    def steps(self, rows: Sequence[Rows]) -> Iterator[list[BatchStatement]]:
+        """Give lists of requests. Those of a list may be in flight together, once all before them are confirmed."""
         self._notice_drops()
         tables = defaultdict(list)
         for part in rows:
             if part.size:
                 tables[part.table].append(part)
-        replayed = {
-            table: _Replay()
-            for table, parts in tables.items()
-            if any(part.columns[ARRIVED].cast(ARRIVED.type).to_numpy().min() < self._began for part in parts)
-        }
         live = (segment for parts in tables.values() for segment in cut(parts) if not self._expired(segment.arrived))
         unlisted = dict(tables)
         for segments in _in_steps(live):
@@ -80,12 +76,33 @@ class Writer:
             columns = (each for table in named for each in self._list_columns(table, unlisted.pop(table, ())))
             yield [*_batched(columns), *_batched(self._list_partitions(segments))]
             yield list(_batched(self._put(segments)))
-            for segment in segments:
-                if replay := replayed.get(segment.partition.table):
-                    replay.add(segment)
-        yield list(
-            _batched(each for table, replay in replayed.items() for each in replay.leftovers(self._connection, table))
+
+    def try_writing(self) -> None:
+        """Write a segment that no table lists, as a real one would be written."""
+        key = *Partition(TableName("", ""), 0, BatchRange(0, 0, 0)).key, 0, 0, 0, 0
+        self._connection.run([self._cql.put_segment.bind((self._ttl(_now()), 1, 0, "{}", {"probe"}, *key))])
+
+    def erase(self, write: WriteSummary) -> None:
+        """Delete whatever a write has stored."""
+        connection, cql, (first, last) = self._connection, self._cql, write.positions
+        queries = (
+            (partition, cql.keys.bind((*partition.key, extent.expired_until)))
+            for table in write.tables
+            for found in reading.partitions(connection, table, reading.hours(connection, table, *write.times))
+            for partition, extent in found.items()
+            if partition.batches.run in write.runs
+            and partition.batches.first <= last >> PLACE_BITS
+            and partition.batches.last >= first >> PLACE_BITS
         )
+        deletions = (
+            _Write(partition, cql.delete_segment.bind((*partition.key, arrived, batch, place, part)))
+            for partition, page in connection.pages(queries)
+            for arrived, batch, place, part in page
+            if first <= (batch << PLACE_BITS | place >> ROW_BITS) <= last
+        )
+        connection.run(_batched(deletions))
+        now = connection.timestamp()  # Whatever a clock says after a restart, the rows' next write comes later.
+        connection.run([cql.put_last_drop.bind((now, now))])
 
     def _notice_drops(self) -> None:
         """Any collector may have dropped a table, and with it what this one remembers having listed."""
@@ -100,11 +117,11 @@ class Writer:
         return 0 < self._retention <= _now() - arrived
 
     def _ttl(self, arrived: int, longer: float = 0) -> int:
-        """0 is for ever. Cassandra counts whole seconds from the start of this one, hence the extra second."""
+        """A TTL of 0 is for ever. Cassandra counts whole seconds from the start of this one, hence the extra second."""
         return self._retention and max(1, math.ceil((arrived + self._retention - _now()) / 1e6 + longer) + 1)
 
     def _name_ttl(self) -> int:
-        """From now, so that a collector with a backlog never shortens what another has listed."""
+        """It counts from now, so that a collector with a backlog never shortens what another has listed."""
         return self._ttl(_now(), self._relist)
 
     def _is_news(self, key: Hashable, value: object = True) -> bool:
@@ -116,7 +133,7 @@ class Writer:
         positions = {column: position for part in parts for position, column in enumerate(part.columns)}
         newest_last = list(dict.fromkeys(column for part in reversed(parts) for column in part.columns))[::-1]
         for column in newest_last:
-            implied = column in SYSTEM_COLUMNS and column != TIME  # which stands for a table with none of its own
+            implied = column in SYSTEM_COLUMNS and column != TIME  # `T` stands for a table with no other column.
             if not implied and self._is_news((table, column.key), column):
                 traits = positions[column], column.series, column.counter
                 key = *table, *column.key, column.tag, self._retention
@@ -148,49 +165,6 @@ class Writer:
                 yield _Write(segment.partition, self._cql.put_segment.bind(values), len(segment.terms))
 
 
-class _Replay:
-    """What has just been written of one table, for rows that an earlier attempt may have written too.
-
-    If the keys in the config changed in between, or the batch was split differently, that attempt cut other segments,
-    and some are not overwritten. They are those that begin at a row of this write and are not among its own.
-    """
-
-    def __init__(self) -> None:
-        self._written: set[tuple[Partition, int, int, int, int]] = set()
-        self._places: dict[tuple[int, int], tuple[int, int]] = {}
-        self._hours: set[int] = set()
-        self._earliest = math.inf
-
-    def add(self, segment: Segment) -> None:
-        partition, (low, high) = segment.partition, segment.places
-        self._written |= {(partition, segment.arrived, segment.batch, low, n) for n in range(len(segment.parts))}
-        batch = partition.batches.run, segment.batch
-        lowest, highest = self._places.get(batch, segment.places)
-        self._places[batch] = min(low, lowest), max(high, highest)
-        self._hours.add(partition.hour)
-        self._earliest = min(self._earliest, segment.arrivals[0])
-
-    def leftovers(self, connection: ClusterConnection, table: TableName) -> Iterator[_Write]:
-        """Statements that delete them."""
-        queries = (
-            (partition, connection.cql.keys.bind((*partition.key, self._earliest)))
-            for found in reading.partitions(connection, table, self._hours)
-            for partition in found
-            if self._overlaps(partition)
-        )
-        for partition, page in connection.pages(queries):
-            for arrived, batch, place, part in page:
-                low, high = self._places.get((partition.batches.run, batch), (1, 0))
-                if low <= place <= high and (partition, arrived, batch, place, part) not in self._written:
-                    yield _Write(
-                        partition, connection.cql.delete_segment.bind((*partition.key, arrived, batch, place, part))
-                    )
-
-    def _overlaps(self, partition: Partition) -> bool:
-        run, first, last = partition.batches
-        return any(run == own and first <= batch <= last for own, batch in self._places)
-
-
 def _now() -> int:
     return time.time_ns() // 1000
 
@@ -207,9 +181,9 @@ def _in_steps(segments: Iterable[Segment]) -> Iterator[list[Segment]]:
         yield step
 
 
-def _batched(writes: Iterable[_Write]) -> Iterator[Any]:
+def _batched(writes: Iterable[_Write]) -> Iterator[BatchStatement]:
     """A batch is for one partition, which makes it a single write to one set of replicas."""
-    filling: dict[Hashable, tuple[Any, int]] = {}
+    filling: dict[Hashable, tuple[BatchStatement, int]] = {}
     for partition, statement, terms in writes:
         size = _STATEMENT_BYTES + terms * _TERM_BYTES + sum(map(len, statement.values))
         batch, filled = filling.get(partition, (None, 0))

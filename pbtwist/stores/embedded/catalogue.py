@@ -1,9 +1,13 @@
-"""From exact names to generated ones. No sender's name reaches SQL or a path, where case may be ignored."""
+"""The catalogue maps exact names to generated ones.
+
+No sender's name reaches SQL or a path, where case may be ignored.
+"""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
+from duckdb import DuckDBPyConnection
 
 from pbtwist.core.rows import SYSTEM_COLUMNS, Column, TableName
 
@@ -15,10 +19,10 @@ class Entry(NamedTuple):
     """One table. An entry never changes, so readers need no lock."""
 
     id: int
-    columns: dict[tuple[str, str], tuple[int, Column]]  # by name and kind, to position and newest flags
+    columns: dict[tuple[str, str], tuple[int, Column]]  # Each name and kind has a position, and its newest flags.
 
     def field(self, column: Column) -> str | None:
-        """The column's generated name."""
+        """Return the column's generated name."""
         found = self.columns.get(column.key)
         return f"c{found[0]}" if found else None
 
@@ -26,7 +30,7 @@ class Entry(NamedTuple):
 Catalogue = dict[TableName, Entry]
 
 
-def load(db: Any) -> Catalogue:
+def load(db: DuckDBPyConnection) -> Catalogue:
     catalogue: Catalogue = {}
     for id, stat_name, stat_attr, position, *fields in db.execute(
         "FROM catalogue ORDER BY table_id, position"
@@ -37,14 +41,14 @@ def load(db: Any) -> Catalogue:
 
 
 def extended(entry: Entry, columns: Iterable[Column]) -> Entry:
-    """The same entry, if it has those columns already."""
+    """Return an entry with those columns too, which is the same one if it has them already."""
     known = dict(entry.columns)
     for column in columns if known else (*SYSTEM_COLUMNS, *columns):
         known[column.key] = known[column.key][0] if column.key in known else len(known), column
     return entry if known == entry.columns else Entry(entry.id, known)
 
 
-def save(db: Any, entries: Catalogue) -> None:
+def save(db: DuckDBPyConnection, entries: Catalogue) -> None:
     records = [
         (entry.id, *name, position, *column)
         for name, entry in entries.items()
@@ -57,7 +61,7 @@ def save(db: Any, entries: Catalogue) -> None:
         insert(db, "catalogue", records)
 
 
-def insert(db: Any, table: str, records: Iterable[tuple[object, ...]]) -> None:
-    """Through Arrow, as `executemany` takes a millisecond for each."""
+def insert(db: DuckDBPyConnection, table: str, records: Iterable[tuple[object, ...]]) -> None:
+    """Insert them through Arrow, as `executemany` takes a millisecond for each."""
     if fields := list(zip(*records, strict=True)):
         db.from_arrow(pa.table(fields, [str(place) for place in range(len(fields))])).insert_into(table)

@@ -21,10 +21,10 @@ class Extent(NamedTuple):
 
     first_time: int
     last_time: int
-    oldest: int  # arrival
+    oldest: int  # This and the next are times of arrival.
     newest: int
     rows: int
-    raw_size: int  # bytes, with each inherited tag written out
+    raw_size: int  # It counts bytes, with each inherited tag written out.
 
     @classmethod
     def of(cls, table: pa.Table) -> "Extent":
@@ -34,13 +34,13 @@ class Extent(NamedTuple):
 
 
 def raw_size(table: pa.Table) -> int:
-    """About; a dictionary's values are taken to be used equally."""
+    """Return how many bytes the rows would take without dictionaries. One long value may stand in nearly every row."""
     size = table.get_total_buffer_size()
     for field, column in zip(table.schema, table.columns, strict=True):
-        if pa.types.is_dictionary(field.type):
-            size += sum(
-                len(each) * each.dictionary.get_total_buffer_size() // len(each.dictionary) for each in column.chunks
-            )
+        for chunk in column.chunks if pa.types.is_dictionary(field.type) else ():
+            size += 8 * len(chunk)
+            if field.type.value_type in (pa.string(), pa.binary()):
+                size += pc.sum(pc.take(pc.binary_length(chunk.dictionary), chunk.indices), min_count=0).as_py()
     return size
 
 
@@ -58,7 +58,7 @@ def joined(tables: Sequence[pa.Table]) -> pa.Table:
 
 
 def plain(table: pa.Table) -> pa.Table:
-    """Without dictionaries, which may be far larger than the rows that use them."""
+    """Return the table without dictionaries, which may be far larger than the rows that use them."""
     columns = [
         pa.chunked_array([chunk.dictionary_decode() for chunk in column.chunks])
         if pa.types.is_dictionary(kind)
@@ -84,7 +84,7 @@ class ScanFilter:
         self.compared = sorted(
             {name for tags in self._tags for name, value in tags.items() if name and value.type == pa.string()}
         )
-        """Strings that are best read as dictionaries: most of their rows are dropped."""
+        """These strings are best read as dictionaries, since most of their rows are dropped."""
 
     def overlaps(self, first_time: int, last_time: int) -> bool:
         return last_time >= self._scan.start and first_time <= self._scan.end

@@ -6,11 +6,12 @@ A file counts only while the catalogue lists it. It is named after the transacti
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from duckdb import DuckDBPyConnection
 
 from pbtwist.core.errors import SetupError
 from pbtwist.core.rows import TableName
@@ -37,13 +38,13 @@ class File(NamedTuple):
         return folder / f"t{self.table_id}" / f"{self.number}.parquet"
 
 
-def listed(db: Any, where: str) -> list[File]:
+def listed(db: DuckDBPyConnection, where: str) -> list[File]:
     found = db.execute(f"FROM files WHERE {where}").fetchall()
     return [File(table_id, number, Extent(*extent)) for table_id, number, *extent in found]
 
 
 def write(folder: Path, number: int, name: TableName, entry: Entry, table: pa.Table) -> File:
-    """Returns once the file is synced."""
+    """Write a file, and return once it is synced."""
     file = File(entry.id, number, Extent.of(table))
     columns = dict(zip(table.column_names, map(_compact, table.columns), strict=True))
     fields = [pa.field(name, values.type, nullable=values.null_count > 0) for name, values in columns.items()]
@@ -73,7 +74,7 @@ def write(folder: Path, number: int, name: TableName, entry: Entry, table: pa.Ta
 
 
 def read(folder: Path, file: File, selection: ScanFilter | None = None) -> Iterator[pa.Table]:
-    """In parts of bounded size: all of the file, or at least what the selection needs."""
+    """Give all of the file, or at least what the selection needs, in parts of bounded size."""
     rows = max(16, min(_ROW_GROUP, _BATCH_BYTES * file.extent.rows // file.extent.raw_size))
     path = file.path(folder)
     try:
@@ -94,14 +95,14 @@ def read(folder: Path, file: File, selection: ScanFilter | None = None) -> Itera
 
 
 def strays(folder: Path, listed: set[tuple[int, int]], last: int) -> list[Path]:
-    """After a crash: delete what the transaction after `last` wrote, and return the files that were replaced."""
+    """After a crash, delete what the transaction after `last` wrote, and return the files that were replaced."""
     paths = [path for path in folder.glob("t*/*.parquet") if (path.stem + path.parent.name[1:]).isdecimal()]
     if any(int(path.stem) > last + 1 for path in paths):
         raise SetupError(f"{folder} is newer than the catalogue in {folder}.duckdb; restore the two together")
     found = []
     for path in paths:
         if int(path.stem) > last:
-            path.unlink()  # now, as its name is about to be used again
+            path.unlink()  # It must go now, as its name is about to be used again.
         elif (int(path.parent.name[1:]), int(path.stem)) not in listed:
             found.append(path)
     return found

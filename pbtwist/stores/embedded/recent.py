@@ -5,36 +5,37 @@ of all tables, so a write costs little more for a thousand tables than for one.
 """
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import lz4.frame
 import pyarrow as pa
+from duckdb import DuckDBPyConnection
 
 from pbtwist.stores.embedded.catalogue import insert
 from pbtwist.stores.embedded.chunks import EXTENT_COLUMNS, Extent, plain, raw_size
 
 FILE_ROWS = 100_000
-BULK_ROWS = 30_000  # in one write, which would cost as much to make a piece of
+BULK_ROWS = 30_000  # A piece of this many rows would cost as much as a file.
 MAX_PIECES = 512
 MAX_TABLE_BYTES = 16 << 20
 """A table's pieces move to a file at any of these, which bound what a query must unpack."""
 
 MAX_BYTES = 32 << 20
-"""For all tables, compressed, since each checkpoint rewrites them. Past it, the largest move early."""
+"""Each checkpoint rewrites all pieces. When they take more than this, those of the largest tables move early."""
 
 _MAX_NEW_BYTES = 48 << 20
-"""In one insert, which must fit in DuckDB's memory."""
+"""This bounds one insert, which must fit in DuckDB's memory."""
 
 _MOVES = 32
-"""The most tables that one write moves without need, so that tables which fill together don't stall it."""
+"""One write moves at most this many tables without need, so that tables which fill together don't stall it."""
 
 _COLUMNS = f"(table_id INTEGER, {EXTENT_COLUMNS}, size BIGINT, data BLOB USING COMPRESSION uncompressed)"
-_INDEX = "CREATE INDEX recent_by_table ON recent (table_id)"  # without it, DuckDB reads every piece to find one
+_INDEX = "CREATE INDEX recent_by_table ON recent (table_id)"  # Without it, DuckDB reads every piece to find one.
 SCHEMA = f"CREATE TABLE recent {_COLUMNS}; {_INDEX}"
 
 
 class Waiting(NamedTuple):
-    """What one table has."""
+    """The totals of one table's pieces."""
 
     pieces: int = 0
     rows: int = 0
@@ -50,14 +51,15 @@ class Waiting(NamedTuple):
 class Recent:
     """The writer's view. Each change belongs to the caller's transaction, so a failed one must discard this too."""
 
-    def __init__(self, db: Any) -> None:
+    def __init__(self, db: DuckDBPyConnection) -> None:
         self._db = db
         totals = "SELECT table_id, count(*), sum(rows), sum(raw_size), sum(size), min(oldest) FROM recent GROUP BY 1"
         self.waiting = {id: Waiting(*rest) for id, *rest in db.execute(totals).fetchall()}
-        self._dead = MAX_BYTES  # bytes of deleted pieces, whose space DuckDB keeps; unknown at first
+        self._dead = 0  # DuckDB keeps the space of deleted pieces.
+        self._dead_before = MAX_BYTES  # What earlier runs have left is unknown, and counts from the first deletion.
 
     def due(self, new: dict[int, pa.Table]) -> set[int]:
-        """The tables whose pieces and new rows should move now."""
+        """Return the tables whose pieces and new rows should move now."""
         sizes = {id: raw_size(table) for id, table in new.items()}
         fullness = {id: self.waiting.get(id, Waiting()).fullness(len(table), sizes[id]) for id, table in new.items()}
         full = sorted((id for id in new if fullness[id] >= 1), key=fullness.__getitem__, reverse=True)
@@ -77,18 +79,23 @@ class Recent:
 
     def remove(self, ids: Iterable[int]) -> None:
         if ids := [id for id in ids if id in self.waiting]:
-            self._dead += sum(self.waiting.pop(id).size for id in ids)
+            self._dead += self._dead_before + sum(self.waiting.pop(id).size for id in ids)
+            self._dead_before = 0
             self._db.execute(f"DELETE FROM recent WHERE table_id IN ({', '.join(map(str, ids))})")
-            if self._dead > max(MAX_BYTES // 8, sum(each.size for each in self.waiting.values())):
-                self._db.execute(
-                    f"""CREATE TABLE live {_COLUMNS}; INSERT INTO live FROM recent;
-                    DROP TABLE recent; ALTER TABLE live RENAME TO recent; {_INDEX}"""
-                )
-                self._dead = 0
+
+    def repack(self) -> None:
+        """Write the table afresh if it is mostly dead. This needs room on the disk, and a transaction of its own."""
+        live = sum(each.size for each in self.waiting.values())
+        if live <= MAX_BYTES and self._dead > max(MAX_BYTES // 8, live):
+            self._db.execute(
+                f"""CHECKPOINT; BEGIN; CREATE TABLE live {_COLUMNS}; INSERT INTO live FROM recent;
+                DROP TABLE recent; ALTER TABLE live RENAME TO recent; {_INDEX}; COMMIT"""
+            )
+            self._dead = 0
 
 
-def pieces(db: Any, id: int) -> list[tuple[Extent, bytes]]:
-    """In the order of writing. DuckDB uses an index only where it is the sole condition."""
+def pieces(db: DuckDBPyConnection, id: int) -> list[tuple[Extent, bytes]]:
+    """Return a table's pieces in the order of writing. DuckDB uses an index only where it is the sole condition."""
     found = db.execute(f"SELECT rowid, * EXCLUDE (table_id, size) FROM recent WHERE table_id = {id}").fetchall()
     return [(Extent(*extent), data) for _, *extent, data in sorted(found)]
 
@@ -98,7 +105,7 @@ def unpack(data: bytes) -> pa.Table:
 
 
 def _largest(sizes: dict[int, int], limit: int) -> set[int]:
-    """Those to take away, so that the rest are within the limit."""
+    """Return those to take away, so that the rest are within the limit."""
     excess, taken = sum(sizes.values()) - limit, set()
     for id in sorted(sizes, key=sizes.__getitem__, reverse=True) if excess > 0 else ():
         taken.add(id)

@@ -4,57 +4,66 @@ rows.duckdb holds all that changes, in one transaction: the catalogue, the curso
 and the list of the Parquet files in rows/, which hold the rest.
 """
 
-import shutil
+import errno
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import duckdb
 import pyarrow as pa
-from twisted.internet.defer import Deferred, succeed
 
-from pbtwist.core.errors import SetupError
+from pbtwist.core.batches import Batch
+from pbtwist.core.errors import SetupError, TooMuch
 from pbtwist.core.rows import Rows, TableName
-from pbtwist.runtime.tasks import Reactor, Worker, background, sleep
-from pbtwist.stores.contract import RowsRefused, Scan, StoreAway, Table
-from pbtwist.stores.embedded import chunks, files, recent
+from pbtwist.runtime.component import Context
+from pbtwist.runtime.datadir import EMBEDDED_STORE, RESERVE, Disk, keep_reserve
+from pbtwist.stores.contract import Scan, Store, StoreAway, Table, WriteSummary
+from pbtwist.stores.embedded import chunks, files, migrations, recent
 from pbtwist.stores.embedded.writing import EmbeddedDatabase, first_line
 
 T = TypeVar("T")
 
-MAX_FLOOR = 1 << 30
-"""The store leaves this much of the disk to the journal, or a tenth of a small disk."""
 
+class EmbeddedStore(Store):
+    """DuckDB takes 35 MB of memory, so it is opened only when it is first needed."""
 
-class EmbeddedStore:
-    def __init__(self, reactor: Reactor, folder: Path, retention: float | None) -> None:
-        self._reactor = reactor
-        self._path = folder / "rows.duckdb"
-        self._retention = retention
-        self._thread = Worker(reactor, "store")
+    title = "the embedded store"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._path = context.config.data_dir / EMBEDDED_STORE
+        self._reserve = self._path.with_suffix(".reserve")
+        self._thread = context.worker(self.reactor, "store")
         self._writing = threading.Lock()
         self._database: EmbeddedDatabase | None = None
-        self._expiry: Deferred[None] | None = None
         self._scans: set[object] = set()
-        self._doomed: list[tuple[list[Path], set[object]]] = []  # files, and the scans that may yet open them
-        if self._path.exists() or (folder / "rows").exists():
-            EmbeddedDatabase(self._path).close()  # to refuse a bad file at once; a connection doesn't survive a fork
+        self._doomed: list[tuple[list[Path], set[object]]] = []  # Each has files, and the scans that may yet open them.
 
-    def open(self) -> Deferred[None]:
-        if self._retention and not self._expiry:
-            self._expiry = background(self._expire(self._retention), "Retention")
-        return succeed(None)  # DuckDB takes 35 MB, so it is opened when it is first needed
+    def claim(self) -> None:
+        """Refuse a bad file at once. A connection would not survive the fork."""
+        if self._path.exists() or self._path.with_suffix("").exists():
+            EmbeddedDatabase(self._path).close()
+        keep_reserve(self._reserve)
 
-    def write(self, rows: Sequence[Rows]) -> Deferred[None]:
-        return self._thread(self._write, rows)
+    def start(self) -> None:
+        if retention := self.context.config.retention:
+            self.every(min(300, retention / 10), partial(self._expire, retention))
 
-    def close(self) -> Deferred[None]:
-        if self._expiry:
-            self._expiry.cancel()
-        return self._thread(self._change, lambda _: self._close()) if self._database else succeed(None)
+    async def close(self) -> None:
+        await self._thread(self._close_when_idle)
+
+    async def write(self, rows: Sequence[Rows]) -> None:
+        await self._thread(self._write, rows)
+
+    async def retract(self, write: WriteSummary) -> bool:
+        """A write is one transaction, so there is nothing to undo."""
+        return await self._thread(self._change, lambda database: database.has(write.runs, write.positions[1]))
+
+    async def adopt(self, batches: Sequence[Batch], rows: Sequence[Rows]) -> list[int]:
+        return await self._thread(self._change, lambda database: migrations.adopt(database, batches))
 
     def tables(self) -> list[Table]:
         entries = self._opened().catalogue.items()
@@ -86,18 +95,18 @@ class EmbeddedStore:
         own = f"SELECT first_time, last_time FROM {{}} WHERE table_id = {entry.id}".format
         with self._snapshot() as db:
             both = f"{own('files')} UNION ALL {own('recent')}"
-            first, last = db.execute(f"SELECT min(first_time), max(last_time) FROM ({both})").fetchone()
+            ((first, last),) = db.execute(f"SELECT min(first_time), max(last_time) FROM ({both})").fetchall()
         return None if first is None else (first, last)
 
     def drop(self, table: TableName) -> None:
-        self._change(lambda database: database.drop(table))
+        self._free(lambda database: database.drop(table))
 
     def _opened(self) -> EmbeddedDatabase:
         return self._database or self._change(lambda database: database)
 
     @contextmanager
-    def _snapshot(self) -> Iterator[Any]:
-        """A connection on which rows don't move between one statement and the next."""
+    def _snapshot(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        """Give a connection on which rows don't move between one statement and the next."""
         try:
             with self._opened().db.cursor() as db:
                 yield db.begin()
@@ -105,10 +114,41 @@ class EmbeddedStore:
             raise StoreAway(f"the embedded store can't be read: {first_line(error)}") from None
 
     def _write(self, rows: Sequence[Rows]) -> None:
-        disk = shutil.disk_usage(self._path.parent)
-        if disk.free < min(MAX_FLOOR, disk.total // 10):
+        self._opened()  # This deletes any file that a crash has left, which may be what fills the disk.
+        self._require_room()
+        try:
+            self._change(lambda database: database.write(rows))
+        except StoreAway as away:
+            # Opening it again deletes what the write has left. If it then takes another, these rows are the cause.
+            self._change(EmbeddedDatabase.try_writing)
+            self._require_room()
+            cause, number = away.__cause__, getattr(away.__cause__, "errno", None)
+            if (
+                number == errno.ENOSPC
+                and len({int(part.positions["message"][at]) for part in rows for at in (0, -1)}) > 1
+            ):
+                raise TooMuch from None  # Fewer may fit, and the journal then gives up their room.
+            raise (away if number or cause is None else cause) from None
+        with suppress(StoreAway):  # The rows are safe, whatever becomes of this.
+            self._change(lambda database: database.recent.repack())
+        keep_reserve(self._reserve)
+
+    def _require_room(self) -> None:
+        disk = Disk.of(self._path.parent)
+        if disk.free < disk.floor:
             raise StoreAway(f"the disk that holds {self._path} is nearly full")
-        self._change(lambda database: database.write(rows))
+
+    def _free(self, change: Callable[[EmbeddedDatabase], T]) -> T:
+        """Make a change that frees room on the disk, but needs a little first."""
+
+        def with_room(database: EmbeddedDatabase) -> T:
+            if Disk.of(self._path.parent).free < RESERVE:
+                self._reserve.unlink(missing_ok=True)
+            return change(database)
+
+        result = self._change(with_room)
+        keep_reserve(self._reserve)
+        return result
 
     def _change(self, change: Callable[[EmbeddedDatabase], T]) -> T:
         with self._writing:
@@ -120,9 +160,7 @@ class EmbeddedStore:
                 raise StoreAway(str(error)) from None
             except Exception as error:
                 self._close()
-                if isinstance(error, pa.ArrowInvalid | pa.ArrowNotImplementedError):
-                    raise RowsRefused(first_line(error)) from None
-                raise StoreAway(f"the embedded store failed: {first_line(error)}") from None
+                raise StoreAway(f"the embedded store failed: {first_line(error)}") from error
             return result
 
     def _delete(self, database: EmbeddedDatabase) -> None:
@@ -132,19 +170,21 @@ class EmbeddedStore:
         while self._doomed and self._doomed[0][1].isdisjoint(self._scans.copy()):
             for path in self._doomed.pop(0)[0]:
                 path.unlink(missing_ok=True)
-                with suppress(OSError):  # unless it was the table's last
+                with suppress(OSError):  # The folder goes with the table's last file.
                     path.parent.rmdir()
 
     def _close(self) -> None:
         database, self._database = self._database, None
         if database:
-            with suppress(duckdb.Error):  # its write-ahead log has all that was committed
+            with suppress(duckdb.Error):  # Its write-ahead log has all that was committed.
                 database.close()
 
+    def _close_when_idle(self) -> None:
+        with self._writing:
+            self._close()
+
     async def _expire(self, retention: float) -> None:
-        while True:
-            await sleep(self._reactor, min(300, retention / 10))
-            before = int((self._reactor.seconds() - retention) * 1e6)
-            with suppress(StoreAway):  # which the next write reports
-                for name in await self._thread(self._change, partial(EmbeddedDatabase.discard_expired, before=before)):
-                    await self._thread(self._change, partial(EmbeddedDatabase.trim, name=name, before=before))
+        before = int((self.context.now() - retention) * 1e6)
+        with suppress(StoreAway):  # The next write reports it.
+            for name in await self._thread(self._free, partial(EmbeddedDatabase.discard_expired, before=before)):
+                await self._thread(self._change, partial(EmbeddedDatabase.trim, name=name, before=before))

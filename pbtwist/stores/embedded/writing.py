@@ -1,8 +1,9 @@
 """The store as its one writer sees it. Every call blocks, and the caller makes one at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbtwist.core import ids
 from pbtwist.core.errors import SetupError
-from pbtwist.core.rows import ID_HIGH, ID_LOW, Rows, TableName
+from pbtwist.core.rows import Rows, TableName
 from pbtwist.stores.embedded import catalogue, chunks, files, recent
 from pbtwist.stores.embedded.catalogue import Catalogue, Entry
 from pbtwist.stores.embedded.files import File, Unreadable
@@ -30,8 +30,8 @@ CREATE TABLE files {files.COLUMNS};
 COMMIT"""
 
 _SETTINGS: dict[str, Any] = {
-    "threads": 1,  # each caller's own
-    "memory_limit": "96MB",  # mostly a cache, which grows to this
+    "threads": 1,  # Each caller's own thread does its work.
+    "memory_limit": "96MB",  # Most of it is a cache, which grows to this.
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
@@ -49,6 +49,10 @@ class EmbeddedDatabase:
         if not path.exists() and any(self.folder.glob("*/*")):
             raise SetupError(f"{path} is missing; restore it, or move {self.folder} away to start an empty store")
         try:
+            if not path.exists():  # A file that a kill or a full disk has cut short must never get this name.
+                (draft := path.with_suffix(".new")).unlink(missing_ok=True)
+                duckdb.connect(draft, config=_SETTINGS).close()
+                draft.rename(path)
             self.db = db = duckdb.connect(path, config=_SETTINGS)
             if not db.execute("SELECT 1 FROM duckdb_tables() LIMIT 1").fetchall():
                 db.execute(_SCHEMA)
@@ -57,14 +61,14 @@ class EmbeddedDatabase:
                 db.close()
                 raise SetupError(f"{path} has format {version}, from a newer pbtwist; this one reads up to {FORMAT}")
             self.catalogue = catalogue.load(db)
-            self._recent = recent.Recent(db)
+            self.recent = recent.Recent(db)
             self._cursors: dict[int, int] = dict(db.execute("FROM cursors").fetchall())
             ((self._last_file, self._last_table),) = db.execute("FROM counters").fetchall()
             listed = set(db.execute("SELECT table_id, number FROM files").fetchall())
         except duckdb.Error as error:
             raise SetupError(f"can't open the store {path}, which is left as it is: {first_line(error)}") from None
         self.unlisted = files.strays(self.folder, listed, self._last_file)
-        """Files to delete, once no scan may be about to open them."""
+        """These files are to be deleted, once no scan may be about to open them."""
         self._replaced: list[File] = []
         self.folder.mkdir(exist_ok=True)
 
@@ -72,7 +76,7 @@ class EmbeddedDatabase:
         self.db.close()
 
     def write(self, rows: Sequence[Rows]) -> None:
-        """The last message of each run commits with the rows, so that a replay can skip all up to it."""
+        """The position of each run's last message commits with the rows, so that a replay can skip all up to it."""
         by_table = defaultdict(list)
         cursors: dict[int, int] = {}
         for part in rows:
@@ -90,9 +94,9 @@ class EmbeddedDatabase:
                     changed[name] = entry
                 new[entry.id] = chunks.from_rows(entry, parts)
             catalogue.save(self.db, changed)
-            if due := self._recent.due(new):
+            if due := self.recent.due(new):
                 self._move({name: entry for name, entry in entries.items() if entry.id in due}, new)
-            self._recent.add({id: table for id, table in new.items() if id not in due})
+            self.recent.add({id: table for id, table in new.items() if id not in due})
             for run, message in cursors.items():
                 if run in self._cursors:
                     self.db.execute(f"UPDATE cursors SET message = {message} WHERE run = {run}")
@@ -100,34 +104,48 @@ class EmbeddedDatabase:
                     self.db.execute(f"INSERT INTO cursors VALUES ({run}, {message})")
         self._cursors |= cursors
 
+    def has(self, runs: Sequence[int], position: int) -> bool:
+        """Say whether the message at this position, of one of these runs, has been written."""
+        return any(self._cursors.get(run, -1) >= position for run in runs)
+
+    def rewind(self, runs: Iterable[int], position: int) -> None:
+        """Let messages of these runs be written again, from this position on."""
+        for run in self._cursors.keys() & runs:
+            self._cursors[run] = min(self._cursors[run], position - 1)
+            self.db.execute(f"UPDATE cursors SET message = {self._cursors[run]} WHERE run = {run}")
+
+    def try_writing(self) -> None:
+        with self._transaction():
+            self._last_table += 1
+
     def drop(self, name: TableName) -> None:
         with self._transaction() as entries:
             if entry := entries.pop(name, None):
                 self.db.execute(f"DELETE FROM catalogue WHERE table_id = {entry.id}")
                 self._unlist(files.listed(self.db, f"table_id = {entry.id}"))
-                self._recent.remove([entry.id])
+                self.recent.remove([entry.id])
 
     def discard_expired(self, before: int) -> list[TableName]:
-        """Unlist the files whose rows all arrived before then, which needs no room on the disk.
+        """Unlist the files whose rows all arrived before then, which needs next to no room on the disk.
 
-        Returns the tables that need `trim`, or may now be empty.
+        Return the tables that need `trim`, or may now be empty.
         """
         with self._transaction():
             old = files.listed(self.db, f"oldest < {before}")
             self._unlist([file for file in old if file.extent.newest < before])
         touched = {file.table_id for file in old}
-        touched |= {id for id, waiting in self._recent.waiting.items() if waiting.oldest < before}
+        touched |= {id for id, waiting in self.recent.waiting.items() if waiting.oldest < before}
         return [name for name, entry in self.catalogue.items() if entry.id in touched]
 
     def trim(self, name: TableName, before: int) -> None:
         """Write a table's oldest rows again without those that have expired, and drop it if none are left."""
         if (entry := self.catalogue.get(name)) is None:
             return
-        if self._recent.waiting.get(entry.id, recent.Waiting()).oldest < before:
+        if self.recent.waiting.get(entry.id, recent.Waiting()).oldest < before:
             with self._transaction():
                 self._move({name: entry}, {})
         for file in files.listed(self.db, f"table_id = {entry.id} AND oldest < {before}"):
-            with suppress(Unreadable):  # it goes when all of it has expired
+            with suppress(Unreadable):  # It goes when all of it has expired.
                 table = pa.concat_tables(files.read(self.folder, file))
                 table = table.filter(pc.greater_equal(table[chunks.ARRIVED_FIELD], before))
                 with self._transaction():
@@ -135,7 +153,7 @@ class EmbeddedDatabase:
                     self._list(
                         [files.write(self.folder, self._last_file + 1, name, entry, table)] if len(table) else []
                     )
-        if entry.id not in self._recent.waiting and not files.listed(self.db, f"table_id = {entry.id} LIMIT 1"):
+        if entry.id not in self.recent.waiting and not files.listed(self.db, f"table_id = {entry.id} LIMIT 1"):
             self.drop(name)
 
     def _new_entry(self) -> Entry:
@@ -151,16 +169,16 @@ class EmbeddedDatabase:
         for name, entry in entries.items():
             parts = []
             if file := last_small.get(entry.id):
-                with suppress(Unreadable):  # it stays as it is
+                with suppress(Unreadable):  # It stays as it is.
                     parts += list(files.read(self.folder, file))
                     absorbed.append(file)
-            if entry.id in self._recent.waiting:
+            if entry.id in self.recent.waiting:
                 parts += [recent.unpack(data) for _, data in recent.pieces(self.db, entry.id)]
             parts += [new[entry.id]] if entry.id in new else []
             written.append(files.write(self.folder, self._last_file + 1, name, entry, chunks.joined(parts)))
         self._unlist(absorbed)
         self._list(written)
-        self._recent.remove(entry.id for entry in entries.values())
+        self.recent.remove(entry.id for entry in entries.values())
 
     def _list(self, written: Sequence[File]) -> None:
         self._last_file += 1
@@ -175,23 +193,17 @@ class EmbeddedDatabase:
 
     def _unwritten(self, rows: Rows, cursors: dict[int, int]) -> Rows:
         """Leave out rows that are here already, and advance `cursors` past the others."""
-        high, low = rows.columns[ID_HIGH].to_numpy(), rows.columns[ID_LOW].to_numpy()
-        keep = None
-        first = 0
-        for last in [*np.flatnonzero(high[1:] != high[:-1]).tolist(), rows.size - 1]:
-            run, message = ids.position(int(high[last]), int(low[last]))
-            written = self._cursors.get(run, -1)
-            if ids.position(int(high[first]), int(low[first]))[1] <= written:
-                keep = np.ones(rows.size, bool) if keep is None else keep
-                own = slice(first, last + 1)
-                keep[own] = ids.position(high[own], low[own])[1] > written
-            cursors[run] = max(message, written, cursors.get(run, -1))
-            first = last + 1
-        return rows if keep is None else rows.filter(keep)
+        runs, messages = rows.positions["run"], rows.positions["message"]
+        new = np.ones(rows.size, bool)
+        for first, end in pairwise([0, *(np.flatnonzero(runs[1:] != runs[:-1]) + 1).tolist(), rows.size]):
+            written = self._cursors.get(run := int(runs[first]), -1)
+            new[first:end] = messages[first:end] > written
+            cursors[run] = max(int(messages[end - 1]), written, cursors.get(run, -1))
+        return rows if new.all() else rows.filter(new)
 
     @contextmanager
     def _transaction(self) -> Iterator[Catalogue]:
-        """Gives a copy of the catalogue, which readers see once it has committed. Closing rolls a failed one back."""
+        """Give a copy of the catalogue, which readers see once it has committed. Closing rolls a failed one back."""
         entries, counters = dict(self.catalogue), (self._last_file, self._last_table)
         self.db.begin()
         yield entries

@@ -1,21 +1,23 @@
-"""From messages to rows, a level at a time. docs/rows.md gives the rules."""
+"""The plain protobuf dialect, which turns messages into rows a level at a time. docs/rows.md gives the rules."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from google.protobuf.descriptor import Descriptor
 
 from pbtwist.config.settings import TypeSettings
 from pbtwist.core.errors import Refusal
 from pbtwist.core.rows import Column, TableName
 from pbtwist.decoding import times
+from pbtwist.decoding.dialects.dialect import Dialect, Schemas
 from pbtwist.decoding.groups import Indexes, MessageGroup
+from pbtwist.decoding.library import can_be_time
 from pbtwist.decoding.limits import JSON_EXPANSION, MAX_DEPTH, MAX_NAME
 from pbtwist.decoding.schema import ANY, Field, Layout, Schema
-from pbtwist.decoding.values import JSON_TYPES, TIMESTAMP, is_set, or_zero, text
+from pbtwist.decoding.values import JSON_TYPES, is_set, or_zero, text
 
 Tags = dict[Column, pa.Array]
 
@@ -28,8 +30,8 @@ class Level:
     depth: int
     data: pa.Array
     owners: Indexes
-    inherited: list[tuple[Indexes, Tags]]  # tags of the levels above, each with this level's indexes into them
-    tag_bytes: Indexes  # how long those are, for each instance
+    inherited: list[tuple[Indexes, Tags]]  # Each level above has tags, and this level has indexes into them.
+    tag_bytes: Indexes  # Each instance inherits this much text.
 
     def take(self, which: Indexes, data: pa.Array | None = None) -> "Level":
         return Level(
@@ -42,7 +44,7 @@ class Level:
         )
 
     def tagged(self, tags: Tags) -> "Level":
-        """With more tags to pass down, which have a value for each instance."""
+        """Return the level with more tags to pass down, which have a value for each instance."""
         if not tags:
             return self
         lengths = sum(_lengths(values) for column, values in tags.items() if column.kind in ("string", "bytes"))
@@ -50,15 +52,15 @@ class Level:
         return replace(self, inherited=[*self.inherited, (own, tags)], tag_bytes=self.tag_bytes + lengths)
 
 
-@dataclass(frozen=True)
-class Flattener:
-    """The Shape of messages of one root type."""
+@dataclass(frozen=True, eq=False)
+class Flattener(Dialect):
+    """It reads the messages of one root type."""
 
     schema: Schema
-    root: Any
+    root: Descriptor
     settings: TypeSettings
-    library: Schema  # where else to look for the type in an Any
-    timed: bool = False  # whether the time comes from a field
+    library: Schema  # The type in an Any is also looked for here.
+    timed: bool = False  # The time comes from a field.
 
     def unpack(self, group: MessageGroup) -> Iterator[None]:
         return self.flatten(group, group.data, {})
@@ -69,7 +71,7 @@ class Flattener:
         level = Level(self.root.full_name, 1, data, np.arange(count), [], np.zeros(count, np.int64))
         return self._descend(group, self.schema, self.root, level.tagged(tags))
 
-    def _descend(self, group: MessageGroup, schema: Schema, message_type: Any, level: Level) -> Iterator[None]:
+    def _descend(self, group: MessageGroup, schema: Schema, message_type: Descriptor, level: Level) -> Iterator[None]:
         try:
             if level.depth > MAX_DEPTH:
                 raise Refusal("too_deep", f"the message is nested more than {MAX_DEPTH} deep")
@@ -105,13 +107,13 @@ class Flattener:
                 yield from self._descend(group, layout.schema, field.message_type, child)
 
     def _read(self, group: MessageGroup, layout: Layout, level: Level) -> list[tuple[Field, pa.Array]]:
-        """The fields that some instance has."""
+        """Read the fields that some instance has."""
         reading = layout.reader.read(level.data)
         if reading.malformed:
             group.refuse(level.owners[reading.malformed], _malformed(level.path, layout.name))
         whole = level.data.filter(group.alive[level.owners]) if reading.malformed else level.data
         if len(whole):
-            group.round.unknown.sample(layout, whole, lambda: group.senders(level.owners))
+            group.budget.unknown.sample(layout, whole, lambda: group.senders(level.owners))
         read = []
         for field, values in zip(layout.fields, reading.columns, strict=True):
             if field.zero_if_unset:
@@ -174,7 +176,7 @@ class Flattener:
         urls, payloads = text(or_zero(reading.columns[0])), or_zero(reading.columns[1])
         distinct = urls.dictionary_encode()
         homes = [self._home(schema, url.rpartition("/")[2]) for url in distinct.dictionary.to_pylist()]
-        by_name = dict(sorted((home[1].full_name, home) for home in set(homes) if home))  # in an order that replays
+        by_name = dict(sorted((home[1].full_name, home) for home in set(homes) if home))  # A replay has this order too.
         places = {name: place for place, name in enumerate(by_name)}
         place_of = np.array([places[home[1].full_name] if home else -1 for home in homes])[distinct.indices.to_numpy()]
         if (place_of < 0).any():
@@ -190,19 +192,23 @@ class Flattener:
             url = {Column(f"{level.path}.{name}", "string", tag=True, series=True): urls.take(which)}
             yield from self._descend(group, home, message_type, level.take(which, payloads.take(which)).tagged(url))
 
-    def _home(self, schema: Schema, name: str) -> tuple[Schema, Any] | None:
+    def _home(self, schema: Schema, name: str) -> tuple[Schema, Descriptor] | None:
         return next(((home, found) for home in (schema, self.library) if (found := home.find(name))), None)
 
 
-def can_be_time(field: Field) -> bool:
-    if field.value is None or field.slot.repeated:
-        return False
-    is_timestamp = field.message_type is not None and field.message_type.full_name == TIMESTAMP
-    return is_timestamp or field.value.kind in ("int", "uint", "double")
+def dialect_for(name: str, schemas: Schemas, schema: Schema | None = None, timed: bool = False) -> Dialect | Refusal:
+    """Return the dialect for a type of a sender's `schema`, or else of the library."""
+    library = schemas.library
+    root = (schema or library.schema).find(name)
+    if root is None:
+        where = "the message's `proto_files`" if schema else "`schemas`"
+        return Refusal("unknown_type", f"there is no type {name[:200]!r} in {where}")
+    plain = Flattener(schema or library.schema, root, library.settings(name), library.schema, timed)
+    return schemas.dialects.get(f"type:{name}") or schemas.found.setdefault((root, timed), plain)
 
 
 def _child(group: MessageGroup, parent: Level, field: Field, values: pa.Array) -> Level | None:
-    """The instances in one field of a level, without those of refused messages."""
+    """Return the instances in one field of a level, without those of refused messages."""
     if field.slot.repeated:
         counts = np.diff(values.offsets.to_numpy())
         if not counts.any():

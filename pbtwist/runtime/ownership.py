@@ -1,0 +1,43 @@
+"""The data folder is private, and belongs to one collector at a time."""
+
+import fcntl
+import os
+from pathlib import Path
+
+from pbtwist.core.errors import SetupError
+from pbtwist.runtime.component import Component
+
+
+class DataFolder(Component):
+    title = "the data folder"
+
+    def check(self) -> str:
+        folder = self.context.config.data_dir
+        nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            raise SetupError(f"{nearest} is not a folder that this user can write to")
+        return str(folder) if nearest == folder else f"{folder} will be made"
+
+    def claim(self) -> None:
+        """Create and lock it. The lock lasts across a fork, until the process ends."""
+        folder = self.context.config.data_dir
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SetupError(f"another collector is using {folder}; give each its own --data-dir") from None
+        except OSError as error:
+            raise SetupError(f"can't use {folder} as the data folder: {error.strerror}") from None
+        if folder.stat().st_mode & 0o077:
+            make_files_private()  # The folder was there already, and is open to others.
+
+
+def make_files_private() -> None:
+    os.umask(os.umask(0) | 0o077)
+
+
+def hand_over(folder: Path, uid: int, gid: int | None) -> None:
+    """Give what was made as root to the user that twistd is about to become."""
+    for path in (folder, *folder.rglob("*")):
+        if path.lstat().st_uid == os.geteuid():
+            os.chown(path, uid, -1 if gid is None else gid, follow_symlinks=False)

@@ -1,5 +1,6 @@
 """`make soak`"""
 
+import os
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -15,12 +16,24 @@ from testbed.soak.run import Soak
 
 @click.command()
 @click.option("--seed", default=1, help="Chooses the faults, their order and their moments.")
-@click.option("--kills", default=100, help="How often the collector is killed, for each store.")
+@click.option(
+    "--kills",
+    default=100,
+    type=click.IntRange(0, 500),
+    help="How often the collector is killed, for each store. A longer run would pass the limit on rejects.",
+)
 @click.option(
     "--store", "stores", multiple=True, type=click.Choice(["embedded", "cassandra"]), default=["embedded", "cassandra"]
 )
-def main(seed: int, kills: int, stores: list[str]) -> None:
-    """Kill the collector, stop its servers and fill its disk under load, then audit every message."""
+@click.option(
+    "--bin",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="Run another install's collector, from the folder that has its `twistd` and `pbtwist`.",
+)
+def main(seed: int, kills: int, stores: list[str], bin: Path | None) -> None:
+    """Kill the collector, change its settings, stop its servers and fill its disk, then audit every message."""
+    if bin:
+        os.environ.pop("PYTHONPATH", None)  # it could make that install run this checkout's code
     if not disks.available():
         click.echo("Without root the disk is not filled.")
     failed = False
@@ -30,10 +43,13 @@ def main(seed: int, kills: int, stores: list[str]) -> None:
             kafka = stack.enter_context(Kafka(folder / "kafka"))
             cassandra = stack.enter_context(Cassandra(folder / "cassandra")) if store == "cassandra" else None
             disk = stack.enter_context(disks.small_disk(folder / "disk", 512)) if disks.available() else None
-            soak = Soak(folder / "collector", seed, cassandra, kafka, disk)
+            soak = Soak(folder / "collector", seed, cassandra, kafka, disk, bin=bin)
             outcome = soak.run(soak.plan(kills), click.echo)
-        click.echo(f"{store}: {outcome.messages:,} messages through {dict(outcome.faults)}")
-        verdict = f"0 lost, 0 doubled in the store; {outcome.repeated_events:,} events reached Kafka more than once"
+        click.echo(
+            f"{store}: {outcome.messages:,} messages and {outcome.rejects:,} rejects through {dict(outcome.faults)}"
+        )
+        click.echo(f"The stops under a backlog left {outcome.backlogs} messages in the journal.")
+        verdict = f"0 lost, doubled or misread; {outcome.repeated_events:,} events reached Kafka more than once"
         click.echo("\n".join(outcome.complaints) or verdict)
         failed |= bool(outcome.complaints)
     sys.exit(failed)

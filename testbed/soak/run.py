@@ -1,28 +1,59 @@
 """Episodes of traffic, each with a fault in its midst."""
 
 import random
-import shutil
+import subprocess
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import NamedTuple
 
-from pbtwist.journal.database import JournalDatabase
-from pbtwist.journal.journal import STORE, Batch
-from pbtwist.journal.packing import unpack
+import psutil
+
 from testbed import disks
 from testbed.cassandra import Cassandra
 from testbed.collector import Collector, free_port, http, wait_for
 from testbed.kafka import Kafka
-from testbed.soak.audit import Record, audit
-from testbed.soak.traffic import DOMAIN, Id, Stream, Traffic
+from testbed.soak.audit import Record, audit, audit_kafka, audit_last_rejects, whole_messages
+from testbed.soak.rows import read_rows
+from testbed.soak.schemas import write_schemas
+from testbed.soak.settings import Settings
+from testbed.soak.snapshot import Reject, Snapshot, take_snapshot
+from testbed.soak.streams import (
+    BAD_EVERY,
+    BARE,
+    DESCRIBING,
+    DOMAIN,
+    LATE,
+    NEIGHBOUR,
+    SURGE,
+    TCP,
+    UDP,
+    UNDESCRIBED,
+    VES,
+    Id,
+    Kind,
+    Stream,
+)
+from testbed.soak.traffic import Traffic, identify
+
+STOP_MARGIN = 5
+"""A stop may take this many seconds longer than `drain`."""
+
+_BURSTS = 70
+_WITH_A_SURGE = ("reload", "stop under a backlog")
+_MOMENTS = {"none": (0, 0), "reload": (0.1, 0.4), "stop under a backlog": (0, 0), "stop on a full disk": (0, 0.3)}
+"""Most faults come at any moment of an episode. These come between so many seconds into it."""
+_WITH_NEW_SETTINGS = ("kill and change", "restart", "stop under a backlog")
 
 
 class Outcome(NamedTuple):
     messages: int
+    rejects: int
     repeated_events: int
+    reasons: set[str]  # of all the rejects that were seen along the way
+    backlogs: list[int]  # how many messages each stop left for the store
     faults: Counter[str]
     complaints: list[str]
 
@@ -36,105 +67,195 @@ class Soak:
         kafka: Kafka | None = None,
         disk: Path | None = None,
         env: dict[str, str] | None = None,
+        bin: Path | None = None,
     ) -> None:
-        """`disk` is a small file system for the data folder, which the run may fill."""
+        """`disk` is a small file system for the data folder, which the run may fill. `bin` holds another `twistd`."""
         self._random = random.Random(seed)
         self._kafka, self._disk = kafka, disk
         self._servers = {name: server for name, server in (("Cassandra", cassandra), ("Kafka", kafka)) if server}
-        self._topic = kafka.create_topic() if kafka else None
-        self._ves_port = free_port()
+        self._settings = Settings(free_port(), free_port(), kafka.create_topic() if kafka else None)
         flags = [*(cassandra.flags() if cassandra else ()), *(["--kafka", kafka.address] if kafka else ())]
-        config = f"""schemas = ["numbered.proto"]
-            journal.drain = "1s"
-            [ves]
-            port = {self._ves_port}
-            default_routes = false
-            domains.{DOMAIN} = {{ type = "Numbered"{f', topic = "{self._topic}"' if kafka else ""} }}"""
         self._data_dir = (disk or folder) / "pbtwist-data"
-        self._collector = Collector(folder, *flags, "--data-dir", self._data_dir, config=config, env=env)
-        self._traffic = Traffic(folder / "numbered.proto")
+        self._collector = Collector(folder, *flags, "--data-dir", self._data_dir, config=self._settings.toml(), env=env)
+        self._collector.bin = bin or self._collector.bin
+        write_schemas(folder)
+        self._traffic = Traffic(folder)
+        self._surge = SURGE._replace(parts=SURGE.parts // 10) if cassandra else SURGE  # Cassandra falls behind sooner
         self._record = Record()
         self._life = 0
-        self._pending_at_start: dict[str, int] = {}
+        self._at_start = Snapshot(Counter(), [], [])
+        self._drain = self._settings.drain  # the longest of this life, since a reload need not apply a new one
+        self._counted = 0.0
+        self._undescribed_programs: list[int] = []
 
     def plan(self, kills: int) -> list[str]:
-        """That many kills among other faults, with each that can be made here at least once."""
-        others = ["reload", "cut", "restart", *(["fill the disk"] if self._disk else [])]
+        """Return that many kills among other faults, with each that can be made here at least once."""
+        endings = ("kill and change", "kill", "retry and kill", "kill and change", "kill")
+        others = ["reload", "cut", "restart", "retry", *["stop under a backlog"] * 2]
+        others += ["fill the disk", "stop on a full disk"] if self._disk else []
         outages = [f"{how} {name}" for name in self._servers for how in ("kill", "stop")]
-        faults = ["kill"] * kills + others * max(1, kills // 10) + outages * max(1, kills // 50)
+        faults = [endings[count % len(endings)] for count in range(kills)]
+        faults += others * max(1, kills // 10) + outages * max(1, kills // 50)
         self._random.shuffle(faults)
         return faults
 
     def run(self, faults: Sequence[str], say: Callable[[str], object] = lambda _: None) -> Outcome:
         try:
             with self._collector:
-                for episode, fault in enumerate(faults):
-                    say(f"{episode + 1}/{len(faults)}: {fault}")
-                    self._episode(fault)
+                for episode, fault in enumerate(faults, 1):
+                    say(f"{episode}/{len(faults)}: {fault}")
+                    self._episode(episode, fault)
                     if self._random.random() < 0.4:  # so that an outage spans a few episodes
                         self._start_servers()
                 self._start_servers()
-                return self._finish()
+                return self._finish(len(faults) + 1)
         finally:
             self._start_servers()
 
-    def _episode(self, fault: str) -> None:
-        collector, record = self._collector, self._record
-        record.faults[fault] += 1
+    # Traffic.
+
+    def _episode(self, episode: int, fault: str) -> None:
+        self._record.faults[fault] += 1
+        kinds = [TCP, UDP, VES, UNDESCRIBED, *[BARE] * self._settings.bare_listener]
+        streams = [self._new_stream(episode, kind) for kind in kinds]
+        if self._undescribed_programs and self._random.random() < 0.5:
+            streams.append(self._new_stream(episode, DESCRIBING, self._undescribed_programs))
+            self._undescribed_programs = []
+        self._undescribed_programs.append(program := _schema_id(episode))
+        streams += [self._new_stream(episode, NEIGHBOUR, [1]), self._new_stream(episode, LATE, [program])]
+        for stream in streams:
+            stream.cut = fault == "cut" and stream.kind is not UDP
+        if fault in _WITH_A_SURGE:
+            streams.append(self._new_stream(episode, self._surge))
+        # Filling a disk takes a while, and messages must still come once it is full.
+        if self._send(streams, _BURSTS * (2 if fault == "stop on a full disk" else 1), fault):
+            self._check_counters()
+        else:
+            self._revive(fault)
+
+    def _new_stream(self, episode: int, kind: Kind, programs: Sequence[int] = ()) -> Stream:
+        streams = self._record.streams
+        streams.append(Stream(len(streams), kind, episode, self._life, tuple(programs)))
+        return streams[-1]
+
+    def _send(self, streams: Sequence[Stream], bursts: int, fault: str = "none") -> bool:
+        """Cause the fault meanwhile. If the collector outlives it, wait until it has read all, and return True."""
+        collector = self._collector
+        ports = {"bare": self._settings.bare_port, "ves": self._settings.ves_port}
         before = self._taken()
-        streams = [Stream(len(record.streams) + n, way, self._life) for n, way in enumerate(("tcp", "udp", "ves"))]
-        record.streams += streams
-        with ThreadPoolExecutor(3) as pool:
-            ports = (collector.port, collector.port, self._ves_port)
+        with ThreadPoolExecutor(len(streams)) as pool:
             sending = [
-                pool.submit(self._traffic.send, stream, port, 70, fault == "cut")
-                for stream, port in zip(streams, ports, strict=True)
+                pool.submit(self._traffic.send, stream, ports.get(stream.kind.listener, collector.port), bursts)
+                for stream in streams
+                if stream.kind is not self._surge
             ]
-            time.sleep(self._random.uniform(0, 1.1))
+
+            def finished() -> bool:
+                if not all(each.done() for each in sending):
+                    return False
+                return sum(self._taken()) >= sum(before) + sum(stream.sent + stream.cut for stream in streams)
+
+            time.sleep(self._random.uniform(*_MOMENTS.get(fault, (0, 1.1))))
+            if fault == "stop under a backlog":  # a stop reads on while senders write, and the store would catch up
+                wait(sending, timeout=2)
+            if fault in _WITH_A_SURGE:
+                sending.append(pool.submit(self._traffic.send, streams[-1], collector.port, 1))
+                wait(sending[-1:], timeout=2)
             self._cause(fault)
+            if alive := collector.process.poll() is None:
+                try:
+                    wait_for(finished, "all to be read", 3)
+                except TimeoutError:  # an outage may have filled the journal, which pauses the senders
+                    self._start_servers()
+                    wait_for(finished, lambda: f"all to be read:\n{collector.log[-5000:]}", 100)
         for each in sending:
             each.result()
-        if fault in ("kill", "restart"):
-            self._revive()
-            return
-        sent = sum(stream.sent for stream in streams)
-        wait_for(lambda: sum(self._taken()) >= sum(before) + sent, lambda: f"all to be taken in:\n{collector.log}", 60)
-        for stream in streams:
-            stream.whole = stream.way != "udp" or self._taken()[1] == before[1]
-        self._check_counters()
-
-    def _cause(self, fault: str) -> None:
-        collector = self._collector
-        how, _, name = fault.partition(" ")
-        if fault in ("kill", "restart"):
-            self._record.accepted[self._life] = self._taken()[0]
-            collector.kill() if fault == "kill" else collector.stop()
-        elif fault == "reload":
-            collector.reload()
-        elif fault == "fill the disk" and self._disk:
-            ballast = disks.fill(self._disk)
-            time.sleep(1.5)
-            ballast.unlink()
-        elif name in self._servers and self._servers[name].running:
-            getattr(self._servers[name], how)()
+        if alive:
+            for stream in streams:
+                stream.read = stream.kind is not UDP or self._taken()[1] == before[1]
+        return alive
 
     def _taken(self) -> tuple[float, float]:
-        """Messages accepted, and datagrams dropped, since the collector started."""
+        """Return how many frames the collector has read since it started, and how many datagrams it has dropped."""
         metric = self._collector.metric
         dropped = metric("pbtwist_udp_dropped_total") + metric("pbtwist_udp_kernel_drops_total")
-        return metric("pbtwist_sink_accepted_total", sink=STORE), dropped
+        return metric("pbtwist_messages_received_total"), dropped
 
-    def _revive(self) -> None:
-        """Note what the journal holds, from a copy, so that the collector does its own recovery."""
-        copy = self._collector.folder / "copy"
-        shutil.rmtree(copy, ignore_errors=True)
-        shutil.copytree(self._data_dir, copy, ignore=shutil.ignore_patterns("rows*", "*.sock", "queries"))
-        journal = JournalDatabase(copy / "journal.sqlite")
-        self._pending_at_start = {sink: backlog.messages for sink, backlog in journal.backlogs.items()}
-        for stored in journal.read(STORE, 0, 1 << 40):
-            self._record.journalled |= self._traffic.ids(Batch(stored.kind, unpack(stored.frames)))
-        journal.close()
-        self._life += 1
+    # Faults.
+
+    def _cause(self, fault: str) -> None:
+        how, _, name = fault.partition(" ")
+        if fault in ("kill", "kill and change"):
+            self._kill()
+        elif fault in ("restart", "stop under a backlog"):
+            if self._stop(fault):
+                self._record.synced.add(self._life)
+        elif fault == "reload":
+            self._reload(self._settings.changed(self._random, restart=False))
+        elif fault == "retry":
+            self._retry()
+        elif fault == "retry and kill":
+            self._retry()
+            self._kill()
+        elif fault in ("fill the disk", "stop on a full disk") and self._disk:
+            ballast = disks.fill(self._disk)
+            time.sleep(1.5)
+            if fault == "stop on a full disk":
+                self._stop(fault)
+            ballast.unlink()
+        elif name in self._servers:
+            if self._servers[name].running:
+                getattr(self._servers[name], how)()
+        elif fault not in ("cut", "none"):
+            raise ValueError(f"this run can't cause the fault {fault!r}")
+
+    def _kill(self) -> None:
+        self._count_accepted()
+        self._collector.kill()
+
+    def _stop(self, fault: str) -> bool:
+        """Send SIGTERM, and return whether the collector ended in time."""
+        self._count_accepted()
+        self._collector.process.terminate()
+        try:
+            self._collector.process.wait(self._drain + STOP_MARGIN)
+        except subprocess.TimeoutExpired:
+            self._record.complaints.append(
+                f"start {self._life} was still running {STOP_MARGIN} s after its `drain` had passed ({fault})"
+            )
+            self._collector.kill()
+            return False
+        return True
+
+    def _reload(self, settings: Settings) -> None:
+        self._settings, self._drain = settings, max(self._drain, settings.drain)
+        self._collector.reload(settings.toml())
+        if not self._collector.metric("pbtwist_config_ok"):
+            self._record.complaints.append(f"a reload failed:\n{self._collector.log[-1000:]}")
+
+    def _retry(self) -> None:
+        done = self._collector.cli("rejects", "--data-dir", self._data_dir, "--retry")
+        # A journal that is full may turn a retry down.
+        if done.returncode and "stopped after" not in done.stderr:
+            self._record.complaints.append(f"a retry failed: {done.stderr}")
+
+    def _count_accepted(self) -> None:
+        """A message that is retried counts as accepted again, so leave out all that this life could have retried."""
+        metric = self._collector.metric
+        accepted = metric("pbtwist_sink_accepted_total", sink="store")
+        self._counted = accepted - metric("pbtwist_sink_rejected_total", sink="store")
+
+    def _revive(self, fault: str) -> None:
+        """Note what the dead collector left in its journal, and start the next one."""
+        record, left = self._record, self._snapshot()
+        retried = {each.id for each in self._at_start.rejects} - {each.id for each in left.rejects}
+        record.accepted[self._life] = self._counted - len(retried)
+        if fault == "stop under a backlog":
+            record.backlogs.append(len(left.backlog))
+        if fault in _WITH_NEW_SETTINGS:
+            self._settings = self._settings.changed(self._random, restart=True)
+            self._collector.config_file.write_text(self._settings.toml())
+        self._life, self._at_start, self._drain = self._life + 1, left, self._settings.drain
         self._collector.start()
 
     def _start_servers(self) -> None:
@@ -142,9 +263,27 @@ class Soak:
             if not server.running:
                 server.start()
 
+    # Checks.
+
+    def _snapshot(self) -> Snapshot:
+        """Read the journal, and remember its messages. A collector that is running is suspended meanwhile."""
+        process = self._collector.process
+        running = psutil.Process(process.pid) if process.poll() is None else None
+        try:
+            if running:
+                running.suspend()
+                wait_for(lambda: running.status() == psutil.STATUS_STOPPED, "the collector to be suspended")
+            snapshot = take_snapshot(self._data_dir)
+        finally:
+            if running:
+                running.resume()
+        self._record.seen.update(filter(None, map(identify, snapshot.backlog)), dict(whole_messages(snapshot.rejects)))
+        self._record.reasons.update(each.reason for each in snapshot.rejects)
+        return snapshot
+
     def _check_counters(self) -> None:
         """Metrics are read one by one while the sinks work, so the sum may need a few tries."""
-        for sink in [STORE, *([f"kafka:{DOMAIN}"] if self._kafka else [])]:
+        for sink in ["store", *([f"kafka:{DOMAIN}"] if self._kafka else [])]:
 
             def balanced(sink: str = sink) -> bool:
                 names = (
@@ -154,42 +293,73 @@ class Soak:
                     "journal_pending_messages",
                 )
                 accepted, *rest = (self._collector.metric(f"pbtwist_{name}", sink=sink) for name in names)
-                return self._pending_at_start.get(sink, 0) + accepted == sum(rest)
+                return self._at_start.pending[sink] + accepted == sum(rest)
 
             try:
                 wait_for(balanced, "the counters", 20)
             except TimeoutError:
                 self._record.complaints.append(f"the counters of {sink} don't add up, in start {self._life}")
 
-    def _finish(self) -> Outcome:
-        collector = self._collector
-        try:
-            wait_for(lambda: not collector.metric("pbtwist_journal_pending_messages"), "the backlog", 180)
-        except TimeoutError:
-            self._record.complaints.append("the backlog never cleared")
-        self._check_counters()
-        if "Traceback" in collector.log:
-            self._record.complaints.append(
-                f"the log has a traceback:\n{collector.log.partition('Traceback')[2][:3000]}"
-            )
-        wait_for(lambda: http(f"{collector.api}/analytics/tables")[0] == 200, "the store")
-        rows = self._count("Numbered")
-        listed = collector.cli("rejects", "--data-dir", self._data_dir, "--reason=malformed", "--json", "-n", 10**6)
-        published = None
-        if self._kafka and self._topic:
-            published = Counter(
-                self._traffic.event_id(each.value() or b"") for each in self._kafka.records(self._topic)
-            )
-        complaints = audit(self._record, rows, self._count("Numbered.parts"), listed.stdout.count("\n"), published)
-        repeats = published.total() - len(published) if published else 0
-        return Outcome(len(rows), repeats, self._record.faults, list(complaints))
+    def _settle(self, last: Id) -> list[Reject]:
+        """Wait until nothing is left to deliver, and return the rejects.
 
-    def _count(self, attr: str) -> Counter[Id]:
-        """A few streams at a time, as an answer may take only a share of a small disk."""
-        stream, number, count = f"{attr}.stream", f"{attr}.number", f"COUNT({attr})"
-        counts: Counter[Id] = Counter()
-        for first in range(0, len(self._record.streams), 20):
-            where = [[{"name": stream, "op": 3, "value": first, "value2": first + 19}]]
-            for row in self._collector.query(f"Numbered.{attr}", stream, number, count, where=where):
-                counts[row[stream], row[number]] = row[count]
-        return counts
+        `last` is a malformed message that was sent after all others, so they are synced once it is in rejects. Every
+        program has sent its schema by now, so the collector must also retry the messages that waited for one.
+        """
+        collector, streams = self._collector, self._record.streams
+        for _ in range(40):
+            wait_for(
+                lambda: not collector.metric("pbtwist_journal_pending_messages"),
+                lambda: f"the backlog to clear:\n{collector.log[-5000:]}",
+                180,
+            )
+            snapshot = self._snapshot()
+            reasons = {id: each.reason for id, each in whole_messages(snapshot.rejects)}
+            waiting = [id for id, why in reasons.items() if streams[id[0]].kind is LATE and why == "unknown_type"]
+            if last in reasons and not waiting and not snapshot.pending.total():
+                break
+            time.sleep(0.25)
+        if waiting:
+            self._record.complaints.append(f"{len(waiting)} messages were not retried when their schema came")
+        return snapshot.rejects
+
+    def _finish(self, episode: int) -> Outcome:
+        """Audit what the faults left. Then give the collector every schema, retry all, and audit again."""
+        collector, record = self._collector, self._record
+        programs = [_schema_id(each) for each in range(1, episode)]
+        stream = self._new_stream(episode, DESCRIBING._replace(burst=BAD_EVERY), programs)
+        self._send([stream], bursts=1 + 2 * len(programs) // BAD_EVERY)
+        last = stream.number, stream.sent - 1
+        record.synced.add(self._life)
+        rejects = self._settle(last)
+        wait_for(lambda: http(f"{collector.api}/analytics/tables")[0] == 200, "the store")
+        before = list(audit(record, self._traffic, read_rows(collector, record.streams), rejects))
+
+        self._reload(self._settings.lenient())
+        self._retry()
+        rejects = self._settle(last)
+        self._check_counters()
+        rows = read_rows(collector, record.streams)
+        after = [*audit(record, self._traffic, rows, rejects), *audit_last_rejects(record, rejects)]
+
+        published: Counter[Id] = Counter()
+        if self._kafka and self._settings.topic:
+            values = (each.value() or b"" for each in self._kafka.records(self._settings.topic))
+            published.update(filter(None, map(identify, values)))
+            after += audit_kafka(record, rows, rejects, published)
+        if "Traceback" in collector.log:
+            record.complaints.append(f"the log has a traceback:\n{collector.log.partition('Traceback')[2][:3000]}")
+        complaints = [
+            *record.complaints,
+            *before,
+            *(f"after the last retry, {each}" for each in after if each not in before),
+        ]
+        repeats = published.total() - len(published)
+        return Outcome(
+            len(rows.copies), len(rejects), repeats, record.reasons, record.backlogs, record.faults, complaints
+        )
+
+
+def _schema_id(episode: int) -> int:
+    """Each episode has a new program that is late with its schema. Its neighbour has the id 1."""
+    return 1000 + episode

@@ -22,7 +22,6 @@ from pbtwist.query.values import (
     named,
     numbers,
     scaled,
-    select,
     without_nan,
 )
 
@@ -144,7 +143,10 @@ def _subquery(sql: str, values: Mapping[str, SqlValue]) -> Subquery:
 
 
 def _list(values: Mapping[str, SqlValue], others: Iterable[str] = ()) -> str:
-    return ", ".join([*others, *(item for label, value in values.items() for item in select(value, label))])
+    items = (
+        f"{value[kind]} AS {name}" for label, value in values.items() for kind, name in named(value, label).items()
+    )
+    return ", ".join([*others, *items])
 
 
 def _aggregate(field: SelectedField, value: SqlValue) -> SqlValue:

@@ -21,7 +21,6 @@ from pbtwist.query import layouts
 from pbtwist.query.errors import QueryError, QueryTooLarge
 from pbtwist.query.inputs import Input
 from pbtwist.query.intervals import CHUNK_ROWS, Intervals, OutOfOrder
-from pbtwist.query.layouts import AnswerFormat
 from pbtwist.query.names import find_table
 from pbtwist.query.plan import Plan
 from pbtwist.query.request import Query
@@ -76,26 +75,26 @@ class Job:
                     self._connections.remove(connection)
 
 
+@dataclass(eq=False)
 class _ArrowStream:
     """DuckDB pulls batches from this. Given a RecordBatchReader, it would have Arrow read ahead without bound."""
 
-    def __init__(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], failures: list[Exception]) -> None:
-        self._schema = schema
-        self._batches = batches
-        self._failures = failures
+    schema: pa.Schema
+    batches: Iterable[pa.RecordBatch]
+    failures: list[Exception]
 
     def __arrow_c_schema__(self) -> object:
-        return self._schema.__arrow_c_schema__()
+        return self.schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return pa.RecordBatchReader.from_batches(self._schema, self._pull()).__arrow_c_stream__()
+        return pa.RecordBatchReader.from_batches(self.schema, self._pull()).__arrow_c_stream__()
 
     def _pull(self) -> Iterator[pa.RecordBatch]:
         try:
-            for batch in self._batches:  # noqa: UP028 (`yield from` would close them along with one stream)
+            for batch in self.batches:  # noqa: UP028 (`yield from` would close them along with one stream)
                 yield batch
         except Exception as error:  # Only its text survives the trip through DuckDB.
-            self._failures.append(error)
+            self.failures.append(error)
             raise
 
 
@@ -111,7 +110,7 @@ class Engine:
     def plan(self, query: Query) -> Plan:
         return Plan(query, find_table(self.store.tables(), query.table))
 
-    def answer(self, plan: Plan, layout: AnswerFormat, job: Job) -> IO[bytes]:
+    def answer(self, plan: Plan, layout: layouts.AnswerFormat, job: Job) -> IO[bytes]:
         """Return the whole answer, in order, in a temporary file that the caller must close."""
         sql = plan.sql([layout.row], self._limits.rows)
         file = tempfile.SpooledTemporaryFile(_SMALL_ANSWER, dir=str(self._scratch))  # noqa: SIM115 (the caller's to close)
@@ -247,7 +246,7 @@ def _sorted(db: "DuckDBPyConnection", source: Input, feed: _ArrowStream) -> Iter
         yield batch.cast(schema)
 
 
-def _texts(layout: AnswerFormat, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]:
+def _texts(layout: layouts.AnswerFormat, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]:
     """Yield the answer in pieces, each with the number of rows so far. Nothing comes until the first row is known."""
     count = 0
     for batch in batches:

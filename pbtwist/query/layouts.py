@@ -46,10 +46,11 @@ def series(plan: Plan) -> AnswerFormat:
     chosen = [short if counts[short] == 1 else whole for short, whole in zip(keys(False), keys(True), strict=True)]
     if len({"time", *chosen}) <= len(chosen):
         raise QueryError(f"the names in a series must differ, and are: time, {', '.join(chosen)}; rename one with AS")
-    members: list[tuple[str, SqlValue]] = [("time", {"int": f"({time['int']} // 1000)"})]
-    for key, (field, _, value) in zip(chosen, outputs, strict=True):
-        members.append((key, value if field.function else {"string": f"coalesce({as_text(value)}, '')"}))
-    return _json_list(json_object(members))
+    members = [
+        (key, value if field.function else {"string": f"coalesce({as_text(value)}, '')"})
+        for key, (field, _, value) in zip(chosen, outputs, strict=True)
+    ]
+    return _json_list(json_object([("time", {"int": f"({time['int']} // 1000)"}), *members]))
 
 
 def csv(plan: Plan) -> AnswerFormat:

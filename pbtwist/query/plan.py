@@ -89,14 +89,11 @@ class Plan:
 
     def _group(self) -> Subquery:
         counters: dict[str | None, list[Selected]] = {}
-        spreads, others = [], []
         for each in self._aggregates:
             if each.field.function in _RATES:
                 counters.setdefault(each.column, []).append(each)
-            elif each.field.function == "PERCENTILES":
-                spreads.append(each)
-            else:
-                others.append(each)
+        spreads = [each for each in self._aggregates if each.field.function == "PERCENTILES"]
+        others = [each for each in self._aggregates if each.field.function not in (*_RATES, "PERCENTILES")]
         if len(counters) + len(spreads) > MAX_PASSES:
             raise QueryError(f"a query may have rates or percentiles of at most {MAX_PASSES} columns")
 
@@ -104,8 +101,9 @@ class Plan:
             return Grouping(self._keys, self._time, totals=self._ranked_by in of)
 
         passes = [aggregates.percentiles(self._input(), grouping([]), each) for each in spreads]
-        for column, of in counters.items():
-            passes.append(aggregates.rates(self._input(column), grouping(of), of, self.query.start))
+        passes += [
+            aggregates.rates(self._input(column), grouping(of), of, self.query.start) for column, of in counters.items()
+        ]
         if others or not passes:
             passes.append(
                 aggregates.plain(self._input(), grouping(others), others, self.query.merge and not self._uuid)

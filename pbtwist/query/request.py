@@ -1,8 +1,11 @@
-"""Reads a query from its JSON, or raises QueryError. Its structure is checked here, and its names in `plan`."""
+"""Reads a query from its JSON, or from the parameters of a chart's URL, or raises QueryError.
+
+Its structure is checked here, and its names in `plan`.
+"""
 
 import codecs
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Annotated, Literal
 
@@ -11,12 +14,16 @@ import msgspec
 from pbtwist.core.rows import LATEST_TIME
 from pbtwist.core.text import suggestions, unknown_field, validation_text
 from pbtwist.query.errors import QueryError
-from pbtwist.query.fields import SelectedField, parse_field
-from pbtwist.query.terms import Op
-from pbtwist.query.times import parse_time
+from pbtwist.query.fields import BUCKET, SelectedField, parse_field, split_fields
+from pbtwist.query.terms import Op, parse_term
+from pbtwist.query.times import SECOND, parse_time
 
 MAX_FIELDS = 2048
 MAX_TERMS = 1000
+
+_PARAMETERS = ("table", "select", "where", "from", "to", "points", "top")
+_DAY = 86400
+_BUCKETS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
@@ -85,7 +92,11 @@ def read_query(document: object, now: int) -> Query:
     try:
         body = msgspec.convert(document, _JsonQuery, strict=False)
     except msgspec.ValidationError as error:
-        raise QueryError(_explain(error)) from None
+        text = validation_text(error, "the query")
+        if unknown := unknown_field(error):
+            name, is_nested = unknown
+            text += f"; try {suggestions(name, (_JsonTerm if is_nested else _JsonQuery).__struct_fields__)}"
+        raise QueryError(text) from None
     start, end = (parse_time(str(time), now, unit=1) for time in (body.start_time, body.end_time))
     if start > end:
         raise QueryError(f"the start, {body.start_time}, is after the end, {body.end_time}")
@@ -101,14 +112,6 @@ def read_query(document: object, now: int) -> Query:
         body.limit or None,
         body.top or None,
     )
-
-
-def _explain(error: msgspec.ValidationError) -> str:
-    text = validation_text(error, "the query")
-    if not (unknown := unknown_field(error)):
-        return text
-    name, is_nested = unknown
-    return f"{text}; try {suggestions(name, (_JsonTerm if is_nested else _JsonQuery).__struct_fields__)}"
 
 
 def _any_of(items: list[list[_JsonTerm] | _JsonTerm], clause: str) -> AnyOf:
@@ -131,3 +134,52 @@ def _terms(term: _JsonTerm) -> list[Term]:
     second = text(term.value2, "value2") if term.op in (Op.IN_RANGE, Op.NOT_IN_RANGE) else ""
     own = Term(term.name, Op(term.op), text(term.value, "value"), second)
     return [own, *(_terms(term.suffix) if term.suffix else ())]
+
+
+def series_query(parameters: Mapping[str, Sequence[str]], now: int) -> Query:
+    """Make the query for a chart, and choose its time buckets.
+
+    An empty parameter counts as absent, as that is what an unset Grafana variable gives.
+    """
+    for name in parameters.keys() - set(_PARAMETERS):
+        raise QueryError(f"there is no parameter {name!r}; try {suggestions(name, _PARAMETERS)}")
+
+    def every(name: str) -> list[str]:
+        return [value for value in parameters.get(name, ()) if value.strip()]
+
+    def one(name: str, default: str = "") -> str:
+        values = every(name) or [default]
+        if len(values) > 1 or not values[0]:
+            raise QueryError(f"give `{name}` once")
+        return values[0]
+
+    def count(name: str, default: str) -> int:
+        text = one(name, default).strip()
+        if not (text.isdecimal() and len(text) < 10):
+            raise QueryError(f"`{name}` must be a whole number, and is {text!r}")
+        return int(text)
+
+    start, end = (parse_time(one(name, default), now, 1000) for name, default in (("from", "now-1h"), ("to", "now")))
+    if start > end:
+        raise QueryError("`from` is after `to`")
+    body = {
+        "table": one("table"),
+        "select_fields": split_fields(every("select")),
+        "where": [parse_term(term) for term in every("where")],
+        "start_time": max(start, 0),
+        "end_time": max(end, 0),
+        "top": count("top", "0"),
+    }
+    if not body["select_fields"]:
+        raise QueryError("give `select` at least once")
+    query = read_query(body, now)
+    if not any(field.is_aggregate for field in query.fields):
+        raise QueryError("a series needs an aggregate, such as AVG(name) or RATE(name)")
+    bucket = bucket_for(query.end - query.start, max(1, count("points", "300")))
+    return replace(query, fields=[SelectedField(BUCKET, "T", bucket=bucket), *query.fields])
+
+
+def bucket_for(length: int, points: int) -> int:
+    """Return the shortest round bucket that cuts `length` into at most `points`. Lengths are in microseconds."""
+    least = -(-length // (points * SECOND))
+    return next((seconds for seconds in _BUCKETS if seconds >= least), -(-least // _DAY) * _DAY) * SECOND

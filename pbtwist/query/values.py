@@ -43,12 +43,8 @@ def first(expressions: Iterable[str]) -> str:
 
 
 def named(value: SqlValue, prefix: str) -> SqlValue:
-    """Return the value as an enclosing query refers to it, once `select` has given its expressions names."""
+    """Return the value as an enclosing query refers to it, once a subquery has given its expressions names."""
     return {kind: f"{prefix}_{number}" for number, kind in enumerate(value)}
-
-
-def select(value: SqlValue, prefix: str) -> list[str]:
-    return [f"{value[kind]} AS {name}" for kind, name in named(value, prefix).items()]
 
 
 def numbers(value: SqlValue, purpose: str) -> SqlValue:

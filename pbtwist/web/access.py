@@ -5,22 +5,13 @@ If a token is set, whoever has it may. Otherwise only this machine's programs an
 
 import hmac
 import re
-from ipaddress import ip_address
 from pathlib import Path
 
 from twisted.web.server import Request
 
 from pbtwist.config.values import read_secret
 from pbtwist.core.errors import SetupError
-from pbtwist.query.errors import QueryError
-
-
-class Unauthorized(QueryError):
-    status = 401
-
-
-class Forbidden(QueryError):
-    status = 403
+from pbtwist.runtime.ports import is_loopback
 
 
 def read_token(path: Path) -> bytes:
@@ -30,14 +21,9 @@ def read_token(path: Path) -> bytes:
     return token.encode()
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host.strip("[]").removeprefix("::ffff:")).is_loopback
-    except ValueError:
-        return host.lower().rstrip(".") == "localhost"
+def refusal(request: Request, token: bytes | None) -> tuple[int, str] | None:
+    """Return the status and the text with which to refuse a request, or None if it may go on."""
 
-
-def check(request: Request, token: bytes | None) -> None:
     def header(name: bytes) -> bytes:
         return request.getHeader(name) or b""
 
@@ -47,12 +33,13 @@ def check(request: Request, token: bytes | None) -> None:
         given = bearer.strip() if scheme.lower() == b"bearer" else header(b"x-auth-token")
         if not hmac.compare_digest(given, token):
             request.setHeader(b"www-authenticate", b'Bearer realm="pbtwist"')
-            raise Unauthorized("the token is wrong" if given else "this API needs a token: Authorization: Bearer TOKEN")
-        return
+            return 401, "the token is wrong" if given else "this API needs a token: Authorization: Bearer TOKEN"
+        return None
     # Another site can point its own name at 127.0.0.1, and then it is the same origin.
     host = header(b"host")
     if not is_loopback(re.sub(r":\d*$", "", host.decode("latin-1"))):
-        raise Forbidden("without `token_file`, the API answers only to localhost or a loopback address")
+        return 403, "without `token_file`, the API answers only to localhost or a loopback address"
     foreign = header(b"origin") not in (b"", b"http://" + host, b"https://" + host)
     if foreign or header(b"sec-fetch-site") not in (b"", b"same-origin", b"none"):
-        raise Forbidden("a page from another site may not use this API")
+        return 403, "a page from another site may not use this API"
+    return None

@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import IO, TypeVar
 from weakref import WeakSet
 
@@ -15,22 +16,19 @@ from twisted.python.failure import Failure
 from twisted.web.server import Request
 from werkzeug.exceptions import HTTPException
 
-from pbtwist.core.text import printable, printable_lines
+from pbtwist.core.text import printable
 from pbtwist.journal.journal import Journal
 from pbtwist.query import layouts, listings
-from pbtwist.query.engine import Engine
+from pbtwist.query.engine import Engine, Limits
 from pbtwist.query.errors import QueryError
 from pbtwist.query.fields import SelectedField
-from pbtwist.query.layouts import AnswerFormat
 from pbtwist.query.names import find_table
 from pbtwist.query.plan import Plan
-from pbtwist.query.request import Query, parse_query
-from pbtwist.query.series import series_query
+from pbtwist.query.request import Query, parse_query, series_query
 from pbtwist.query.times import SECOND, parse_time
-from pbtwist.runtime.component import Context
 from pbtwist.sources.senders import Senders
-from pbtwist.stores.contract import StoreAway, Table
-from pbtwist.web.http import Outlet, as_json, base_url, chunks, hang_up, parameters
+from pbtwist.stores.contract import Store, StoreAway, Table
+from pbtwist.web.http import Outlet, as_error, as_json, base_url, chunks, hang_up, parameters
 from pbtwist.web.runner import KeptAnswers, QueryRunner
 
 T = TypeVar("T")
@@ -41,39 +39,17 @@ MAX_VALUES = 10_000
 log = Logger()
 
 
-def explain(request: Request, error: BaseException | None) -> bytes:
-    """Errors are text."""
-    if isinstance(error, HTTPException):
-        status, text = error.code or 500, f"{error.name.lower()}: GET /analytics lists what there is"
-    elif isinstance(error, StoreAway):
-        status, text = 503, f"the store is away: {error}"
-    elif isinstance(error, QueryError):
-        status, text = error.status, str(error)
-    else:
-        log.failure("A request to the API failed", Failure(error))
-        status, text = 500, "the collector failed to answer; its log says why"
-    request.setResponseCode(status)
-    request.setHeader(b"content-type", b"text/plain; charset=utf-8")
-    return f"{printable_lines(text)}\n".encode()
-
-
 class Api:
     app = Klein()
 
-    def __init__(
-        self,
-        context: Context,
-        engine: Engine,
-        runner: QueryRunner,
-        kept: KeptAnswers,
-        journal: Journal,
-        senders: Senders,
-    ) -> None:
+    def __init__(self, store: Store, scratch: Path, journal: Journal, senders: Senders) -> None:
+        context, settings = store.context, store.context.config.api
+        limits = Limits(settings.query_memory, settings.query_disk, threads=settings.query_threads)
         self._reactor, self._time_of_day = context.reactor, context.now
-        self._engine = engine
-        self._store = engine.store
-        self._runner = runner
-        self._kept = kept
+        self._store = store
+        self._engine = Engine(store, scratch, limits)
+        self._runner = QueryRunner(context)
+        self._kept = KeptAnswers(context.reactor, settings.query_disk)
         self._journal = journal
         self._senders = senders
         self._catalogue = context.worker(context.reactor, "catalogue", 2)  # A listing must not wait behind queries.
@@ -84,7 +60,7 @@ class Api:
         if failure.check(CancelledError):
             return b""
         if not request.startedWriting:
-            return explain(request, failure.value)
+            return as_error(request, *_explained(failure.value))
         if not failure.check(QueryError):
             log.failure("An answer was cut short", failure)
         hang_up(request)
@@ -209,10 +185,11 @@ class Api:
         ]
         return as_json(request, rejects)
 
-    def stop_exports(self) -> None:
-        """Their threads may be waiting for a client to read."""
+    async def stop(self) -> None:
+        # The threads of exports may be waiting for a client to read.
         for outlet in list(self._exports):
             outlet.stopProducing()
+        await self._runner.stop()
 
     def _now(self) -> int:
         return int(self._time_of_day() * SECOND)
@@ -233,10 +210,10 @@ class Api:
             self._runner.count(error)
             raise
 
-    def _run(self, plan: Plan, layout: AnswerFormat) -> Deferred[IO[bytes]]:
+    def _run(self, plan: Plan, layout: layouts.AnswerFormat) -> Deferred[IO[bytes]]:
         return self._runner.run(lambda job: self._engine.answer(plan, layout, job))
 
-    async def _answer(self, request: Request, plan: Plan, layout: AnswerFormat) -> None:
+    async def _answer(self, request: Request, plan: Plan, layout: layouts.AnswerFormat) -> None:
         with await self._run(plan, layout) as answer:
             await self._send(request, answer, layout.media_type)
 
@@ -246,6 +223,18 @@ class Api:
         with Outlet(request, self._reactor) as outlet:
             for data in chunks(answer):
                 await outlet.write(data)
+
+
+def _explained(error: BaseException | None) -> tuple[int, str]:
+    """Return the status and the text with which to answer an error."""
+    if isinstance(error, HTTPException):
+        return error.code or 500, f"{error.name.lower()}: GET /analytics lists what there is"
+    if isinstance(error, StoreAway):
+        return 503, f"the store is away: {error}"
+    if isinstance(error, QueryError):
+        return error.status, str(error)
+    log.failure("A request to the API failed", Failure(error))
+    return 500, "the collector failed to answer; its log says why"
 
 
 def _body(request: Request) -> bytes:

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from typing import IO, Self, cast
 
 import msgspec
-from twisted.internet.defer import Deferred, succeed
+from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IPushProducer, IReactorTime, ITCPTransport
 from twisted.web import server
 from zope.interface import implementer
 
+from pbtwist.core.text import printable_lines
 from pbtwist.query.errors import Abandoned
+from pbtwist.runtime.tasks import Signal
 
 MAX_BODY = 1 << 20
 STALL_SECONDS = 60
@@ -56,7 +58,7 @@ class Outlet:
     def __init__(self, request: server.Request, clock: IReactorTime) -> None:
         self._request = request
         self._clock = clock
-        self._resumed: Deferred[None] | None = None
+        self._resumed = Signal()
         self._paused = False
         self._closed = False
 
@@ -69,24 +71,21 @@ class Outlet:
         if self._request.channel:
             self._request.unregisterProducer()
 
-    def write(self, data: bytes) -> Deferred[None]:
-        """Write the data. The result fires when there is room for more."""
+    async def write(self, data: bytes) -> None:
+        """Write the data, and return when there is room for more."""
         if self._closed:
             raise Abandoned("the client has gone")
         self._request.write(data)
-        if not self._paused:
-            return succeed(None)
-        self._resumed = Deferred()
-        return self._resumed.addTimeout(STALL_SECONDS, self._clock, self._stalled)
+        if self._paused:
+            resumed = Deferred.fromCoroutine(self._resumed.until(lambda: not self._paused))
+            await resumed.addTimeout(STALL_SECONDS, self._clock, self._stalled)
 
     def pauseProducing(self) -> None:
         self._paused = True
 
     def resumeProducing(self) -> None:
         self._paused = False
-        resumed, self._resumed = self._resumed, None
-        if resumed is not None and not resumed.called:
-            resumed.callback(None)
+        self._resumed.notify()
 
     def stopProducing(self) -> None:
         self._closed = True
@@ -113,6 +112,12 @@ def chunks(file: IO[bytes]) -> Iterator[bytes]:
 def as_json(request: server.Request, value: object) -> bytes:
     request.setHeader(b"content-type", b"application/json")
     return msgspec.json.encode(value) + b"\n"
+
+
+def as_error(request: server.Request, status: int, text: str) -> bytes:
+    request.setResponseCode(status)
+    request.setHeader(b"content-type", b"text/plain; charset=utf-8")
+    return f"{printable_lines(text)}\n".encode()
 
 
 def parameters(request: server.Request) -> dict[str, list[str]]:

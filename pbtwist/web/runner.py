@@ -2,8 +2,7 @@
 
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import IO, TypeVar
+from typing import IO, NamedTuple, TypeVar
 
 from twisted.internet.defer import CancelledError, Deferred, DeferredSemaphore
 from twisted.python.failure import Failure
@@ -90,10 +89,8 @@ class QueryRunner:
             await ended
 
 
-@dataclass
-class Pending:
-    answer: IO[bytes] | None = None
-    failure: Failure | None = None
+class _Kept(NamedTuple):
+    outcome: IO[bytes] | Failure | None = None  # This is None while the query runs.
     size: int = 0
 
 
@@ -103,19 +100,16 @@ class KeptAnswers:
     def __init__(self, reactor: Reactor, room: int) -> None:
         self._reactor = reactor
         self._room = room
-        self._queries: dict[str, Pending] = {}
+        self._queries: dict[str, _Kept] = {}
 
     def add(self, answer: Deferred[IO[bytes]]) -> str:
         name = secrets.token_hex(16)
-        self._queries[name] = pending = Pending()
+        self._queries[name] = _Kept()
 
         def ended(outcome: IO[bytes] | Failure) -> None:
-            if isinstance(outcome, Failure):
-                pending.failure = outcome
-            else:
-                pending.answer, pending.size = outcome, outcome.tell()
+            self._queries[name] = _Kept(outcome, 0 if isinstance(outcome, Failure) else outcome.tell())
             self._reactor.callLater(KEEP_SECONDS, self._queries.pop, name, None)
-            done = [other for other, each in self._queries.items() if (each.answer or each.failure) and other != name]
+            done = [other for other, each in self._queries.items() if each.outcome and other != name]
             while done and (len(done) >= MAX_KEPT or sum(each.size for each in self._queries.values()) > self._room):
                 del self._queries[done.pop(0)]
 
@@ -124,8 +118,8 @@ class KeptAnswers:
 
     def answer(self, name: str) -> IO[bytes] | None:
         """Return None while the query runs, and raise its error if it has failed."""
-        if not (pending := self._queries.get(name)):
+        if not (kept := self._queries.get(name)):
             raise Gone(f"there is no query {name!r}; an answer lasts {KEEP_SECONDS} s")
-        if pending.failure:
-            pending.failure.raiseException()
-        return pending.answer
+        if isinstance(kept.outcome, Failure):
+            kept.outcome.raiseException()
+        return kept.outcome

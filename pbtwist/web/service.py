@@ -9,7 +9,6 @@ from twisted.protocols.tls import TLSMemoryBIOFactory
 from pbtwist.config.settings import Config
 from pbtwist.core.errors import SetupError
 from pbtwist.journal.journal import Journal
-from pbtwist.query.engine import Engine, Limits
 from pbtwist.runtime.component import Apply, Component
 from pbtwist.runtime.ports import service_port
 from pbtwist.runtime.tls import check_certificate, server_options
@@ -19,7 +18,6 @@ from pbtwist.web import access
 from pbtwist.web.api import Api
 from pbtwist.web.http import Site
 from pbtwist.web.page import Root
-from pbtwist.web.runner import KeptAnswers, QueryRunner
 
 IDLE_SECONDS = 60
 
@@ -28,7 +26,6 @@ log = Logger()
 
 class ApiService(Component):
     title = "the API"
-    _token: bytes | None
     _factory: IProtocolFactory  # A reload may change it, and with it the certificates, while the port stays open.
 
     def __init__(self, store: Store, journal: Journal, senders: Senders) -> None:
@@ -36,12 +33,9 @@ class ApiService(Component):
         self._port = service_port(context, settings.listen, lambda peer: self._factory.buildProtocol(peer), self.title)
         super().__init__(context, self._port)
         self._scratch = context.config.data_dir / "queries"
-        limits = Limits(settings.query_memory, settings.query_disk, threads=settings.query_threads)
-        self._runner = QueryRunner(context)
-        kept = KeptAnswers(self.reactor, settings.query_disk)
-        self._api = Api(context, Engine(store, self._scratch, limits), self._runner, kept, journal, senders)
-        root = Root(self._api.app.resource(), lambda request: access.check(request, self._token))
-        self._site = Site(root, timeout=IDLE_SECONDS, reactor=self.reactor, parsePOSTFormSubmission=False)
+        self._api = Api(store, self._scratch, journal, senders)
+        self._root = Root(self._api.app.resource())
+        self._site = Site(self._root, timeout=IDLE_SECONDS, reactor=self.reactor, parsePOSTFormSubmission=False)
 
     def prepare(self, config: Config) -> Apply:
         settings = config.api
@@ -52,13 +46,13 @@ class ApiService(Component):
         tls = settings.tls and TLSMemoryBIOFactory(server_options(settings.tls), False, self._site)
 
         def apply() -> None:
-            self._token, self._factory = token, tls or self._site
+            self._root.token, self._factory = token, tls or self._site
 
         return apply
 
     def check(self) -> str:
         tls = self.context.config.api.tls
-        return ("it needs the token" if self._token else "it is for this machine only") + (
+        return ("it needs the token" if self._root.token else "it is for this machine only") + (
             f"; {check_certificate(tls)}" if tls else ""
         )
 
@@ -77,5 +71,4 @@ class ApiService(Component):
 
     async def stop(self) -> None:
         await self._port.close()
-        self._api.stop_exports()
-        await self._runner.stop()
+        await self._api.stop()

@@ -7,8 +7,7 @@ from datetime import timedelta, timezone
 import pytest
 
 from pbtwist.query.errors import QueryError
-from pbtwist.query.request import parse_query
-from pbtwist.query.series import bucket_for, series_query
+from pbtwist.query.request import bucket_for, parse_query, series_query
 from pbtwist.query.terms import parse_term
 from pbtwist.query.times import parse_time
 from tests.query.support import NOW, ListStore, S, attribute, row, tag

@@ -1,4 +1,4 @@
-"""The `pbtwist` command. Each subcommand is the module of its name, imported only when it is used."""
+"""The `pbtwist` command. A subcommand's module is imported only when it is used."""
 
 import importlib
 from typing import Any
@@ -8,29 +8,31 @@ import click
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import printable
 
-_COMMANDS = (
-    "send",
-    "demo",
-    "tables",
-    "query",
-    "export",
-    "drop",
-    "tail",
-    "top",
-    "rejects",
-    "discard",
-    "shell",
-    "check",
-    "protos",
-)
+_MODULES = {
+    "send": "send",
+    "demo": "demo",
+    "tables": "tables",
+    "query": "query",
+    "export": "export",
+    "drop": "tables",
+    "tail": "watching",
+    "top": "watching",
+    "rejects": "rejects",
+    "discard": "discard",
+    "shell": "shell",
+    "check": "check",
+    "protos": "protos",
+}
+"""This names the module of each subcommand, in the order of the help."""
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
+        module = _MODULES.get(cmd_name)
+        return getattr(importlib.import_module(f"{__name__}.{module}"), cmd_name) if module else None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -9,7 +9,7 @@ import socket
 from collections.abc import Iterator
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import click
 
@@ -29,7 +29,7 @@ sender_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print a JSON object on each line.")
 
 
-class Control:
+class Control(contextlib.AbstractContextManager["Control"]):
     def __init__(self, data_dir: Path, command: str, **arguments: object) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
         try:
@@ -41,9 +41,6 @@ class Control:
             raise SetupError(f"no collector is running on {data_dir}; name its folder with --data-dir") from None
         self._lines = self._socket.makefile("rb")
         self.send(command=command, **arguments)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._lines.close()

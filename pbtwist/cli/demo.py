@@ -1,20 +1,103 @@
-"""`pbtwist demo` sends the reports of simulated devices, first for the recent past and then live."""
+"""`pbtwist demo` sends the reports of simulated devices, first for the recent past and then live.
+
+Each device's number seeds its random choices.
+"""
 
 import itertools
 import math
+import random
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import click
 
 from pbtwist.cli.parameters import destination_options
-from pbtwist.cli.simulation import BaseStation, SimulatedRouter
 from pbtwist.client import Sender
 from pbtwist.sending.event_sender import EventSender
 from pbtwist.sending.events import perf3gpp
 from pbtwist.wire.protofiles import OWN_PROTOS, load_pool, message_class
+
+_SITES = ("ams", "fra", "lhr", "nyc", "sin")
+_PORTS = 4
+_QUEUE_SHARES = (0.7, 0.2, 0.08, 0.02)
+_LINE_RATE = 10e9 / 8
+_PACKET = 700
+_CELLS = 3
+
+
+class SimulatedRouter:
+    """A router's traffic swells, bursts and now and then loses a link. Its reports are of the type demo.Router."""
+
+    def __init__(self, message_class: Any, number: int, sender: Sender) -> None:
+        self._sender = sender
+        self._random = rng = random.Random(number)
+        site = _SITES[number % len(_SITES)]
+        self._report = message_class(name=f"{site}-edge{number // len(_SITES) + 1}", site=site)
+        self._waves = [(rng.uniform(0.1, 0.55), rng.uniform(200, 700), rng.uniform(0, math.tau)) for _ in range(_PORTS)]
+        self._bursts = [0.0] * _PORTS
+        for index in range(_PORTS):
+            self._report.ports.add(
+                port=f"xe-0/0/{index}", state="UP", queues=[{"queue": queue} for queue in range(len(_QUEUE_SHARES))]
+            )
+
+    def send(self, now: float, seconds: float) -> None:
+        """Move on by `seconds`, and report the new state."""
+        rng, total = self._random, 0.0
+        for index, (port, (base, period, phase)) in enumerate(zip(self._report.ports, self._waves, strict=True)):
+            if rng.random() < seconds / (3000 if port.state else 20):
+                port.state = 1 - port.state
+            burst = self._bursts[index] * math.exp(-seconds / 20) + (rng.random() < seconds / 300) * rng.uniform(
+                0.2, 0.6
+            )
+            self._bursts[index] = burst
+            offered = port.state * (base * (1 + 0.4 * math.sin(now * math.tau / period + phase)) + burst)
+            load = min(1.0, offered * rng.uniform(0.97, 1.03))
+            total += load
+            port.out_octets += (sent := int(load * _LINE_RATE * seconds))
+            port.in_octets += int(sent * rng.uniform(0.55, 0.6))
+            port.in_errors += rng.random() < 0.02 * load * seconds
+            port.rx_power_dbm = round(rng.gauss(-3 - 5 * base, 0.05), 2) if port.state else -40
+            for queue, share in zip(port.queues, _QUEUE_SHARES, strict=True):
+                queue.packets += int(sent * share / _PACKET)
+                queue.drops += int(max(0, offered - 0.7) * share**2 * 2000 * seconds)
+        self._report.cpu_percent = round(8 + 60 * total / _PORTS + rng.uniform(0, 4), 1)
+        self._report.temperature_celsius = round(38 + 15 * total / _PORTS + rng.uniform(0, 0.3), 1)
+        self._sender.send(self._report, int(now * 1e6))
+
+
+class BaseStation:
+    """A base station's cells fill and empty, and turn callers away when they are nearly full."""
+
+    def __init__(self, number: int, sender: EventSender) -> None:
+        self._sender = sender
+        self._random = rng = random.Random(number)
+        self._name = f"{_SITES[number % len(_SITES)]}-gnb{number // len(_SITES) + 1}"
+        self._waves = [(rng.uniform(0.2, 0.65), rng.uniform(200, 700), rng.uniform(0, math.tau)) for _ in range(_CELLS)]
+
+    def send(self, now: float, seconds: float) -> None:
+        """Report the results of the last `seconds`, by cell and measurement type."""
+        rng, results = self._random, {}
+        for cell, (base, period, phase) in enumerate(self._waves, 1):
+            load = min(1.0, base * (1 + 0.5 * math.sin(now * math.tau / period + phase)) * rng.uniform(0.95, 1.05))
+            attempts = round(load * 40 * seconds * rng.uniform(0.8, 1.2))
+            results[f"NRCell={cell}"] = {
+                "RRC.ConnMean": round(load * 400),
+                "RRC.ConnEstabAtt": attempts,
+                "RRC.ConnEstabSucc": round(attempts * (1 - max(0, load - 0.75))),
+                "RRU.PrbTotDl": round(load * 100, 1),
+                "DRB.UEThpDl": round(250_000 * (1.05 - load) * rng.uniform(0.9, 1.1), 1),
+            }
+        event = perf3gpp(
+            self._name,
+            results,
+            group="NRCell",
+            entity=f"ManagedElement={self._name}",
+            period=math.ceil(seconds),
+            lastEpochMicrosec=int(now * 1e6),
+        )
+        self._sender.send(event)
 
 
 @click.command()
@@ -26,39 +109,27 @@ from pbtwist.wire.protofiles import OWN_PROTOS, load_pool, message_class
 @destination_options
 def demo(size: int, ves: bool, interval: float, history: int, count: int | None, to: str, **tls: Any) -> None:
     """Send made-up router statistics, or VES events."""
-    (_base_stations if ves else _routers)(size, interval, _moments(interval, history, count), to, tls)
-
-
-def _routers(routers: int, interval: float, moments: Iterator[float], to: str, tls: dict[str, Any]) -> None:
-
-    report = message_class(load_pool([OWN_PROTOS / "demo.proto"]), "demo.Router")
-    fleet = [SimulatedRouter(report, number) for number in range(routers)]
-    with Sender(to, **tls) as sender:
-        click.echo(
-            f"Sending reports from {routers} routers to {to}. Try:\n"
-            "  pbtwist query --dtable demo.Router.demo.Router --select name 'AVG(cpu_percent)' --last 5m",
-            err=True,
-        )
-        for now in moments:
-            for router in fleet:
-                router.advance(now, interval)
-                sender.send(router.report, int(now * 1e6))
-
-
-def _base_stations(stations: int, interval: float, moments: Iterator[float], to: str, tls: dict[str, Any]) -> None:
-
+    fleet: Sequence[BaseStation | SimulatedRouter]
     with ExitStack() as stack:
-        fleet = [(BaseStation(number), stack.enter_context(EventSender(to, **tls))) for number in range(stations)]
-        click.echo(
-            f"Sending perf3gpp events from {stations} base stations to {to}. Try:\n"
-            "  pbtwist query --table perf3gpp --select measType 'AVG(value)' --last 5m",
-            err=True,
-        )
-        for now in moments:
-            for station, sender in fleet:
-                details: dict[str, Any] = {"period": math.ceil(interval), "lastEpochMicrosec": int(now * 1e6)}
-                results = station.measure(now, interval)
-                sender.send(perf3gpp(station.name, results, group="NRCell", entity=station.dn, **details))
+        if ves:
+            fleet = [BaseStation(number, stack.enter_context(EventSender(to, **tls))) for number in range(size)]
+            click.echo(
+                f"Sending perf3gpp events from {size} base stations to {to}. Try:\n"
+                "  pbtwist query --table perf3gpp --select measType 'AVG(value)' --last 5m",
+                err=True,
+            )
+        else:
+            report = message_class(load_pool([OWN_PROTOS / "demo.proto"]), "demo.Router")
+            sender = stack.enter_context(Sender(to, **tls))
+            fleet = [SimulatedRouter(report, number, sender) for number in range(size)]
+            click.echo(
+                f"Sending reports from {size} routers to {to}. Try:\n"
+                "  pbtwist query --dtable demo.Router.demo.Router --select name 'AVG(cpu_percent)' --last 5m",
+                err=True,
+            )
+        for now in _moments(interval, history, count):
+            for device in fleet:
+                device.send(now, interval)
 
 
 def _moments(interval: float, history: int, count: int | None) -> Iterator[float]:

@@ -45,7 +45,10 @@ def query(
             count = -1
             for data in pieces(response):
                 count += data.count(b"\n")
-                _write(data.decode("utf-8", "surrogateescape"))
+                if sys.stdout.isatty():
+                    text = data.decode("utf-8", "surrogateescape").replace("\r\n", "\n")
+                    data = printable_lines(text).encode("utf-8", "surrogateescape")
+                sys.stdout.buffer.write(data)
     elif style == "json":
         for row in client.rows(body):
             count += 1
@@ -59,12 +62,6 @@ def query(
         count = len(rows)
     if not count:
         _explain_nothing(client, selection)
-
-
-def _write(text: str) -> None:
-    if sys.stdout.isatty():
-        text = printable_lines(text.replace("\r\n", "\n"))
-    sys.stdout.buffer.write(text.encode("utf-8", "surrogateescape"))
 
 
 def _escaped(character: str) -> str:

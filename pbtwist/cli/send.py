@@ -94,38 +94,29 @@ def send(
         raise click.UsageError("--proto, --source and --header need --domain; without it, inputs are whole events")
     kind = _message_class(proto, type_name) if type_name else None
     # Every input is read first, so that a mistake in the last message doesn't leave the others sent.
-    if domain:
-        count = _send_frames(_wrap_payloads(inputs or ["-"], kind, raw, domain, source, header), to, tls)
-    elif ves:
-        count = _send_frames([frame for each in inputs or ["-"] for frame in _read_events(each, raw)], to, tls)
+    inputs = inputs or ["-"]
+    if ves:
+        messages: list[Any] = (
+            _wrap_payloads(inputs, kind, raw, domain, source, header)
+            if domain
+            else [frame for each in inputs for frame in _read_events(each, raw)]
+        )
+        with EventSender(to, **tls) as event_sender:
+            event_sender.link.write(b"".join(messages))
     else:
-        messages = [message for each in inputs or ["-"] for message in _read(each, kind, raw)]
-        count = _send_messages(messages, bare, to, tls | {"framing": framing})
-    click.echo(f"Sent {counted(count, 'message')} to {to}", err=True)
-
-
-def _send_messages(messages: Sequence[Message | bytes], bare: bool, to: str, link: dict[str, Any]) -> int:
-
-    with Sender(to, **link) as sender:
-        for message in messages:
-            if isinstance(message, bytes):
-                sender.send_bare(message)
-            elif bare:
-                sender.send_bare(type(message).SerializeToString(message))
-            else:
-                sender.send(message)
-    return len(messages)
-
-
-def _send_frames(frames: Sequence[bytes], to: str, tls: dict[str, Any]) -> int:
-
-    with EventSender(to, **tls) as sender:
-        sender.link.write(b"".join(frames))
-    return len(frames)
+        messages = [message for each in inputs for message in _read(each, kind, raw)]
+        with Sender(to, framing=framing, **tls) as sender:
+            for message in messages:
+                if isinstance(message, bytes):
+                    sender.send_bare(message)
+                elif bare:
+                    sender.send_bare(type(message).SerializeToString(message))
+                else:
+                    sender.send(message)
+    click.echo(f"Sent {counted(len(messages), 'message')} to {to}", err=True)
 
 
 def _read_events(source: str, raw: bool) -> list[bytes]:
-
     if source.lower().endswith(".wtp"):
         return [frame for capture in _read(source, None, raw) for frame in split_capture(capture)]
     return [_checked_frame(event) for event in _read(source, VesEvent, raw)]
@@ -134,7 +125,6 @@ def _read_events(source: str, raw: bool) -> list[bytes]:
 def _wrap_payloads(
     inputs: Sequence[str], kind: type[Message] | None, raw: bool, domain: str, source: str | None, header: Sequence[str]
 ) -> list[bytes]:
-
     try:
         given = json_format.ParseDict(dict(each.partition("=")[::2] for each in header), CommonEventHeader())
     except json_format.Error as error:
@@ -157,7 +147,6 @@ def _checked_frame(event: Any) -> bytes:
 
 
 def _message_class(proto: Sequence[Path], name: str) -> type[Message]:
-
     try:
         return message_class(load_pool(proto), name)
     except KeyError:
@@ -192,7 +181,6 @@ def _read(source: str, kind: type[Message] | None, raw: bool) -> Iterator[Any]:
 
 
 def _frames(name: str, data: bytes) -> list[bytes]:
-
     framing = name.rpartition(".")[2]
     if framing not in PREFIXES:
         return [data]
@@ -204,7 +192,6 @@ def _frames(name: str, data: bytes) -> list[bytes]:
 
 
 def _parse(data: bytes, kind: type[Message]) -> Iterator[Message]:
-
     text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     pool = cast(DescriptorPool, kind.DESCRIPTOR.file.pool)
     if not text.strip():

@@ -1,7 +1,8 @@
-"""`pbtwist tables` lists what the store holds, through the API."""
+"""`pbtwist tables` lists the store's tables, and `pbtwist drop` removes one, through the API."""
 
 import json
 from typing import Any
+from urllib.parse import quote
 
 import click
 
@@ -45,3 +46,21 @@ def _show(table: dict[str, Any]) -> None:
         if each["name"] not in ("T", "UUID")
     ]
     show_grid(["column", "type", ""], rows, indent="  ")
+
+
+@click.command()
+@click.argument("table", shell_complete=complete_table)
+@click.option("--yes", "-y", is_flag=True, help="Don't ask.")
+@calls_api
+def drop(client: ApiClient, table: str, yes: bool) -> None:
+    """Remove a table and all its rows, for good.
+
+    The tables of its sub-messages stay. It comes back, empty, if messages of its type still arrive.
+    """
+    found = client.table(table, span=True)
+    name = printable(found["name"])
+    if not yes:
+        rows = f"its rows from {' to '.join(map(local_time, found['span']))}" if found["span"] else "no rows"
+        click.confirm(f"Drop {name}, with {rows}?", abort=True, err=True)
+    with client.call("DELETE", f"table/{quote(found['name'], safe='')}"):
+        click.echo(f"Dropped {name}")

@@ -3,6 +3,7 @@
 This is also the one place that depends on how msgspec words its errors.
 """
 
+import math
 import re
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -23,6 +24,15 @@ def printable_lines(text: str) -> str:
 def counted(count: int, noun: str) -> str:
     """Return "1 row" or "2,000 rows"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def spell_out(value: object) -> object:
+    """Replace NaN and the infinities, which JSON has no numbers for, with their names. A list's items are replaced."""
+    if isinstance(value, list):
+        return [spell_out(item) for item in value]
+    if not isinstance(value, float) or math.isfinite(value):
+        return value
+    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
 
 
 def suggestions(word: str, known: Sequence[str]) -> str:

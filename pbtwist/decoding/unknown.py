@@ -20,7 +20,6 @@ class UnknownFields:
             "pbtwist_unknown_fields", "Sampled fields that the schema lacks", "type", "number"
         )
         self._log = log
-        self._series: set[tuple[str, str]] = set()
         self._sampled: set[Layout] = set()
 
     def next_round(self) -> None:
@@ -31,14 +30,12 @@ class UnknownFields:
             return
         self._sampled.add(layout)
         counts = dict(layout.reader.unknown_fields(messages).most_common(50))
-        news = False
+        known = len(self._counter)
         for number, count in counts.items():
             labels = layout.name[:_LONGEST_LABEL], str(number)
-            if labels not in self._series and len(self._series) < _MAX_SERIES:
-                self._series.add(labels)
-                news = True
-            self._counter.inc(*(labels if labels in self._series else ("other", "other")), by=count)
-        if news:
+            has_room = labels in self._counter or len(self._counter) < _MAX_SERIES
+            self._counter.inc(*(labels if has_room else ("other", "other")), by=count)
+        if known < _MAX_SERIES and len(self._counter) > known:
             self._log.warn(
                 "{type} has unknown fields, which are not stored: number {numbers}. "
                 "The schema is older than the sender's, or is for another type. Seen in messages from {senders}",

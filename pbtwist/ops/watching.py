@@ -1,6 +1,5 @@
 """`pbtwist tail` and `pbtwist top`, from the collector's side. Each costs a bounded amount, and only while watched."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +13,7 @@ from twisted.internet.defer import Deferred
 
 from pbtwist.core.errors import SetupError
 from pbtwist.core.rows import ARRIVED, ID_HIGH, ID_LOW, SOURCE, Rows
+from pbtwist.core.text import spell_out
 from pbtwist.decoding.groups import Indexes
 from pbtwist.journal.journal import Journal
 from pbtwist.ops.control import Client
@@ -98,14 +98,8 @@ def _plain(rows: Rows, which: Indexes) -> Iterator[tuple[int, dict[str, object]]
     del columns[ARRIVED]
     names = [column.name.removeprefix(f"{rows.table.stat_name}.") for column in columns]
     for place, values in enumerate(zip(*columns.values(), strict=True)):
-        row = {name: _finite(value) for name, value in zip(names, values, strict=True) if value is not None}
+        row = {name: spell_out(value) for name, value in zip(names, values, strict=True) if value is not None}
         yield high[place] << 64 | low[place], {"table": str(rows.table), "row": row}
-
-
-def _finite(value: object) -> object:
-    if isinstance(value, list):
-        return list(map(_finite, value))
-    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 async def top(

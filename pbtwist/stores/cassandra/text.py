@@ -6,7 +6,6 @@ every row. One that has fewer values than there are rows comes with another, whi
 """
 
 import hashlib
-import math
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import lru_cache, partial
@@ -20,6 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pbtwist.core.rows import Column, TableName
+from pbtwist.core.text import spell_out
 
 INDEXED_KINDS = frozenset({"string", "int", "uint", "bool"})
 """Tags of these kinds are equal exactly when their text is."""
@@ -104,7 +104,7 @@ class _ColumnEncoder:
         values = self._run_values[runs] or self._values[self._bounds[segment] : self._bounds[segment + 1]].to_pylist()
         text = msgspec.json.encode(values)
         if self._floating and b"null" in text:  # msgspec also writes a NaN as null.
-            text = msgspec.json.encode(_spell_out(values))
+            text = msgspec.json.encode(spell_out(values))
         if text == _ABSENT:
             return
         members.append(b"%b:%b" % (self._key, text))
@@ -126,14 +126,6 @@ def _changes(values: pa.Array) -> npt.NDArray[np.bool_]:
     if values.null_count:
         changes = pc.coalesce(changes, pc.xor(after.is_null(), before.is_null()))
     return changes.to_numpy(zero_copy_only=False)
-
-
-def _spell_out(value: float | list[Any] | None) -> object:
-    if isinstance(value, list):
-        return [_spell_out(item) for item in value]
-    if value is None or math.isfinite(value):
-        return value
-    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
 
 
 class Decoder:

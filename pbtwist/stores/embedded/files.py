@@ -5,6 +5,7 @@ A file counts only while the catalogue lists it. It is named after the transacti
 
 import json
 from collections.abc import Iterator
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -113,9 +114,9 @@ def _compact(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if not pa.types.is_dictionary(column.type):
         return column
     distinct = pa.chunked_array([chunk.dictionary for chunk in column.chunks]).combine_chunks().dictionary_encode()
-    chunks, start = [], 0
-    for chunk in column.chunks:
-        indices = pc.take(distinct.indices.slice(start, len(chunk.dictionary)), chunk.indices)
-        chunks.append(indices)
-        start += len(chunk.dictionary)
+    bounds = pairwise(accumulate((len(chunk.dictionary) for chunk in column.chunks), initial=0))
+    chunks = [
+        pc.take(distinct.indices[start:end], chunk.indices)
+        for chunk, (start, end) in zip(column.chunks, bounds, strict=True)
+    ]
     return pa.DictionaryArray.from_arrays(pa.concat_arrays(chunks), distinct.dictionary, safe=False)

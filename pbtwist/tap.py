@@ -50,8 +50,7 @@ def makeService(options: Options) -> "Collector":
     try:
         collector = Collector(options.load)
         for component in collector.walk():
-            if apply := component.prepare(collector.context.config):
-                apply()
+            component.configure()
         for component in collector.walk():
             component.claim()
     except SetupError as error:

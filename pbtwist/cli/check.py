@@ -38,10 +38,9 @@ def check(print_cql: bool, flags: Sequence[str]) -> None:
         click.echo(schema_cql(config.cassandra, config.retention))
         return
     failed = False
-    for component in (collector := Collector(options.load)).walk():
+    for component in Collector(options.load).walk():
         try:
-            if apply := component.prepare(collector.context.config):
-                apply()
+            component.configure()
             verdict, text = click.style("ok ", fg="green"), component.check()
         except SetupError as error:
             verdict, text, failed = click.style("FIX", fg="red"), str(error), True

@@ -15,7 +15,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from twisted.internet.defer import CancelledError, Deferred
-from twisted.logger import Logger
 
 from pbtwist.config.settings import Config
 from pbtwist.core.batches import Additions, Batch, Reject
@@ -34,8 +33,6 @@ MAX_UNSYNCED = 32 << 20
 _DELAYS = (0.1, 0.25, 0.5, 1, 1.5, 2.5, 5, 15, 60, 600, 3600)
 _NOTHING = Additions()
 _DISK_FULL = "the disk is full"
-
-log = Logger()
 
 
 @dataclass(eq=False)
@@ -111,7 +108,7 @@ class Journal(Component):
     async def close(self) -> None:
         if unsaved := sum(change.messages for change in self._queue):
             why = self._write_error or "the disk did not answer in time"
-            log.error("Stopping with {count} messages unsaved, as {why}", count=unsaved, why=why)
+            self.log.error("Stopping with {count} messages unsaved, as {why}", count=unsaved, why=why)
         await self._thread(self._db.close)
 
     @property
@@ -150,7 +147,7 @@ class Journal(Component):
             except DamagedBatch as damaged:
                 count = await self._drop(sink, damaged.number + 1 << PLACE_BITS, "damaged")
                 text = "Journal batch {number} is damaged: {count} messages are set aside in {kept}"
-                log.error(text, number=damaged.number, count=count, kept=damaged.kept)
+                self.log.error(text, number=damaged.number, count=count, kept=damaged.kept)
 
     async def confirm(self, sink: str, batches: Sequence[Batch], additions: Additions) -> None:
         """Each of these messages has been delivered, or is among the additions, which commit with that fact."""

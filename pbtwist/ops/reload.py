@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 from twisted.internet.defer import CancelledError, DeferredLock
-from twisted.logger import Logger
 
 from pbtwist.config.settings import Config, Listen
 from pbtwist.config.values import Section
@@ -23,8 +22,6 @@ NEED_RESTART = (
     *("api.max_queries", "api.query_threads", "api.query_memory", "api.query_disk", "api.query_timeout"),
     *("cassandra", "ves.port", "ves.interface", "ves.rows", "ves.reread"),
 )
-
-log = Logger()
 
 
 class Reloader(Component):
@@ -57,7 +54,7 @@ class Reloader(Component):
             except Exception as error:
                 text = str(error) if isinstance(error, SetupError) else repr(error)
                 if not if_changed or text != self._error:
-                    log.error("Reload failed, and the old settings stay: {error}", error=printable(text))
+                    self.log.error("Reload failed, and the old settings stay: {error}", error=printable(text))
                 self._error = text
 
     async def _apply(self, written: Config) -> None:
@@ -70,9 +67,9 @@ class Reloader(Component):
         for step in filter(None, steps):
             step()
         if waiting:
-            log.warn("Reload done, but these settings need a restart: {names}", names=", ".join(waiting))
+            self.log.warn("Reload done, but these settings need a restart: {names}", names=", ".join(waiting))
         else:
-            log.info("Reload done")
+            self.log.info("Reload done")
 
 
 def _as_far_as_it_applies(started: Config, running: Config, new: Config) -> tuple[Config, list[str]]:

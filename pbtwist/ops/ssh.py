@@ -11,7 +11,6 @@ from twisted.conch.manhole import Manhole
 from twisted.conch.manhole_ssh import ConchFactory, TerminalRealm, TerminalSession
 from twisted.conch.ssh.keys import FingerprintFormats, Key
 from twisted.cred.portal import Portal
-from twisted.logger import Logger
 from zope.interface import implementer
 
 from pbtwist.config.settings import Config
@@ -20,8 +19,6 @@ from pbtwist.core.errors import SetupError
 from pbtwist.ops.manhole import ShellName, banner, namespace
 from pbtwist.runtime.component import Apply, Component, Context
 from pbtwist.runtime.ports import service_port
-
-log = Logger()
 
 
 def read_authorized_keys(path: Path) -> list[Key]:
@@ -95,7 +92,7 @@ class SshManhole(Component):
     def start(self) -> None:
         self._factory.doStart()
         fingerprint = self._host_key.fingerprint(FingerprintFormats.SHA256_BASE64).rstrip("=")
-        log.info("The SSH manhole's host key is SHA256:{fingerprint}", fingerprint=fingerprint)
+        self.log.info("The SSH manhole's host key is SHA256:{fingerprint}", fingerprint=fingerprint)
 
     def getAuthorizedKeys(self, avatarId: bytes) -> list[Key]:
         return self._keys

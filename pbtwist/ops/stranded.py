@@ -3,8 +3,6 @@
 import shlex
 from collections.abc import Iterator
 
-from twisted.logger import Logger
-
 from pbtwist.config.routes import KAFKA
 from pbtwist.core.batches import STORE
 from pbtwist.core.errors import SetupError
@@ -13,8 +11,6 @@ from pbtwist.journal.journal import Journal
 from pbtwist.ops.control import Client
 from pbtwist.runtime.component import Component, Problem
 from pbtwist.runtime.datadir import EMBEDDED_STORE
-
-log = Logger()
 
 
 class Stranded(Component):
@@ -26,7 +22,7 @@ class Stranded(Component):
 
     def start(self) -> None:
         for problem in self.status():
-            log.warn("{text}", text=printable(problem.text))
+            self.log.warn("{text}", text=printable(problem.text))
 
     def status(self) -> Iterator[Problem]:
         for sink, count in self._backlogs().items():
@@ -50,7 +46,7 @@ class Stranded(Component):
             others = f"; those of {', '.join(self._backlogs())} are" * bool(self._backlogs())
             raise SetupError(f"no messages for {sink!r} are stranded{others}")
         count = await self._journal.discard(sink)
-        log.info("Discarded {count} messages for {sink}, as asked", count=count, sink=printable(sink))
+        self.log.info("Discarded {count} messages for {sink}, as asked", count=count, sink=printable(sink))
         client.send({"discarded": count})
 
     def _backlogs(self) -> dict[str, int]:

@@ -27,8 +27,6 @@ GRACE = 5
 
 Apply = Callable[[], object]
 
-log = Logger()
-
 
 class Severity(IntEnum):
     NOTICE = 0  # `pbtwist top` shows it.
@@ -69,6 +67,7 @@ class Component(MultiService):
         super().__init__()
         self.context = context
         self.reactor = context.reactor
+        self.log = Logger(type(self).__module__)
         self.throttled = ThrottledLog(type(self).__module__, context.reactor)
         self._tasks: list[Deferred[None]] = []
         self._death: str | None = None
@@ -116,7 +115,7 @@ class Component(MultiService):
                 return
             except Exception as error:
                 self._death = f"a task of {self.title} has died of {error!r}"
-                log.failure("A task of {title} has died", title=self.title)
+                self.log.failure("A task of {title} has died", title=self.title)
 
         task = Deferred.fromCoroutine(watched())
         self._tasks = [each for each in (*self._tasks, task) if not each.called]
@@ -136,6 +135,11 @@ class Component(MultiService):
                     self.throttled.warn("A task of {title} failed: {why}", self, title=self.title, why=repr(error))
 
         self.run(repeat())
+
+    def configure(self) -> None:
+        """Put the settings in force for the first time."""
+        if apply := self.prepare(self.context.config):
+            apply()
 
     def walk(self) -> Iterator["Component"]:
         """Give this component and all below it, in the order in which they start."""
@@ -169,4 +173,4 @@ class Component(MultiService):
         try:
             await Deferred.fromCoroutine(step).addTimeout(limit, self.reactor)
         except Exception as error:
-            log.error("Gave up on stopping {title}: {why}", title=self.title, why=repr(error))
+            self.log.error("Gave up on stopping {title}: {why}", title=self.title, why=repr(error))

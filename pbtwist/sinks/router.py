@@ -8,7 +8,6 @@ from collections.abc import Generator
 from contextlib import suppress
 
 import numpy as np
-from twisted.logger import Logger
 
 from pbtwist.config.routes import Route, plan_routes
 from pbtwist.config.settings import Config
@@ -25,8 +24,6 @@ UNROUTED = "ves"
 
 CAUTION = 600
 """After the process has died while routing on the way in, all events go by the journal for this many seconds."""
-
-log = Logger()
 
 
 class Router(Sink):
@@ -46,7 +43,7 @@ class Router(Sink):
     def start(self) -> None:
         for name, route in self._routes.items():
             targets = [f"the topic {route.topic}"] * bool(route.topic) + ["rows"] * route.rows
-            log.info("VES events for {route} go to {targets}", route=name, targets=" and ".join(targets))
+            self.log.info("VES events for {route} go to {targets}", route=name, targets=" and ".join(targets))
         self._cautious_until = self.reactor.seconds() + CAUTION
 
     async def open(self) -> None:

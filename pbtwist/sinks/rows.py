@@ -13,7 +13,6 @@ from functools import partial
 from typing import Self
 
 import msgspec
-from twisted.logger import Logger
 
 from pbtwist.config.settings import Config
 from pbtwist.core.batches import STORE, Additions, Batch, Reject
@@ -37,8 +36,6 @@ TABLE_BYTES = 128 << 10
 
 _LIBRARY = ("library", "saved")
 """This note holds the library with which the last round was begun."""
-
-log = Logger()
 
 
 class _Record(msgspec.Struct):
@@ -155,7 +152,7 @@ class RowSink(Sink):
         self._rows.inc(by=sum(part.size for part in rows))
         self.round_bytes = min(MAX_ROUND_BYTES, ROUND_BYTES + TABLE_BYTES * len({part.table for part in rows}))
         for watcher in self.watchers:
-            with log.failuresHandled("Showing rows to `tail` or `top` failed"):
+            with self.log.failuresHandled("Showing rows to `tail` or `top` failed"):
                 watcher(rows)
 
 

@@ -16,7 +16,6 @@ from typing import TypeVar
 
 import numpy as np
 from twisted.internet.defer import CancelledError
-from twisted.logger import Logger
 
 from pbtwist.core.batches import NO_NOTES, Additions, Batch, Notes
 from pbtwist.core.errors import IsolatedOutage, Outage, Refusal, TooMuch
@@ -35,8 +34,6 @@ _BEGUN = "begun"
 """Under this topic and its sink's name, a round that was begun has a note: its end in 8 bytes, and then its record."""
 
 _DIED = Refusal("crash", "the collector died twice while it was working on this message")
-
-log = Logger()
 
 
 class Runner(Component):
@@ -74,7 +71,7 @@ class Runner(Component):
 
     async def close(self) -> None:
         if count := self._journal.backlogs[self._name].messages:
-            log.info(
+            self.log.info(
                 "{count} messages for {title} stay in the journal until the next start", count=count, title=self.title
             )
 

@@ -4,8 +4,6 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 
-from twisted.logger import Logger
-
 from pbtwist.config.settings import Config, Listen
 from pbtwist.runtime.component import Apply, Component, Context
 from pbtwist.runtime.tls import check_certificate, server_options
@@ -13,8 +11,6 @@ from pbtwist.sources.inlet import Inlet, allow_list
 from pbtwist.sources.tcp import PartialFrames, TcpSource
 from pbtwist.sources.udp import UdpSource
 from pbtwist.wire.framing import Framer, LengthFramer
-
-log = Logger()
 
 
 class LengthPrefixedSource(TcpSource):
@@ -60,7 +56,7 @@ class Listeners(Component):
     def start(self) -> None:
         for listen in self.context.config.listeners:
             ports = {"UDP": listen.udp, "TLS" if listen.tls else "TCP": listen.tcp}
-            log.info(
+            self.log.info(
                 "Taking {what} messages on {ports} of {where}",
                 what="self-describing" if listen.kind == "envelope" else listen.kind.replace(":", " "),
                 ports=" and ".join(f"{name} port {port}" for name, port in ports.items() if port),

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from twisted.internet.protocol import DatagramProtocol
-from twisted.logger import Logger
 
 from pbtwist.config.settings import Config, Listen
 from pbtwist.runtime import twisted_internals
@@ -19,8 +18,6 @@ _LARGEST_DATAGRAM = 65_535
 _SMALL_BUFFER = 4 << 20
 _SO_RCVBUFFORCE, _SO_MEMINFO = 33, 55  # These are Linux's, and Python doesn't name them.
 _MEMINFO = struct.Struct("9I")  # It ends with the socket's count of drops.
-
-log = Logger()
 
 
 class UdpSource(ListeningPort, DatagramProtocol, Feed):
@@ -57,7 +54,7 @@ class UdpSource(ListeningPort, DatagramProtocol, Feed):
     def start(self) -> None:
         self._inlet.attach(self)
         if self.receive_buffer() < min(self._asked, _SMALL_BUFFER):
-            log.warn(
+            self.log.warn(
                 "UDP port {port} has a receive buffer of only {size} bytes, so the kernel may drop bursts. "
                 "To allow more: sysctl -w net.core.rmem_max=33554432",
                 port=self.number,

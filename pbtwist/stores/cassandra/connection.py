@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
 
-from cassandra.cluster import NoHostAvailable, ResponseFuture, ResultSet, Session
+from cassandra.cluster import NoHostAvailable, ResponseFuture, Session
 from cassandra.query import PreparedStatement, Statement
 from twisted.logger import Logger
 
@@ -143,33 +143,40 @@ class ClusterConnection:
         """Return a write time. It and all that follow are later than `after`, even if another clock gave that."""
         return self._session.cluster.timestamp_generator.after(after)
 
-    def send(self, statement: Statement, paging_state: bytes | None = None) -> ResponseFuture:
-        """Start a request, and return the driver's future, whose callbacks may come on any thread."""
-        return self._session.execute_async(statement, paging_state=paging_state)
-
     def rows(self, prepared: PreparedStatement, *values: object) -> list[CqlRow]:
         return [row for _, page in self.pages([(None, prepared.bind(values))]) for row in page]
 
-    def run(self, statements: Iterable[Statement]) -> None:
-        deque(self.pages((None, statement) for statement in statements), maxlen=0)
+    def run(self, statements: Iterable[Statement], at_once: int = _READ_AHEAD) -> None:
+        deque(self.pages(((None, statement) for statement in statements), at_once), maxlen=0)
 
-    def pages(self, queries: Iterable[tuple[Label, Statement]]) -> Iterator[tuple[Label, list[CqlRow]]]:
-        """Yield each page of each statement in order, with the statement's label, while the next few are fetched."""
-        started = ((label, statement, self.send(statement)) for label, statement in queries)
-        ahead = deque(islice(started, _READ_AHEAD))
+    def pages(
+        self, queries: Iterable[tuple[Label, Statement]], at_once: int = _READ_AHEAD
+    ) -> Iterator[tuple[Label, list[CqlRow]]]:
+        """Yield each page of each statement in order, with the statement's label, while the next few are fetched.
+
+        After a failure nothing more is sent, and what is in flight ends before the failure is raised.
+        """
+        send = self._session.execute_async
+        started = ((label, statement, send(statement)) for label, statement in queries)
+        ahead = deque(islice(started, at_once))
         while ahead:
             label, statement, future = ahead.popleft()
-            result = _wait(future)
+            try:
+                result = _ended(future).result()
+            except Exception:
+                for *_, other in ahead:
+                    _ended(other)
+                raise
             if result.paging_state:
-                ahead.appendleft((label, statement, self.send(statement, result.paging_state)))
+                ahead.appendleft((label, statement, send(statement, paging_state=result.paging_state)))
             else:
                 ahead.extend(islice(started, 1))
             yield label, result.current_rows
 
 
-def _wait(future: ResponseFuture) -> ResultSet:
+def _ended(future: ResponseFuture) -> ResponseFuture:
     done = threading.Event()
     future.add_callbacks(lambda _: done.set(), lambda _: done.set())
     if not done.wait(PATIENCE):
         raise TimeoutError
-    return future.result()
+    return future

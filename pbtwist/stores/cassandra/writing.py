@@ -1,4 +1,4 @@
-"""From rows to the statements that store them. This runs in a thread; the store sends what it makes."""
+"""From rows to the statements that store them. Everything here blocks."""
 
 import math
 import secrets

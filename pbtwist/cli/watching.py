@@ -74,7 +74,7 @@ def top(interval: float, count: int | None, lines: int | None, as_json: bool, da
 
 def _show(report: dict[str, Any]) -> None:
     def listed(counts: dict[str, int]) -> str:
-        return printable(", ".join(f"{name}: {count:,}" for name, count in counts.items())) or "none"
+        return printable(", ".join(f"{name}: {count:,}" for name, count in counts.items() if count)) or "none"
 
     click.echo(
         f"In       {report['messages_per_second']:,.1f} messages/s, making {report['rows_per_second']:,.1f} rows/s"
@@ -89,7 +89,7 @@ def _show(report: dict[str, Any]) -> None:
             each["sender"],
             f"{each['messages_per_second']:,.1f}",
             f"{each['messages']:,}",
-            f"{each['silent_seconds']:,.0f}",
+            f"{max(0, each['silent_seconds']):,.0f}",
         ]
         for each in report["senders"]
     ]

@@ -1,7 +1,9 @@
 """The settings as a whole: those of a TOML file, with flags laid over them."""
 
+import os
 import tomllib
 from ipaddress import ip_network
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_type_hints
 
@@ -40,6 +42,8 @@ class Listen(Section, frozen=True):
             raise ValueError("`tls` can't protect `udp`; give that port a listener of its own")
         if self.tcp is None and self.framing != "len32":
             raise ValueError("`framing` is for `tcp`; a datagram holds one message")
+        if self.kind in ("bare", "ves"):
+            raise ValueError(f"a listener whose `format` is {self.format!r} needs a `type`; VES has a port in [ves]")
         for network in self.allow or ():
             ip_network(network, strict=False)
 
@@ -103,9 +107,9 @@ class Config(Section, frozen=True):
         return udp + [replace(each, udp=None) for each in self.listeners if each.tcp]
 
     def socket_like(self, socket: Listen) -> Listen:
-        """Return these settings' listener for the port of that socket, or the socket itself if they have none."""
-        same_port = [each for each in self.sockets if (each.udp, each.tcp) == (socket.udp, socket.tcp)]
-        return min(same_port, key=lambda each: each.interface != socket.interface, default=socket)
+        """Return these settings' listener for the address and port of that socket, or else the socket itself."""
+        where = attrgetter("udp", "tcp", "interface")
+        return next((each for each in self.sockets if where(each) == where(socket)), socket)
 
 
 def load_config(file: Path) -> Config:
@@ -136,14 +140,16 @@ def _tidied(key: str, value: object) -> object:
     """Wherever a port is meant, take "3333" for a number, and "OFF" for "off"."""
     if isinstance(value, dict):
         return {name: _tidied(name, item) for name, item in value.items()}
-    if isinstance(value, str) and key in ("port", "metrics", "listen", "ssh"):
+    if isinstance(value, list) and key == "listen":
+        return [_tidied("", item) for item in value]
+    if isinstance(value, str) and key in ("port", "metrics", "listen", "ssh", "udp", "tcp"):
         return int(value) if value.strip().isdecimal() else "off" if value.strip().lower() == "off" else value
     return value
 
 
 def _convert(value: object, kind: Any, folder: Path) -> Any:
     def decode(kind: Any, value: Any) -> object:
-        return folder / Path(value).expanduser() if kind is Path else kind.parse(value)
+        return folder / os.path.expanduser(value) if kind is Path else kind.parse(value)  # noqa: PTH111
 
     try:
         return msgspec.convert(value, kind, dec_hook=decode)

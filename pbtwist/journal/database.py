@@ -15,7 +15,7 @@ from pbtwist.journal.files import LARGE, BatchFiles
 from pbtwist.journal.formats import migrate
 from pbtwist.journal.packing import pack, unpack
 from pbtwist.journal.rejects import Match, RejectTable
-from pbtwist.runtime.datadir import Disk, keep_reserve
+from pbtwist.runtime.datadir import RESERVE, Disk, keep_reserve
 
 _SPARE_PAGES = 4096
 """While the disk has room, 256 MB of free pages stay for reuse. The rest go back to the file system."""
@@ -53,7 +53,10 @@ class JournalDatabase:
         self._path, self._run = path, run
         self._reserve = path.with_name("journal.reserve")
         self._files = BatchFiles(path)
+        full = Disk.of(path.parent).free < RESERVE
         try:
+            if full:  # Opening it takes a little room.
+                self._reserve.unlink(missing_ok=True)
             if self._files.exist() and not (path.exists() and path.stat().st_size):
                 raise SetupError(
                     f"{self._files.folder} belongs to {path}, which is gone; restore that, or move both away"
@@ -69,7 +72,7 @@ class JournalDatabase:
             backlogs = {sink: Backlog(*sums) for sink, *sums in db.execute(waiting)}
             self._files.keep_only(sizes)
         except (sqlite3.OperationalError, OSError) as error:
-            raise SetupError(f"can't open the journal {path}: {error}") from None
+            raise SetupError(f"can't open the journal {path}: {'the disk is full' if full else error}") from None
         except sqlite3.DatabaseError as error:
             raise SetupError(
                 f"the journal {path} is damaged ({error}); restore it, or move {path.name}* away to start anew"

@@ -11,7 +11,6 @@ the room up to OVERFLOW, and after that goes to rejects.
 from collections.abc import Mapping, Set
 
 from pbtwist.core.errors import Refusal
-from pbtwist.journal.database import Backlog
 
 RESUME, PAUSE, OVERFLOW = 0.7, 0.75, 0.9
 
@@ -26,11 +25,11 @@ class FlowControl:
         self._stopped = False
         self._shares: dict[str, float] = {}
 
-    def update(self, stopped: bool, backlogs: Mapping[str, Backlog], room: int) -> object:
+    def update(self, stopped: bool, sizes: Mapping[str, int], room: int) -> object:
         """Take in the journal's state. The result differs from the last one if any sender's lot may have changed."""
         self._stopped = stopped
-        sharing = self.sinks if len(self.sinks) > 1 else ()  # A sink that is alone may have the whole journal.
-        self._shares = {sink: (size := backlogs[sink].size) and size / (size + max(0, room)) for sink in sharing}
+        # A sink that is alone may have the whole journal.
+        self._shares = {sink: size / (size + max(0, room)) for sink, size in sizes.items() if size and len(sizes) > 1}
         self.full = {sink for sink, share in self._shares.items() if share >= (RESUME if sink in self.full else PAUSE)}
         return stopped, self.full, self.full and set(self.isolated)
 

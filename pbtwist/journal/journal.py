@@ -31,6 +31,7 @@ MAX_UNSYNCED = 32 << 20
 """This many bytes may wait for a slow disk before the sources are paused."""
 
 _DELAYS = (0.1, 0.25, 0.5, 1, 1.5, 2.5, 5, 15, 60, 600, 3600)
+_ALL = ""
 _NOTHING = Additions()
 _DISK_FULL = "the disk is full"
 
@@ -40,7 +41,7 @@ class _Change:
     make: Callable[[], int | None]  # It is called in the journal's thread, within a transaction.
     urgent: bool  # It makes room, so on a full disk it goes first, and may use the reserve.
     messages: int
-    size: int
+    sizes: Counter[str]  # These are its bytes for each sink, and under _ALL in all.
     done: Deferred[int] = field(default_factory=Deferred)
 
 
@@ -58,7 +59,7 @@ class Journal(Component):
         self._open = partial(JournalDatabase, context.config.data_dir / "journal.sqlite", secrets.randbits(RUN_BITS))
         self._thread = context.worker(self.reactor, "journal")
         self._queue: list[_Change] = []
-        self._unsynced = 0
+        self._unsynced: Counter[str] = Counter()
         self._changed = Signal()
         self._write_error: str | None = None
         self._given_up = False
@@ -125,7 +126,7 @@ class Journal(Component):
 
     def expects(self, sink: str) -> bool:
         """Say whether the sink has messages waiting, or may get some from what is about to be synced."""
-        return self._totals.backlogs[sink].messages > 0 or (self._unsynced > 0 and not self._write_error)
+        return self._totals.backlogs[sink].messages > 0 or (self._unsynced[_ALL] > 0 and not self._write_error)
 
     # These are for sources.
 
@@ -166,8 +167,10 @@ class Journal(Component):
     def regulate(self) -> None:
         """Work out again whether the journal has room, and tell the sources if that matters to them."""
         disk, size = self._disk, self.size
-        on_disk = disk.free - disk.floor - min(size, disk.headroom) - self._unsynced
-        room, limit = min((on_disk, _DISK_FULL), (self.max_size - size, "the journal has reached `max_size`"))
+        on_disk = disk.free - disk.floor - min(size, disk.headroom) - self._unsynced[_ALL]
+        room, limit = min(
+            (on_disk, "the disk is nearly full"), (self.max_size - size, "the journal has reached `max_size`")
+        )
         # Once full, it waits for a tenth of its size to be free, so that it doesn't flap.
         trouble = self._write_error or (limit if room <= (size / 9 if self.trouble else 0) else None)
         if trouble and not self.trouble:
@@ -176,7 +179,10 @@ class Journal(Component):
             self.throttled.warn("The journal has room again")
         self.trouble = trouble
         was_full = self.flow.full
-        state = self.flow.update(bool(trouble) or self._unsynced > MAX_UNSYNCED, self._totals.backlogs, room)
+        # What is yet to be synced counts too, or a burst would pass every limit before it was noticed.
+        room = min(on_disk, self.max_size - size - self._unsynced[_ALL])
+        sizes = {sink: self._totals.backlogs[sink].size + self._unsynced[sink] for sink in self.flow.sinks}
+        state = self.flow.update(bool(trouble) or room <= 0 or self._unsynced[_ALL] > MAX_UNSYNCED, sizes, room)
         for sink in self.flow.full ^ was_full:
             news = "has room again" if sink in was_full else "has filled its share of the journal: pausing its senders"
             self.throttled.warn("The sink {sink} {news}", sink=sink, news=news)
@@ -222,12 +228,14 @@ class Journal(Component):
     def _submit(
         self, make: Callable[[], int | None], urgent: bool = False, additions: Additions = _NOTHING
     ) -> Deferred[int]:
-        size = sum(batch.frames.nbytes for batch, _ in additions.batches)
-        size += sum(len(reject.data) + 300 for reject in additions.rejects)
-        # What an urgent change adds is in the journal already, in another form.
-        messages = 0 if urgent else sum(len(batch) for batch, _ in additions.batches) + len(additions.rejects)
-        self._queue.append(change := _Change(make, urgent, messages, 0 if urgent else size))
-        self._unsynced += change.size
+        sizes, messages = Counter[str](), 0
+        if not urgent:  # What an urgent change adds is in the journal already, in another form.
+            messages = sum(len(batch) for batch, _ in additions.batches) + len(additions.rejects)
+            sizes[_ALL] = sum(len(reject.data) + 300 for reject in additions.rejects)
+            for batch, sinks in additions.batches:
+                sizes.update(dict.fromkeys([_ALL, *sinks], batch.frames.nbytes))
+        self._queue.append(change := _Change(make, urgent, messages, sizes))
+        self._unsynced += sizes
         self._changed.notify()
         self.regulate()
         return change.done.addCallback(self._report, additions.rejects)
@@ -282,7 +290,7 @@ class Journal(Component):
             return f"the journal can't be written: {why}"
         committed = set(changes)
         self._queue = [change for change in self._queue if change not in committed]
-        self._unsynced -= sum(change.size for change in changes)
+        self._unsynced = sum((change.sizes for change in self._queue), Counter[str]())
         before, self._totals = self.size, self._db.totals.copy()
         self._disk = disk._replace(free=disk.free - max(0, self.size - before))
         self._sync_time.observe([self.reactor.seconds() - began])

@@ -76,10 +76,9 @@ def _as_far_as_it_applies(started: Config, running: Config, new: Config) -> tupl
     """Return the settings that can be in force without a restart, and the names of those that can't."""
     fixed = NEED_RESTART if started.uses_ves else (*NEED_RESTART, "kafka")
     waiting = [name for name in fixed if attrgetter(name)(started) != attrgetter(name)(new)]
-    sockets = tuple(_updated(socket, new.socket_like(socket)) for socket in running.sockets)
     config = reduce(lambda config, name: _copied(config, started, name), waiting, new)
-    if set(sockets) != set(config.sockets):
-        waiting.append("listen (all but `allow`, `tls` and `receive_buffer`)")
+    sockets = tuple(_updated(socket, config.socket_like(socket)) for socket in running.sockets)
+    waiting += sorted({f"the listener on port {each.udp or each.tcp}" for each in set(sockets) ^ set(config.sockets)})
     return replace(config, port="off", listen=sockets), waiting
 
 

@@ -4,13 +4,15 @@ import shlex
 from collections.abc import Iterator
 
 from pbtwist.config.routes import KAFKA
-from pbtwist.core.batches import STORE
+from pbtwist.core.batches import STORE, Additions
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import printable
 from pbtwist.journal.journal import Journal
 from pbtwist.ops.control import Client
 from pbtwist.runtime.component import Component, Problem
 from pbtwist.runtime.datadir import EMBEDDED_STORE
+
+_TOPIC = "last store"
 
 
 class Stranded(Component):
@@ -19,12 +21,24 @@ class Stranded(Component):
     def __init__(self, journal: Journal) -> None:
         super().__init__(journal.context)
         self._journal = journal
+        self._diverted: list[Problem] = []
 
     def start(self) -> None:
+        self.run(self._announce(self._journal.pending().get(STORE, 0)))
+
+    async def _announce(self, backlog: int) -> None:
+        if STORE in self._journal.flow.sinks:
+            cassandra = self.context.config.cassandra
+            now = f"Cassandra's keyspace {cassandra.keyspace}" if cassandra.hosts else "the embedded store"
+            before = (await self._journal.notes(_TOPIC)).get(_TOPIC, now.encode()).decode()
+            if backlog and before != now:
+                self._diverted = [Problem(f"{backlog:,} messages that were waiting for {before} go to {now} instead.")]
+            self._journal.add(Additions(notes={(_TOPIC, _TOPIC): now.encode()}))
         for problem in self.status():
             self.log.warn("{text}", text=printable(problem.text))
 
     def status(self) -> Iterator[Problem]:
+        yield from self._diverted
         for sink, count in self._backlogs().items():
             way_out = "start with a listener, or with `rows` on in [ves]" if sink == STORE else "start with a VES port"
             if sink.startswith(KAFKA):
@@ -43,8 +57,11 @@ class Stranded(Component):
 
     async def discard(self, client: Client, sink: str) -> None:
         if sink not in self._backlogs():
-            others = f"; those of {', '.join(self._backlogs())} are" * bool(self._backlogs())
-            raise SetupError(f"no messages for {sink!r} are stranded{others}")
+            raise SetupError(
+                f"no messages for {sink!r} are stranded; stranded sinks: {', '.join(self._backlogs()) or 'none'}"
+            )
+        client.send({"stranded": self._backlogs()[sink]})
+        await client.receive()  # The operator has agreed.
         count = await self._journal.discard(sink)
         self.log.info("Discarded {count} messages for {sink}, as asked", count=count, sink=printable(sink))
         client.send({"discarded": count})

@@ -48,7 +48,7 @@ class Context:
     now: Callable[[], float] = time.time  # This is the time of day, which may step.
     worker: Callable[..., Worker] = thread_worker
     metrics: Metrics = field(default_factory=Metrics)
-    ports: list[tuple[str, str | None, int]] = field(default_factory=list)
+    ports: dict[str, dict["Component", str | None]] = field(default_factory=dict)  # Each has its users' addresses.
     stop_began: float | None = None
 
     def time_left(self, allowed: float) -> float:

@@ -8,6 +8,7 @@ import re
 import socket
 from collections.abc import Callable
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Any
 
 from twisted.internet.defer import maybeDeferred
@@ -38,27 +39,29 @@ class ListeningPort(Component):
     """A port of one address. Without `host` it takes IPv4 and IPv6 on every address."""
 
     protocol: str
+    purpose = "UDP intake"
     listening: Any = None  # Twisted's port is here once it is bound.
 
     def __init__(self, context: Context, host: str | None, number: int) -> None:
         super().__init__(context)
-        self.host, self.number = host, number
+        self.host, self.number = "127.0.0.1" if (host or "").lower() == "localhost" else host, number
         self.title = f"{self.protocol} port {number}" + (f" of {host}" if host else "")
 
     def prepare(self, config: Config) -> Apply | None:
         """Try all that can be tried without taking the port, which a running collector may have."""
-        if not self.listening:
-            for protocol, host, number in self.context.ports:
-                if (protocol, number) == (self.protocol, self.number) and (
-                    host == self.host or not (host and self.host)
-                ):
-                    raise SetupError(f"{protocol} port {number} is used twice")
-            self.context.ports.append((self.protocol, self.host, self.number))
-            self.bind(0).close()
+        self.declare(f"{self.protocol} port {self.number}")
+        self.bind(0).close()
         return None
 
+    def declare(self, name: str) -> None:
+        """Raise SetupError if another component wants the same port."""
+        for other in self.context.ports.setdefault(name, {}).keys() - {self}:
+            if self.host == (host := self.context.ports[name][other]) or not (host and self.host):
+                raise SetupError(f"{name} is used twice")
+        self.context.ports[name][self] = self.host
+
     def check(self) -> str:
-        return "the address is this machine's"
+        return f"it can be opened for {self.purpose}"
 
     def bind(self, number: int) -> socket.socket:
         """Return a socket that is bound, and doesn't block."""
@@ -96,7 +99,7 @@ class TcpPort(ListeningPort):
 
     def __init__(self, context: Context, host: str | None, number: int, accept: Accept, purpose: str) -> None:
         super().__init__(context, host, number)
-        self._factory = _Factory(accept, purpose)
+        self.purpose, self._factory = purpose, _Factory(accept, purpose)
 
     @property
     def exposed(self) -> bool:
@@ -116,7 +119,6 @@ class EndpointPort(TcpPort):
         host = re.search(r"interface=((?:\\.|[^:])*)", description)
         super().__init__(context, host and host[1].replace("\\", ""), int(number[1]) if number else 0, accept, purpose)
         self.title = description
-        self._purpose = purpose
 
     @property
     def exposed(self) -> bool:
@@ -128,8 +130,12 @@ class EndpointPort(TcpPort):
         if not self.title.startswith("systemd:"):
             self._explained(lambda: serverFromString(self.reactor, self.title))
         if self.number > 65535:
-            raise SetupError(f"{self.title!r}, for {self._purpose}, names a port above 65535")
-        if self.number:
+            raise SetupError(f"{self.title!r}, for {self.purpose}, names a port above 65535")
+        if path := re.match(r"unix:(?:address=)?([^:]+)", self.title):
+            if not Path(path[1]).parent.is_dir():
+                raise SetupError(f"can't listen on {self.title}: there is no such folder")
+            self.declare(path[1])
+        elif self.number:
             super().prepare(config)
 
     def claim(self) -> None:
@@ -145,10 +151,12 @@ class EndpointPort(TcpPort):
         try:
             call()
         except CannotListenError as error:
-            raise SetupError(f"can't listen on {self.title}: {error.socketError.strerror}") from None
+            raise SetupError(
+                f"can't listen on {self.title}: {getattr(error.socketError, 'strerror', error.socketError)}"
+            ) from None
         except Exception as error:  # The parsers of endpoints raise whatever they happen to meet.
             forms = "a port, HOST:PORT, a Twisted endpoint or 'off'"
-            raise SetupError(f"{self.title!r}, for {self._purpose}, is not {forms}: {error}") from None
+            raise SetupError(f"{self.title!r}, for {self.purpose}, is not {forms}: {error}") from None
 
 
 def service_port(context: Context, where: int | str, accept: Accept, purpose: str) -> TcpPort:

@@ -91,7 +91,7 @@ class RowSink(Sink):
 
     def check(self) -> str:
         given = self.context.config.schemas
-        return "the schemas compile, and hold the types that are named" if given else "senders bring their own schemas"
+        return "its schemas compile, and hold the types that are named" if given else "its schemas come from senders"
 
     async def open(self) -> None:
         notes = self._journal.notes

@@ -32,7 +32,7 @@ class UdpSource(ListeningPort, DatagramProtocol, Feed):
         self._dropped = self.context.metrics.counter("pbtwist_udp_dropped", "Datagrams read and not taken in", "reason")
 
     def logPrefix(self) -> str:
-        return "UDP intake"
+        return self.purpose
 
     def prepare(self, config: Config) -> Apply:
         super().prepare(config)

@@ -1,5 +1,6 @@
 """Ways in which a real collector once lost messages, or got stuck."""
 
+import contextlib
 import glob
 import json
 import os
@@ -15,7 +16,7 @@ import pytest
 from pbtwist import ves
 from pbtwist.wire.envelope import Envelope
 from testbed import old_sqlite
-from testbed.collector import Collector, free_port, http, wait_for
+from testbed.collector import Collector, free_port, http, len32, wait_for
 from tests.examples import EXAMPLE, counters, example
 from tests.support import need, proto
 from tests.ves.support import events, reach, send, values, wire
@@ -163,12 +164,36 @@ def test_each_setting_of_a_reload_applies_if_it_can(start):
     collector = start(config=f'[[listen]]\nudp = {port}\nreceive_buffer = "100KB"')
     before = collector.metric("pbtwist_udp_receive_buffer_bytes", port=str(port))
     collector.reload(f'[[listen]]\nudp = {port}\ntcp = {other}\nallow = ["127.0.1.0/24"]\nreceive_buffer = "150KB"')
-    assert "need a restart: listen (all but `allow`, `tls` and `receive_buffer`)\n" in collector.log
+    assert f"need a restart: the listener on port {other}\n" in collector.log
     assert collector.metric("pbtwist_udp_receive_buffer_bytes", port=str(port)) == before * 1.5
     collector.send_udp(example(1), port=port)
     collector.send_udp(example(2), port=port, source="127.0.1.1")
     collector.settle(1)
     assert (counters(collector), collector.metric("pbtwist_udp_dropped_total", reason="not_allowed")) == ([2], 1)
+
+
+def test_a_listener_that_a_reload_would_move_keeps_its_allow_list(start):
+    collector = start(config=f'[[listen]]\nudp = "{(port := free_port())}"\nallow = ["127.0.1.1"]')
+    collector.reload(f'[[listen]]\nudp = {port}\ninterface = "127.0.0.5"')
+    assert f"need a restart: the listener on port {port}\n" in collector.log
+    collector.send_udp(example(), port=port)
+    reach(collector, 1, "pbtwist_udp_dropped_total", reason="not_allowed")
+
+
+def test_a_burst_leaves_the_other_sinks_their_room(start):
+    flags = "--cassandra", f"127.0.0.1:{free_port()}", "--kafka", f"127.0.0.1:{free_port()}"
+    collector = start(*flags, "--ves-port", port := free_port(), config='journal = { max_size = "16MB", drain = "1s" }')
+    with collector.connect() as sock, contextlib.suppress(TimeoutError):
+        sock.settimeout(2)
+        sock.sendall(len32([random.Random(n).randbytes(4000) for n in range(20_000)]))
+    send(collector, wire(events(100)), port)
+    reach(collector, 100, PENDING, sink="kafka:perf3gpp")
+    assert 10e6 < collector.metric("pbtwist_journal_bytes") < 14e6
+    collector.stop()
+    collector.flags[-6:] = []
+    collector.start().wait_for_log(
+        "that were waiting for Cassandra's keyspace pbtwist go to the embedded store instead"
+    )
 
 
 def test_sighup_during_the_start_is_held(tmp_path):
@@ -274,7 +299,7 @@ def test_what_is_stranded_is_named_and_can_be_discarded(start):
     collector.settle(3)
     collector.stop()
     collector.flags[-4:] = ["--cassandra", nowhere]
-    collector.start()
+    collector.start().wait_for_log("embedded store are stranded")
     for text in (collector.log, trouble(collector)):
         assert "3 messages for kafka:perf3gpp are stranded" in text
         assert "pbtwist discard kafka:perf3gpp" in text
@@ -300,6 +325,9 @@ def test_what_is_stranded_is_named_and_can_be_discarded(start):
         ("--api", "http://127.0.0.1:{}", False),
         ("--metrics", "tcp:many", False),
         ("--metrics", "ssl:{}:privateKey=missing.pem", False),
+        ("--api", "unix:api.sock", True),
+        ("--api", "unix:missing/api.sock", False),
+        ("--schemas", "~nobody-has-this-name/x", False),
         ("--interface", "192.0.2.1", False),
         ("--data-dir", "pbtwist.toml", False),
     ],

@@ -80,7 +80,7 @@ def test_a_full_disk_loses_nothing_and_mends_itself(tmp_path):
         total = 60_000
         sender = threading.Thread(target=collector.send_tcp, args=[example(i) for i in range(1, total)])
         sender.start()
-        collector.wait_for_log("disk is full")
+        collector.wait_for_log("Pausing TCP senders")
         assert (collector.health("ready"), collector.health("alive")) == (503, 200)
         ballast.unlink()
         sender.join()

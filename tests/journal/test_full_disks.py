@@ -61,7 +61,7 @@ def test_a_backlog_leaves_room_to_be_stored(collector, disk, per_write):
     (ballast := disk / "ballast").write_bytes(bytes(110 << 20))
     collector.hold()
     sender = in_background(collector, bulk(range(16_000)), per_write)
-    collector.wait_for_log("the disk is full")
+    collector.wait_for_log("the disk is nearly full")
     assert collector.health("ready") == 503
     assert shutil.disk_usage(disk).free > 15 << 20
     collector.release()
@@ -74,7 +74,7 @@ def test_a_backlog_leaves_room_to_be_stored(collector, disk, per_write):
 
 def test_once_rows_have_filled_the_disk_a_drop_lets_the_backlog_in(collector):
     sender = in_background(collector, bulk(range(60_000)), 10_000)
-    collector.wait_for_log("is nearly full", 90)
+    collector.wait_for_log("rows.duckdb is nearly full", 90)
     before, _ = stored(collector)
     assert collector.cli("drop", "Bulk.Bulk", "--yes").returncode == 0
     sender.join(60)
@@ -92,7 +92,7 @@ def test_a_stop_ends_and_says_what_was_not_saved(collector, disk):
     ballast = disks.fill(disk)
     collector.send_udp(*bulk(range(30), 50_000))
     process.resume()
-    collector.wait_for_log("the disk is full")
+    collector.wait_for_log("Pausing TCP senders")
     collector.stop()
     unsaved = re.search(r"Stopping with (\d+) messages unsaved, as .*the disk is full", collector.log)[1]
     assert "Gave up" not in collector.log
@@ -108,9 +108,10 @@ def test_a_drop_frees_space_when_another_file_has_taken_the_last_byte(collector,
     collector.settle(8001)
     if restart:
         collector.stop()
+        disks.fill(disk)
         collector.start()
     disks.fill(disk)
-    collector.wait_for_log("the disk is full")
+    collector.wait_for_log("Pausing TCP senders")
     disks.fill(disk)
     assert counters(collector) == [1]
     dropped = collector.cli("drop", "Bulk.Bulk", "--yes")

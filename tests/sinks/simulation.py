@@ -4,6 +4,7 @@ A `Life` lasts from a start to a stop or a crash. A crash copies the data folder
 next life starts from the copy, so whatever the dead one's objects do afterwards is without effect.
 """
 
+import os
 import shutil
 from collections import deque
 from functools import partial
@@ -106,6 +107,11 @@ class ListSink(Sink):
         self.delivered += zip(map(tuple, batch.ids().tolist()), batch.frames["data"].to_pylist(), strict=True)
 
 
+def _copy(source, target):
+    """A reserve never changes, and making one anew would take longer than a whole life."""
+    (os.link if source.endswith(".reserve") else shutil.copyfile)(source, target)
+
+
 class Life:
     """`fault` is called with the life and "before" or "after" around each step. It may crash it, stop it or raise."""
 
@@ -149,7 +155,7 @@ class Life:
     def crash(self):
         if not self.crashed:
             self.crashed = True
-            shutil.copytree(self.folder, self.next_folder, ignore=shutil.ignore_patterns("*.reserve"))
+            shutil.copytree(self.folder, self.next_folder, copy_function=_copy)
             self.on_crash()
 
     def stop(self):

@@ -16,7 +16,7 @@ from pbtwist.config.settings import JournalSettings, TypeSettings
 from pbtwist.core.batches import STORE
 from pbtwist.core.errors import Outage
 from pbtwist.core.rows import Column, TableName
-from pbtwist.decoding import limits
+from pbtwist.decoding import limits, quota
 from pbtwist.decoding.dialects.dialect import Dialect
 from pbtwist.stores.contract import Scan
 from pbtwist.stores.embedded.store import EmbeddedStore
@@ -84,8 +84,7 @@ class World:
         life.rows.round_period = 0.1
         for sender in SENDERS:  # A budget may be all but spent.
             if not everything and self.random.random() < 0.4:
-                for spent in range(limits.SENDER_TABLES - 1):
-                    life.rows._quota.admit(sender, TableName("spent", f"{sender} {spent}"), [])
+                life.rows._quota._spent[sender] = quota._Spent(tables=limits.SENDER_TABLES - 1)
             if not everything and self.random.random() < 0.3:
                 life.rows.schemas.compiler._spent[sender] = [limits.SENDER_SCHEMAS - 1]
         self.inlets = {kind: life.inlet(kind) for kind in ("envelope", "bare:Known")}

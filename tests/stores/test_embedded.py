@@ -1,6 +1,5 @@
 """What is particular to the embedded store: rows that move between DuckDB and files, and what a crash leaves."""
 
-import os
 import random
 import shutil
 
@@ -97,9 +96,9 @@ def test_a_scan_keeps_its_files_through_a_drop(store, tmp_path):
 
 def test_a_file_from_a_write_that_never_committed_is_not_read(store, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(EmbeddedDatabase, "_list", lambda *_: os.write(-1, b""))
+        patch.setattr(EmbeddedDatabase, "_list", lambda *_: 1 / 0)
         with pytest.raises(StoreAway):
-            store._write([rows(1, BULK)])
+            store._change(lambda database: database.write([rows(1, BULK)]))
     assert len(files(tmp_path)) == 1
     assert (times(store), files(tmp_path)) == ([], [])
     store._write([rows(1, BULK)])

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from pbtwist.core.batches import Additions, Batch
+from pbtwist.core.batches import Additions, Batch, Reject
 from pbtwist.core.errors import SetupError
 from pbtwist.core.ids import PLACE_BITS
 from pbtwist.journal.files import LARGE, BatchFiles
@@ -53,7 +53,8 @@ class JournalDatabase:
         self._path, self._run = path, run
         self._reserve = path.with_name("journal.reserve")
         self._files = BatchFiles(path)
-        full = Disk.of(path.parent).free < RESERVE
+        full = (disk := Disk.of(path.parent)).free < RESERVE
+        self._disk_size = disk.total
         try:
             if full:  # Opening it takes a little room.
                 self._reserve.unlink(missing_ok=True)
@@ -78,7 +79,7 @@ class JournalDatabase:
                 f"the journal {path} is damaged ({error}); restore it, or move {path.name}* away to start anew"
             ) from None
         self.totals = Totals(sum(sizes.values()), defaultdict(Backlog, backlogs))
-        self.rejects = RejectTable(db)
+        self.rejects = RejectTable(db, disk.total)
         keep_reserve(self._reserve)
 
     def close(self) -> None:
@@ -89,16 +90,19 @@ class JournalDatabase:
         before, self.totals = self.totals, self.totals.copy()
         self._new_files: dict[int, list[bytes]] = {}
         self._old_files: list[int] = []
+        self._new_rejects: list[Reject] = []
         try:
             with self._db:
                 results = [change() for change in changes]
+                if self._new_rejects:  # Making room for them has a fixed cost, so it is done once for all changes.
+                    self.rejects.add(self._new_rejects)
                 self._files.write(self._new_files)
         except BaseException:
-            self.totals, self.rejects = before, RejectTable(self._db)
+            self.totals, self.rejects = before, RejectTable(self._db, self._disk_size)
             self._files.remove(self._new_files)
             raise
         with suppress(Exception):  # The transaction stands, and the next start removes any file that is left.
-            self._new_files.clear()
+            self._new_files, self._new_rejects = {}, []
             self._files.remove(self._old_files)
         return results
 
@@ -107,8 +111,7 @@ class JournalDatabase:
     def add(self, additions: Additions) -> None:
         for batch, sinks in additions.batches:
             self._append(batch, sinks)
-        if additions.rejects:
-            self.rejects.add(additions.rejects)
+        self._new_rejects += additions.rejects
         notes = [(*key, value) for key, value in additions.notes.items() if value is not None]
         self._db.executemany("DELETE FROM notes WHERE topic = ? AND key = ?", additions.notes)
         self._db.executemany("INSERT INTO notes VALUES (?, ?, ?)", notes)

@@ -58,7 +58,7 @@ class Journal(Component):
         self.max_size = context.config.journal.max_size
         self._open = partial(JournalDatabase, context.config.data_dir / "journal.sqlite", secrets.randbits(RUN_BITS))
         self._thread = context.worker(self.reactor, "journal")
-        self._queue: list[_Change] = []
+        self._queue: dict[_Change, None] = {}
         self._unsynced: Counter[str] = Counter()
         self._changed = Signal()
         self._write_error: str | None = None
@@ -234,7 +234,7 @@ class Journal(Component):
             sizes[_ALL] = sum(len(reject.data) + 300 for reject in additions.rejects)
             for batch, sinks in additions.batches:
                 sizes.update(dict.fromkeys([_ALL, *sinks], batch.frames.nbytes))
-        self._queue.append(change := _Change(make, urgent, messages, sizes))
+        self._queue[change := _Change(make, urgent, messages, sizes)] = None
         self._unsynced += sizes
         self._changed.notify()
         self.regulate()
@@ -288,9 +288,9 @@ class Journal(Component):
         except Exception as error:
             why = _DISK_FULL if getattr(error, "errno", None) == errno.ENOSPC else repr(error)
             return f"the journal can't be written: {why}"
-        committed = set(changes)
-        self._queue = [change for change in self._queue if change not in committed]
-        self._unsynced = sum((change.sizes for change in self._queue), Counter[str]())
+        for change in changes:
+            del self._queue[change]
+            self._unsynced.subtract(change.sizes)
         before, self._totals = self.size, self._db.totals.copy()
         self._disk = disk._replace(free=disk.free - max(0, self.size - before))
         self._sync_time.observe([self.reactor.seconds() - began])

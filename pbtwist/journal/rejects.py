@@ -1,9 +1,11 @@
 """The journal's table of rejects. It is bounded, and a sender who floods it pushes out only their own."""
 
-import heapq
 import sqlite3
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
 
 from pbtwist.core.batches import Reject
 
@@ -22,8 +24,7 @@ _TERMS = {
     "sender": "sender = :sender",
     "up_to": "id <= :up_to",
     "retryable": "(sink != '') = :retryable",
-    "due": """id IN (SELECT id FROM rejects INDEXED BY rejects_by_awaited
-        WHERE awaits != '' AND EXISTS (SELECT 1 FROM notes WHERE key = awaits))""",
+    "due": "awaits != '' AND EXISTS (SELECT 1 FROM notes WHERE key = awaits)",
 }
 
 Match = Mapping[str, object]
@@ -33,22 +34,23 @@ Match = Mapping[str, object]
 class RejectTable:
     """Calls block, and changes belong to the caller's transaction. Make a new one if that is rolled back."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: sqlite3.Connection, disk_size: int) -> None:
         self._db = db
-        self._weights: Counter[str] | None = None  # They are by sender, and are read when they are first needed.
+        self._limit = min(MAX_WEIGHT, disk_size // 10)
 
     def add(self, rejects: Sequence[Reject]) -> None:
-        weights = self._weighed()
-        self._db.executemany(f"INSERT INTO rejects ({_COLUMNS.format('data')}) VALUES (?{', ?' * 9})", rejects)
+        weights = self._weights
         for reject in rejects:
             weights[reject.sender] += max(len(reject.data), _LEAST_WEIGHT)
-        if (excess := weights.total() - MAX_WEIGHT) > 0:
-            self._evict(excess)
+        if (total := weights.total()) > self._limit:
+            rejects = self._evict(total - self._limit * 19 // 20, rejects)  # The next twentieth needs no eviction.
+        self._db.executemany(f"INSERT INTO rejects ({_COLUMNS.format('data')}) VALUES (?{', ?' * 9})", rejects)
 
     def take(self, match: Match) -> list[Reject]:
         """Remove and return the oldest that match, as many as make a batch."""
-        weights, taken, room = self._weighed(), {}, _RETRY_WEIGHT
-        for id, weight, *fields in self._select(f"id, {_WEIGHT}, {_COLUMNS.format('data')}", match, "ORDER BY id"):
+        weights, taken, room = self._weights, {}, _RETRY_WEIGHT
+        order = "ORDER BY awaits, id" if "due" in match else "ORDER BY id"
+        for id, weight, *fields in self._select(f"id, {_WEIGHT}, {_COLUMNS.format('data')}", match, order):
             taken[id] = reject = Reject(*fields)
             weights[reject.sender] -= weight
             if (room := room - weight) <= 0:
@@ -66,28 +68,39 @@ class RejectTable:
 
     def _select(self, columns: str, match: Match, order: str = "") -> sqlite3.Cursor:
         terms = " AND ".join(["1", *(_TERMS[name] for name in match)])
-        return self._db.execute(f"SELECT {columns} FROM rejects WHERE {terms} {order}", dict(match))
+        index = "INDEXED BY rejects_by_awaited" * ("due" in match)
+        return self._db.execute(f"SELECT {columns} FROM rejects {index} WHERE {terms} {order}", dict(match))
 
-    def _weighed(self) -> Counter[str]:
-        if self._weights is None:
-            self._weights = Counter(dict(self._select(f"sender, sum({_WEIGHT})", {}, "GROUP BY sender")))
-        return self._weights
+    @cached_property
+    def _weights(self) -> Counter[str]:
+        return Counter(dict(self._select(f"sender, sum({_WEIGHT})", {}, "GROUP BY sender")))
 
-    def _evict(self, excess: int) -> None:
-        """Again and again, drop the oldest reject of whichever sender now weighs the most."""
-        weights = self._weighed()
-        heaviest = [(-weight, seniority, sender) for seniority, (sender, weight) in enumerate(weights.items())]
-        heapq.heapify(heaviest)
-        oldest: dict[str, Iterator[tuple[int, int]]] = {}
-        last_dropped = {}
-        while excess > 0:
-            _, seniority, sender = heaviest[0]
-            if sender not in oldest:
-                rest = f"ORDER BY id LIMIT {excess // _LEAST_WEIGHT + 1}"
-                oldest[sender] = iter(self._select(f"id, {_WEIGHT}", {"sender": sender}, rest).fetchall())
-            last_dropped[sender], weight = next(oldest[sender])
-            weights[sender] -= weight
-            excess -= weight
-            heapq.heapreplace(heaviest, (-weights[sender], seniority, sender))
-        self._db.executemany("DELETE FROM rejects WHERE sender = ? AND id <= ?", last_dropped.items())
+    def _evict(self, excess: int, new: Sequence[Reject]) -> list[Reject]:
+        """Cut the heaviest senders down to one level, oldest rejects first. Return the new ones that are left.
+
+        To take 7 from the weights [10, 6, 2], the level is (10 + 6 - 7) / 2: the highest such mean of the heaviest.
+        """
+        weights, ranked = self._weights, self._weights.most_common()
+        level = ((np.cumsum([weight for _, weight in ranked]) - excess) / np.arange(1, len(ranked) + 1)).max()
+        doomed: dict[str, float] = defaultdict(float)  # Each sender is to lose this much of what is new.
+        for sender, weight in ranked:
+            if excess <= 0 or weight <= level:
+                break
+            wanted, last = min(excess, weight - level), 0
+            for id, size in self._select(f"id, {_WEIGHT}", {"sender": sender}, "ORDER BY id"):
+                if wanted <= 0:
+                    break
+                last, wanted, excess = id, wanted - size, excess - size
+                weights[sender] -= size
+            self._db.execute("DELETE FROM rejects WHERE sender = ? AND id <= ?", (sender, last))
+            doomed[sender] = wanted
+            excess -= max(_LEAST_WEIGHT, wanted) if wanted > 0 else 0
+        kept = []
+        for reject in new:
+            if doomed[reject.sender] > 0:
+                doomed[reject.sender] -= (size := max(len(reject.data), _LEAST_WEIGHT))
+                weights[reject.sender] -= size
+            else:
+                kept.append(reject)
         self._weights = +weights
+        return kept

@@ -15,7 +15,7 @@ from typing import Self
 import msgspec
 
 from pbtwist.config.settings import Config
-from pbtwist.core.batches import STORE, Additions, Batch, Reject
+from pbtwist.core.batches import STORE, Additions, Batch, Notes, Reject
 from pbtwist.core.errors import Refusal, SetupError
 from pbtwist.core.rows import Rows
 from pbtwist.decoding import memory
@@ -47,7 +47,7 @@ class _Record(msgspec.Struct):
     write: WriteSummary
 
     @classmethod
-    def of(cls, decoded: Decoded, notes: Mapping[tuple[str, str], bytes | None], batches: Sequence[Batch]) -> Self:
+    def of(cls, decoded: Decoded, notes: Notes, batches: Sequence[Batch]) -> Self:
         positions = defaultdict(list)
         for position, refusal in decoded.refusals.items():
             positions[refusal].append(position)
@@ -123,6 +123,12 @@ class RowSink(Sink):
         if decoded.rows:
             await round.retry(lambda: self._write(round, decoded.rows))
         return additions
+
+    async def pass_over(self, round: Round) -> Notes:
+        """Its sender's next messages may rely on the schema that it carries."""
+        refused = {round.batches[0].start: Refusal("", "")}
+        await round.compute(decode(round.batches, replace(self.schemas), Budget(None, self._unknown), refused))
+        return self.schemas.memory.take_changes()
 
     async def retract(self, round: Round) -> Additions | None:
         record = msgspec.msgpack.decode(round.record or b"", type=_Record)

@@ -11,7 +11,7 @@ A round ends in one of four ways.
 
 import time
 from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import TypeVar
 
 import numpy as np
@@ -59,6 +59,8 @@ class Runner(Component):
     def status(self) -> Iterator[Problem]:
         if self.sink.trouble:
             yield Problem(f"{self.title} is held up: {self.sink.trouble}")
+        if self._cuts and self._cuts[-1] <= self._suspect_end:
+            yield Problem(f"{self.title} is slowed by the search for a message that it has failed on")
         if self._name in self._journal.flow.full:
             # In an isolated outage, taking the collector out of service would stop the other sinks.
             severity = Severity.NOTICE if self._name in self._journal.flow.isolated else Severity.NOT_READY
@@ -92,17 +94,20 @@ class Runner(Component):
         return self._failures.guard(reason)
 
     async def retry(self, call: Callable[[], Awaitable[T]]) -> T:
-        for delay in back_off():
-            try:
-                result = await call()
-                break
-            except (CancelledError, MessagesFailed, TooMuch):
-                raise
-            except Exception as error:
-                self._set_trouble(error.with_traceback(None) if isinstance(error, Outage) else Outage(repr(error)))
-            await self.sleep(delay)
-        self._set_trouble(None)
-        return result
+        delays, failed = back_off(), False
+        try:
+            while True:
+                try:
+                    return await call()
+                except (CancelledError, MessagesFailed, TooMuch):
+                    raise
+                except Exception as error:
+                    self._set_trouble(error.with_traceback(None) if isinstance(error, Outage) else Outage(repr(error)))
+                    failed = True
+                await self.sleep(next(delays))
+        finally:
+            if failed and self.running:
+                self._set_trouble(None)
 
     async def begin(self, record: bytes, notes: Notes) -> None:
         await self._note_begun(self.batches[-1].end.to_bytes(8) + record, notes)
@@ -120,6 +125,8 @@ class Runner(Component):
     async def _round(self) -> bool:
         """Return whether the sink may go on as it is, without being opened again."""
         failures = self._failures
+        if not self._journal.expects(self._name):
+            self._set_trouble(None)
         end = self._begun_end or (failures.count and failures.end) or (self._cuts[-1] if self._cuts else 0)
         self.batches = await self._journal.read(self._name, MAX_ROUND_BYTES if end else self.sink.round_bytes, end)
         if self._begun_end and self.batches[0].start >= self._begun_end:
@@ -159,13 +166,18 @@ class Runner(Component):
         if len(ends) > 1:
             self._cuts += [int(piece[-1]) for piece in np.array_split(ends, min(pieces, len(ends)))][::-1]
             self._failures.set(0, 0)
-        else:
-            (batch,) = self.batches
-            await self._confirm(Additions(rejects=batch.rejects({batch.start: self._last_failure}, self._name)))
+            return
+        notes = NO_NOTES
+        if self._failures.count <= 2:  # A third failure means that the message can't even be looked at.
+            with suppress(MessagesFailed):
+                notes = await self.sink.pass_over(self)
+        rejects = self.batches[0].rejects({self.batches[0].start: self._last_failure}, self._name)
+        await self._confirm(Additions((), rejects, notes))
 
     async def _confirm(self, additions: Additions) -> None:
         notes = {**additions.notes, (_BEGUN, self._name): None} if self._begun_end else additions.notes
         await self._journal.confirm(self._name, self.batches, additions._replace(notes=notes))
+        self._set_trouble(None)
         self._cuts = [end for end in self._cuts if end > self.batches[-1].end]
         self.batches, self._last_failure = (), _DIED
         self._failures.set(0, 0)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
-from pbtwist.core.batches import Additions, Batch, Notes
+from pbtwist.core.batches import NO_NOTES, Additions, Batch, Notes
 from pbtwist.core.errors import Outage
 from pbtwist.runtime.component import Component
 
@@ -64,6 +64,10 @@ class Sink(Component):
         What is returned commits together with the confirmation. TooMuch asks for fewer messages.
         """
         raise NotImplementedError
+
+    async def pass_over(self, round: Round) -> Notes:
+        """The round's one message is about to be set aside. Return any notes that later messages need of it."""
+        return NO_NOTES
 
     async def retract(self, round: Round) -> Additions | None:
         """A round was begun and keeps failing. Undo it; or if it did succeed, return what `deliver` would have.

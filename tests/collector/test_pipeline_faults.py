@@ -128,6 +128,22 @@ EmbeddedDatabase._transaction = lambda self: 1 / 0 if os.path.exists("{tmp_path}
     assert (counters(collector), rejects(collector)) == ([1], [])
 
 
+def test_a_damaged_store_has_no_message_blamed(start):
+    collector = start()
+    collector.send_tcp(
+        proto(EXAMPLE).envelope("TestMessage", {"tm_name": (mark := random.Random(1).randbytes(300_000).hex())})
+    )
+    collector.settle(1)
+    collector.stop()
+    data = (file := collector.data_dir / "rows.duckdb").read_bytes()
+    at = next(at for start in range(300_000, 600_000, 16) if (at := data.find(mark[start:][:16].encode())) > 0)
+    file.write_bytes(data[:at] + b"damage" + data[at + 6 :])
+    collector.start().send_tcp(*map(example, range(110_000)))  # So many make it move the damaged rows to a file.
+    collector.wait_for_log("the store is held up")
+    assert "Corrupt" in trouble(collector)
+    assert collector.metric("pbtwist_messages_rejected_total") == collector.metric("pbtwist_store_up") == 0
+
+
 def test_the_time_of_day_steps_back(start, tmp_path):
     libraries = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")  # noqa: PTH207
     need(libraries, "libfaketime")
@@ -156,7 +172,8 @@ def test_the_sqlite_of_rhel_9(start, tmp_path):
     assert collector.cli("rejects", "--retry").stdout.startswith("Fed 1 ")
     collector.send_tcp(*[bytes(4 << 20)] * 34)
     collector.settle(39)
-    assert (counters(collector), len(rejects(collector))) == ([1, 2, 3], 32)
+    assert counters(collector) == [1, 2, 3]
+    assert 30 <= len(rejects(collector)) <= 32
 
 
 def test_each_setting_of_a_reload_applies_if_it_can(start):

@@ -80,7 +80,7 @@ def test_the_dockerfile_names_what_is_there_and_its_context_installs(tmp_path):
         (shutil.copytree if (ROOT / path).is_dir() else shutil.copy)(ROOT / path, tmp_path / path)
     install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", tmp_path]
     subprocess.run(install, check=True, capture_output=True)
-    installed = ("twisted/plugins/pbcollector.py", "pbtwist/ves/service.py", "pbtwist/protos/VesEvent.proto")
+    installed = ("twisted/plugins/pbcollector.py", "pbtwist/wire/ves.desc", "pbtwist/protos/VesEvent.proto")
     assert all((tmp_path / "site" / file).is_file() for file in installed)
 
     copied = {}

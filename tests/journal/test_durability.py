@@ -108,7 +108,7 @@ def test_a_damaged_batch_is_set_aside_and_the_others_are_stored(start):
     assert (collector.data_dir / "damaged-batch-2").stat().st_size > 100
 
 
-@pytest.mark.parametrize(("harm", "deaths"), [("raise BaseException('a panic')", 0), ("os.kill(os.getpid(), 9)", 4)])
+@pytest.mark.parametrize(("harm", "deaths"), [("raise BaseException('a panic')", 0), ("os.kill(os.getpid(), 9)", 5)])
 def test_a_message_that_breaks_the_decoder_is_set_aside(tmp_path, start, harm, deaths):
     (tmp_path / "sitecustomize.py").write_text(SABOTAGE.format(harm))
     collector = start(env={"PYTHONPATH": str(tmp_path)})
@@ -118,6 +118,6 @@ def test_a_message_that_breaks_the_decoder_is_set_aside(tmp_path, start, harm, d
         assert collector.process.wait(60) == -9
         collector.spawn()
     collector.wait_for_log("(crash)")
-    collector.settle(3)
+    wait_for(lambda: not pending(collector), "the backlog")
     assert counters(collector) == [1, 2]
     assert collector.metric("pbtwist_messages_rejected_total", reason="crash") == 1

@@ -57,15 +57,17 @@ def in_background(collector, messages, per_write):
 
 @pytest.mark.parametrize("per_write", [10_000, 100], ids=["in files", "inside SQLite"])
 def test_a_backlog_leaves_room_to_be_stored(collector, disk, per_write):
-    """The rows fit the disk, but not beside the journal's copy of them."""
+    """The journal stops in time, although the senders have more than would leave the store any room."""
     (ballast := disk / "ballast").write_bytes(bytes(110 << 20))
     collector.hold()
     sender = in_background(collector, bulk(range(16_000)), per_write)
     collector.wait_for_log("the disk is nearly full")
     assert collector.health("ready") == 503
     assert shutil.disk_usage(disk).free > 15 << 20
+    backlog = collector.metric("pbtwist_journal_pending_messages")
+    assert backlog > 7000
     collector.release()
-    collector.settle(14_000, timeout=20)
+    collector.settle(backlog, timeout=30)
     ballast.unlink()
     sender.join(60)
     collector.settle(16_000)
@@ -132,3 +134,11 @@ def test_a_store_that_is_first_opened_on_a_full_disk_works_later(collector, disk
     collector.send_tcp(example(1))
     collector.settle(1, timeout=20)
     assert counters(collector) == [1]
+
+
+def test_rejects_take_only_a_part_of_a_small_disk(collector, disk):
+    unknown = [proto(BULK).envelope("Bulk", {"n": n, "noise": bytes(33_000)}, schema=False) for n in range(100)]
+    collector.send_tcp(*unknown * 60, example(1))
+    collector.settle(6001)
+    assert (counters(collector), collector.health("ready")) == ([1], 200)
+    assert shutil.disk_usage(disk).free > 80 << 20

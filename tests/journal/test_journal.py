@@ -1,7 +1,10 @@
 """The journal, in this process and on a Clock."""
 
+import itertools
 import random
-from collections import Counter
+import sqlite3
+from collections import Counter, defaultdict
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +12,7 @@ from pbtwist.config.settings import JournalSettings
 from pbtwist.core.batches import STORE, Additions, Reject
 from pbtwist.core.errors import IsolatedOutage, Outage
 from pbtwist.journal import rejects
+from pbtwist.journal.formats import migrate
 from pbtwist.runtime.component import Severity
 from tests.sinks.simulation import Life, ListSink, SegmentStore, route_by_first_byte
 
@@ -38,7 +42,29 @@ def test_a_flood_of_rejects_pushes_out_only_the_oldest_of_its_own_sender(tmp_pat
     assert sum(each.sender != "10.9.9.9" for each in found) == 500
     arrivals = [each.arrived for each in found if each.sender == "10.9.9.9"]
     assert arrivals == sorted(arrivals, reverse=True)
-    assert (arrivals[0], len(arrivals)) == (own[-1].arrived, 99_513 if size == 1 else 31)
+    assert arrivals[0] == own[-1].arrived
+    assert 0.9 < (500 * 1342 + len(arrivals) * max(size, 1342)) / rejects.MAX_WEIGHT <= 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_eviction_keeps_the_limit_and_spares_the_light_senders(seed):
+    chance, db = random.Random(seed), sqlite3.connect(":memory:")
+    migrate(db, Path("/nowhere/journal.sqlite"))
+    table, limit, arrivals, sent = rejects.RejectTable(db, 2_000_000), 200_000, itertools.count(), defaultdict(list)
+    for _ in range(60):
+        senders = [str(int(chance.paretovariate(0.7))) for _ in range(chance.choice([1, 5, 200]))]
+        table.add(new := [reject(sender, chance.choice([1, 1, 5000]), next(arrivals)) for sender in senders])
+        weights, left = Counter(), defaultdict(list)
+        for each in new:
+            sent[each.sender].append(each.arrived)
+        for _, size, each in reversed(table.newest({}, 10**6, False)):
+            weights[each.sender] += max(size, 1342)
+            left[each.sender].append(each.arrived)
+        assert weights == +table._weights
+        assert weights.total() <= limit
+        assert all(own == sent[sender][-len(own) :] for sender, own in left.items())
+    assert weights.total() > limit * 0.6
+    assert max(weights.values()) < limit / 4
 
 
 def test_the_writer_recovers_from_any_error_and_says_so_meanwhile(tmp_path):

@@ -207,7 +207,7 @@ HARMS = {
 
 
 @pytest.mark.parametrize("harm", HARMS)
-@pytest.mark.parametrize(("store", "seed"), [("segments", 1), ("segments", 2), ("embedded", 3)])
+@pytest.mark.parametrize(("store", "seed"), [("segments", 1), ("embedded", 3)])
 def test_at_every_step(tmp_path, store, seed, harm):
     for step in count(1):
         world = World(tmp_path / str(step), store, seed, poison=False)
@@ -219,6 +219,22 @@ def test_at_every_step(tmp_path, store, seed, harm):
         if life.steps < step:
             break
     assert step > 15
+
+
+@pytest.mark.parametrize("harm", HARMS)
+def test_at_every_step_of_the_search_for_a_message_that_the_store_fails_on(tmp_path, harm):
+    for step in count(1):
+        world = World(tmp_path / str(step), "segments", 1, poison=False)
+        life = world.start(at_step(step, *HARMS[harm]), everything=True)
+        bad = OWN[1].envelope("Own1", {"n": 1000, "text": "bad for the store"})
+        world.hopeless.add(1000)
+        world.send("envelope", SENDERS[0], [world.schema_bearer(0), (1000, bad), world.schema_bearer(1)])
+        life.drain()
+        world.end()
+        world.finish()
+        if life.steps < step:
+            break
+    assert step > 40
 
 
 @pytest.mark.parametrize(

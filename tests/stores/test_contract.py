@@ -196,7 +196,7 @@ def test_a_batch_that_is_cut_between_calls_is_replayed_in_the_same_pieces(open_s
     assert store.read(N) == list(range(1200))
 
 
-def test_a_retracted_write_is_kept_whole_or_can_be_written_in_other_pieces(store):
+def test_a_retracted_write_is_kept_whole_or_can_be_written_in_other_pieces(store, request):
     def piece(start, stop):
         numbers = range(start, stop)
         return make_rows(
@@ -210,7 +210,9 @@ def test_a_retracted_write_is_kept_whole_or_can_be_written_in_other_pieces(store
     store.write(make_rows({N: [9999]}, run=8), piece(0, 1000))
     assert not store.retract(summary(piece(1000, 3000)))
     store.write(piece(1000, 3000))
-    if not store.retract(summary(piece(1000, 3000))):
+    kept = store.retract(summary(piece(1000, 3000)))
+    assert kept == ("embedded" in request.node.name)
+    if not kept:
         assert store.read(N) == [*range(1000), 9999]
         for start in range(1000, 3000, 100):
             store.write(piece(start, start + 100))

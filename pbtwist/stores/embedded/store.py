@@ -4,7 +4,6 @@ rows.duckdb holds all that changes, in one transaction: the catalogue, the curso
 and the list of the Parquet files in rows/, which hold the rest.
 """
 
-import errno
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -25,6 +24,10 @@ from pbtwist.stores.embedded import chunks, files, migrations, recent
 from pbtwist.stores.embedded.writing import EmbeddedDatabase, first_line
 
 T = TypeVar("T")
+
+_LARGEST_WRITE = 512 << 20
+_CAUSED_BY_ROWS = (duckdb.OutOfMemoryException, duckdb.InvalidInputException, duckdb.DataError)
+"""Any other error of DuckDB's is about its file, which may be damaged or have no room to grow."""
 
 
 class EmbeddedStore(Store):
@@ -122,13 +125,14 @@ class EmbeddedStore(Store):
             # Opening it again deletes what the write has left. If it then takes another, these rows are the cause.
             self._change(EmbeddedDatabase.try_writing)
             self._require_room()
-            cause, number = away.__cause__, getattr(away.__cause__, "errno", None)
-            if (
-                number == errno.ENOSPC
-                and len({int(part.positions["message"][at]) for part in rows for at in (0, -1)}) > 1
-            ):
+            cause = away.__cause__
+            of_the_files = getattr(cause, "errno", None) or isinstance(cause, duckdb.Error)
+            if cause and (isinstance(cause, _CAUSED_BY_ROWS) or not of_the_files):
+                raise cause from None
+            several = len({int(part.positions["message"][at]) for part in rows for at in (0, -1)}) > 1
+            if several and Disk.of(self._path.parent).free < _LARGEST_WRITE:
                 raise TooMuch from None  # Fewer may fit, and the journal then gives up their room.
-            raise (away if number or cause is None else cause) from None
+            raise
         with suppress(StoreAway):  # The rows are safe, whatever becomes of this.
             self._change(lambda database: database.recent.repack())
         keep_reserve(self._reserve)

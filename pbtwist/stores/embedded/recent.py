@@ -58,14 +58,21 @@ class Recent:
         self._dead = 0  # DuckDB keeps the space of deleted pieces.
         self._dead_before = MAX_BYTES  # What earlier runs have left is unknown, and counts from the first deletion.
 
-    def due(self, new: dict[int, pa.Table]) -> set[int]:
-        """Return the tables whose pieces and new rows should move now."""
+    def due(self, new: dict[int, pa.Table], free: int) -> set[int]:
+        """Return the tables whose pieces and new rows should move now.
+
+        DuckDB takes several times a piece's size on disk, so with few bytes `free`, few stay in pieces.
+        """
         sizes = {id: raw_size(table) for id, table in new.items()}
         fullness = {id: self.waiting.get(id, Waiting()).fullness(len(table), sizes[id]) for id, table in new.items()}
         full = sorted((id for id in new if fullness[id] >= 1), key=fullness.__getitem__, reverse=True)
         due = {id for place, id in enumerate(full) if place < _MOVES or fullness[id] >= 2}
-        due |= _largest({id: each.size for id, each in self.waiting.items() if id not in due}, MAX_BYTES)
-        return due | _largest({id: size for id, size in sizes.items() if id not in due}, _MAX_NEW_BYTES)
+        due |= _largest(
+            {id: each.size for id, each in self.waiting.items() if id not in due}, min(MAX_BYTES, free // 16)
+        )
+        return due | _largest(
+            {id: size for id, size in sizes.items() if id not in due}, min(_MAX_NEW_BYTES, free // 16)
+        )
 
     def add(self, tables: dict[int, pa.Table]) -> None:
         pieces = []

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from pbtwist.core.errors import SetupError
 from pbtwist.core.rows import Rows, TableName
+from pbtwist.runtime.datadir import Disk
 from pbtwist.stores.embedded import catalogue, chunks, files, recent
 from pbtwist.stores.embedded.catalogue import Catalogue, Entry
 from pbtwist.stores.embedded.files import File, Unreadable
@@ -94,7 +95,7 @@ class EmbeddedDatabase:
                     changed[name] = entry
                 new[entry.id] = chunks.from_rows(entry, parts)
             catalogue.save(self.db, changed)
-            if due := self.recent.due(new):
+            if due := self.recent.due(new, Disk.of(self.folder).free):
                 self._move({name: entry for name, entry in entries.items() if entry.id in due}, new)
             self.recent.add({id: table for id, table in new.items() if id not in due})
             for run, message in cursors.items():

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
+from operator import attrgetter
 from types import MappingProxyType
 from typing import NamedTuple, Self
 
@@ -106,19 +107,20 @@ class Batch:
             return []
         places = np.array(positions) - self.start
         frames = self.frames.take(places)
+        own = list(map(refusals.__getitem__, positions))
         fields = zip(
-            map(refusals.__getitem__, positions),
+            map(attrgetter("reason"), own),
+            map(attrgetter("detail"), own),
             frames["sender"].dictionary_decode().to_pylist(),  # Arrow is slow to make values of a dictionary array.
             frames["arrived"].to_pylist(),
+            repeat(self.kind),
             frames["data"].to_pylist(),
+            repeat(sink),
+            map(attrgetter("awaits"), own),
             self.metadata.take(places).to_pylist(),
             self.ids()[places].astype(">u8").view("V16").ravel().tolist() if self.run else repeat(b""),
-            strict=False,
         )
-        return [
-            Reject(refusal.reason, refusal.detail, sender, arrived, self.kind, data, sink, refusal.awaits, metadata, id)
-            for refusal, sender, arrived, data, metadata, id in fields
-        ]
+        return list(map(Reject._make, fields))
 
 
 class Additions(NamedTuple):

@@ -62,7 +62,13 @@ def decode(
             decoded.refusals.update(dict.fromkeys(positions, reader))
             continue
         for which in _runs(alike, np.cumsum(costs[alike]) // GROUP_BYTES):
-            group = MessageGroup(budget, data.take(which), own := origin.take(which), addresses)
+            unbroken = data[which[0] : which[-1] + 1]  # If that is all of them, it needs no copy.
+            group = MessageGroup(
+                budget,
+                unbroken if len(unbroken) == len(which) else data.take(which),
+                own := origin.take(which),
+                addresses,
+            )
             yield from reader.unpack(group)
             decoded.rows.extend(group.finish())
             decoded.refusals.update(

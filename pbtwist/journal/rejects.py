@@ -4,6 +4,7 @@ import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -44,7 +45,10 @@ class RejectTable:
             weights[reject.sender] += max(len(reject.data), _LEAST_WEIGHT)
         if (total := weights.total()) > self._limit:
             rejects = self._evict(total - self._limit * 19 // 20, rejects)  # The next twentieth needs no eviction.
-        self._db.executemany(f"INSERT INTO rejects ({_COLUMNS.format('data')}) VALUES (?{', ?' * 9})", rejects)
+        for start in range(0, len(rejects), 500):  # Each statement costs a wait for the GIL.
+            some = rejects[start : start + 500]
+            marks = ", ".join([f"(?{', ?' * 9})"] * len(some))
+            self._db.execute(f"INSERT INTO rejects ({_COLUMNS.format('data')}) VALUES {marks}", list(chain(*some)))
 
     def take(self, match: Match) -> list[Reject]:
         """Remove and return the oldest that match, as many as make a batch."""

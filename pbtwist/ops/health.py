@@ -16,7 +16,7 @@ from pbtwist.runtime.component import Component, Context, Problem, Severity
 from pbtwist.runtime.ports import service_port
 from pbtwist.web.http import Site
 
-_LAG_PERIOD = 0.1
+_LAG_PERIOD = 0.25
 _LAGS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
 

@@ -28,8 +28,9 @@ class HistogramMetric:
         self.sums = defaultdict[Labels, float](float)
 
     def observe(self, values: Sequence[float] | npt.NDArray[np.float64], *labels: str) -> None:
-        self.counts[labels] += np.bincount(self.bounds.searchsorted(values), minlength=len(self.bounds) + 1)
-        self.sums[labels] += float(np.sum(values))
+        array = np.asarray(values)
+        self.counts[labels] += np.bincount(self.bounds.searchsorted(array), minlength=len(self.bounds) + 1)
+        self.sums[labels] += float(array.sum())
 
 
 class Metrics:

@@ -34,13 +34,21 @@ class Extent(NamedTuple):
 
 
 def raw_size(table: pa.Table) -> int:
-    """Return how many bytes the rows would take without dictionaries. One long value may stand in nearly every row."""
+    """Return about how many bytes the rows would take without dictionaries.
+
+    Short values are taken to be used equally often. Long ones are counted, as one may stand in nearly every row.
+    """
     size = table.get_total_buffer_size()
     for field, column in zip(table.schema, table.columns, strict=True):
         for chunk in column.chunks if pa.types.is_dictionary(field.type) else ():
-            size += 8 * len(chunk)
-            if field.type.value_type in (pa.string(), pa.binary()):
-                size += pc.sum(pc.take(pc.binary_length(chunk.dictionary), chunk.indices), min_count=0).as_py()
+            values = chunk.dictionary
+            if (
+                values.type in (pa.string(), pa.binary())
+                and (pc.max(lengths := pc.binary_length(values)).as_py() or 0) > 256
+            ):
+                size += pc.sum(lengths.take(chunk.indices), min_count=0).as_py()
+            else:
+                size += len(chunk) * values.get_total_buffer_size() // len(values)
     return size
 
 

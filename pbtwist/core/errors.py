@@ -8,8 +8,8 @@ class SetupError(Exception):
 class Refusal(Exception):
     """A message can't be used, and is to be set aside in rejects.
 
-    `reason` is one of a few fixed words, and becomes a metric label. `detail` is for people. If `awaits` is the key
-    of a note in the journal, the message is retried as soon as there is such a note.
+    `reason` is one of a few fixed words, and becomes a metric label. `detail` is for people. If `awaits` is a topic,
+    a colon and a key, the message is retried as soon as the journal has such a note.
     """
 
     def __init__(self, reason: str, detail: str, awaits: str = "") -> None:

@@ -94,8 +94,8 @@ class Memory:
         self._last[sender, type_name] = files
         self._versions.setdefault(type_name, Counter())[files] += 1
         self._users[files] += 1
-        self._changes.pop((USES, use_key(sender, type_name)), None)  # Notes keep the order of their writing.
-        self._changes[USES, use_key(sender, type_name)] = digest.encode()
+        self._changes.pop(note := (USES, use_key(sender, type_name)), None)  # Notes keep the order of their writing.
+        self._changes[note] = digest.encode()
         if len(self._last) > _MAX_USES or self._size > _MAX_REMEMBERED_BYTES:
             self._shrink()
 

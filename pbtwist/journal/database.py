@@ -14,7 +14,7 @@ from pbtwist.core.ids import PLACE_BITS
 from pbtwist.journal.files import LARGE, BatchFiles
 from pbtwist.journal.formats import migrate
 from pbtwist.journal.packing import pack, unpack
-from pbtwist.journal.rejects import Match, RejectTable
+from pbtwist.journal.rejects import Match, RejectTable, insert_many
 from pbtwist.runtime.datadir import RESERVE, Disk, keep_reserve
 
 _SPARE_PAGES = 4096
@@ -112,9 +112,10 @@ class JournalDatabase:
         for batch, sinks in additions.batches:
             self._append(batch, sinks)
         self._new_rejects += additions.rejects
-        notes = [(*key, value) for key, value in additions.notes.items() if value is not None]
-        self._db.executemany("DELETE FROM notes WHERE topic = ? AND key = ?", additions.notes)
-        self._db.executemany("INSERT INTO notes VALUES (?, ?, ?)", notes)
+        gone = [key for key, value in additions.notes.items() if value is None]
+        kept = [(*key, value) for key, value in additions.notes.items() if value is not None]
+        self._db.executemany("DELETE FROM notes WHERE topic = ? AND key = ?", gone)
+        insert_many(self._db, "REPLACE INTO notes", kept)
 
     def confirm(self, sink: str, end: int, most_batches: int = -1) -> int:
         """Take the messages before the position `end` off the sink's backlog, and return how many they were."""

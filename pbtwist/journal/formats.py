@@ -28,7 +28,6 @@ _SCRIPTS = (
     ALTER TABLE rejects ADD COLUMN message_id BLOB DEFAULT x'';
     CREATE INDEX rejects_by_sender ON rejects (sender);
     CREATE INDEX rejects_by_awaited ON rejects (awaits) WHERE awaits != '';
-    CREATE INDEX notes_by_key ON notes (key);
     DELETE FROM notes WHERE topic = 'crash';
     -- Format 1 kept no record of a round that was begun. It may have been any of the store's first 64 MiB.
     INSERT INTO notes SELECT 'format 1', 'last begun', CAST(coalesce(max(number), 0) AS BLOB) FROM (

@@ -25,11 +25,20 @@ _TERMS = {
     "sender": "sender = :sender",
     "up_to": "id <= :up_to",
     "retryable": "(sink != '') = :retryable",
-    "due": "awaits != '' AND EXISTS (SELECT 1 FROM notes WHERE key = awaits)",
+    "due": """awaits != '' AND EXISTS (SELECT 1 FROM notes
+        WHERE topic = substr(awaits, 1, instr(awaits, ':') - 1) AND key = substr(awaits, instr(awaits, ':') + 1))""",
 }
 
 Match = Mapping[str, object]
 """It chooses rejects, by any of the names in `_TERMS`. A reject is `due` once the note that it awaits is there."""
+
+
+def insert_many(db: sqlite3.Connection, insert: str, rows: Sequence[Sequence[object]]) -> None:
+    """Insert many rows with each statement, as `executemany` would wait for the GIL after every row."""
+    for start in range(0, len(rows), 500):
+        some = rows[start : start + 500]
+        marks = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+        db.execute(f"{insert} VALUES {marks}", list(chain(*some)))
 
 
 class RejectTable:
@@ -45,10 +54,7 @@ class RejectTable:
             weights[reject.sender] += max(len(reject.data), _LEAST_WEIGHT)
         if (total := weights.total()) > self._limit:
             rejects = self._evict(total - self._limit * 19 // 20, rejects)  # The next twentieth needs no eviction.
-        for start in range(0, len(rejects), 500):  # Each statement costs a wait for the GIL.
-            some = rejects[start : start + 500]
-            marks = ", ".join([f"(?{', ?' * 9})"] * len(some))
-            self._db.execute(f"INSERT INTO rejects ({_COLUMNS.format('data')}) VALUES {marks}", list(chain(*some)))
+        insert_many(self._db, f"INSERT INTO rejects ({_COLUMNS.format('data')})", rejects)
 
     def take(self, match: Match) -> list[Reject]:
         """Remove and return the oldest that match, as many as make a batch."""

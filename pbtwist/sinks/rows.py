@@ -43,7 +43,7 @@ class _Record(msgspec.Struct):
 
     refused: list[tuple[str, str, str, list[int]]]  # Each is the three parts of a Refusal, and then positions.
     unopened: set[int]
-    notes: list[tuple[tuple[str, str], bytes | None]]
+    notes: dict[tuple[str, str], bytes | None]
     write: WriteSummary
 
     @classmethod
@@ -52,7 +52,7 @@ class _Record(msgspec.Struct):
         for position, refusal in decoded.refusals.items():
             positions[refusal].append(position)
         refused = [(each.reason, each.detail, each.awaits, own) for each, own in positions.items()]
-        return cls(refused, set(decoded.unopened), list(notes.items()), WriteSummary.of(decoded.rows, batches))
+        return cls(refused, set(decoded.unopened), dict(notes), WriteSummary.of(decoded.rows, batches))
 
     @property
     def refusals(self) -> dict[int, Refusal]:
@@ -135,9 +135,7 @@ class RowSink(Sink):
         if not await self.store.retract(record.write):
             return None
         refusals = record.refusals
-        return Additions(
-            (), [each for batch in round.batches for each in batch.rejects(refusals, STORE)], dict(record.notes)
-        )
+        return Additions((), [each for batch in round.batches for each in batch.rejects(refusals, STORE)], record.notes)
 
     def _replay(self, batches: Sequence[Batch], saved: bytes) -> Generator[None, None, Decoded]:
         record, library = msgspec.msgpack.decode(saved, type=_Record), self.schemas.library

@@ -10,7 +10,7 @@ from pbtwist.decoding.dialects.dialect import Dialect, Opened, Schemas
 from pbtwist.decoding.dialects.flatten import Flattener, dialect_for
 from pbtwist.decoding.groups import Indexes
 from pbtwist.decoding.limits import MAX_NAME
-from pbtwist.decoding.memory import use_key
+from pbtwist.decoding.memory import USES, use_key
 from pbtwist.decoding.reader import Slot, reader_for
 from pbtwist.decoding.values import is_set, or_zero, text
 from pbtwist.runtime.throttling import ThrottledLog
@@ -76,7 +76,7 @@ def _resolve(
         key = type_name, own or memory.last(program, type_name)
         if id and not key[1] and len(type_name) <= MAX_NAME:
             why = f"the schema with the id {id} for {type_name[:200]!r} has yet to come; this is retried when it does"
-            found.append(Refusal("unknown_type", why, awaits=use_key(program, type_name)))
+            found.append(Refusal("unknown_type", why, awaits=f"{USES}:{use_key(program, type_name)}"))
             continue
         found.append(dialect := known.get(key) or _dialect(*key, schemas, address if own else None))
         if isinstance(dialect, Dialect) and key[1]:  # Without a schema, the next sender may fare otherwise.

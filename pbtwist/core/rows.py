@@ -89,3 +89,8 @@ def combine(parts: Iterable[Rows]) -> tuple[list[Column], pa.Table]:
         columns |= {column.key: column for column in part.columns}
         tables.append(pa.table({repr(column.key): values.cast(column.type) for column, values in part.columns.items()}))
     return list(columns.values()), pa.concat_tables(tables, promote_options="default")
+
+
+def byte_offsets(values: pa.Array) -> npt.NDArray[np.int32]:
+    """Return where each value of a binary array starts in its data, and where the last one ends."""
+    return np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, 4 * values.offset)

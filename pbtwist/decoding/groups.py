@@ -76,7 +76,7 @@ class MessageGroup:
         self.alive[places] = False
 
     def senders(self, owners: Indexes) -> list[str]:
-        return self._addresses.take(np.unique(self._origin.sender[owners])).to_pylist()
+        return self._addresses.take(np.unique(self._origin.sender.take(owners))).to_pylist()
 
     def afford(self, owners: Indexes, width: int, extra: Indexes | None = None) -> Mask:
         """Say which rows may be made, given that each has `width` fields and its `extra` bytes of text."""
@@ -121,11 +121,11 @@ class MessageGroup:
         of_message["run"], of_message["message"] = origin.run, origin.position
         for table, owners, places, columns, times in self._emitted:
             system = {
-                TIME: pa.array(time[owners] if times is None else np.where(times > 0, times, time[owners])),
-                SOURCE: pa.DictionaryArray.from_arrays(origin.sender[owners], self._addresses, safe=False),
-                ARRIVED: pa.array(origin.arrived[owners]),
-                ID_HIGH: pa.array(origin.id_high[owners]),
-                ID_LOW: pa.array(origin.id_low[owners] | places.view(np.uint64)),
+                TIME: pa.array(time.take(owners) if times is None else np.where(times > 0, times, time.take(owners))),
+                SOURCE: pa.DictionaryArray.from_arrays(origin.sender.take(owners), self._addresses, safe=False),
+                ARRIVED: pa.array(origin.arrived.take(owners)),
+                ID_HIGH: pa.array(origin.id_high.take(owners)),
+                ID_LOW: pa.array(origin.id_low.take(owners) | places.view(np.uint64)),
             }
             rows = Rows(table, system | columns, of_message.take(owners))
             rows.positions["row"] = places
@@ -141,7 +141,7 @@ class MessageGroup:
 
     def _admit(self, quota: Quota, table: TableName, owners: Indexes, columns: dict[Column, pa.Array]) -> None:
         """Charge each new name to the first sender who needs it and can pay."""
-        senders = self._origin.sender[owners]
+        senders = self._origin.sender.take(owners)
         used = {column: is_set(columns[column]) for column in quota.missing(table, columns) or ()}
         waiting = self.alive[owners]
         while waiting.any() and (missing := quota.missing(table, used)) is not None:

@@ -23,6 +23,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from ptars import HandlerPool
 
 from pbtwist.core.errors import Refusal
+from pbtwist.core.rows import byte_offsets
 from pbtwist.wire.protofiles import build_pool, message_class
 
 Offsets = npt.NDArray[np.int32]
@@ -197,11 +198,6 @@ def _group(merged: Any, slot: Slot) -> pa.Array:
         return pa.array(lists, pa.list_(pa.binary()))
     single = [getattr(item, name).SerializeToString() if item.HasField(name) else None for item in merged.items]
     return pa.array(single, pa.binary())
-
-
-def byte_offsets(values: pa.Array) -> Offsets:
-    """Return where each value of a binary array starts in its data, and where the last one ends."""
-    return np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, 4 * values.offset)
 
 
 def as_list(messages: pa.Array) -> tuple[memoryview, Offsets]:

@@ -18,7 +18,8 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
 from ptars import HandlerPool
 
-from pbtwist.decoding.reader import as_list, byte_offsets
+from pbtwist.core.rows import byte_offsets
+from pbtwist.decoding.reader import as_list
 from pbtwist.decoding.values import is_set, or_zero
 from pbtwist.wire.protofiles import build_pool, message_class
 from pbtwist.wire.ves import LISTENER_VERSION, REQUIRED, WRONG_LISTENER_VERSION, CommonEventHeader

@@ -35,7 +35,7 @@ class Destination(NamedTuple):
 class KafkaSink(Sink):
     """`destination` may be set at any time. What waits in the journal then goes to the new one."""
 
-    round_bytes = 17 << 20
+    round_bytes = 9 << 20
     overflow_reason = "kafka"
 
     def __init__(self, context: Context, route: str, destination: Destination, metrics: HvVesMetrics) -> None:

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbtwist.core.rows import ARRIVED, SYSTEM_COLUMNS, TIME, Rows
+from pbtwist.core.rows import ARRIVED, SYSTEM_COLUMNS, TIME, Rows, byte_offsets
 from pbtwist.stores.contract import Scan
 from pbtwist.stores.embedded.catalogue import Entry
 
@@ -42,11 +43,8 @@ def raw_size(table: pa.Table) -> int:
     for field, column in zip(table.schema, table.columns, strict=True):
         for chunk in column.chunks if pa.types.is_dictionary(field.type) else ():
             values = chunk.dictionary
-            if (
-                values.type in (pa.string(), pa.binary())
-                and (pc.max(lengths := pc.binary_length(values)).as_py() or 0) > 256
-            ):
-                size += pc.sum(lengths.take(chunk.indices), min_count=0).as_py()
+            if values.type in (pa.string(), pa.binary()) and (lengths := np.diff(byte_offsets(values))).max() > 256:
+                size += pc.sum(pc.take(lengths.astype(np.int64), chunk.indices), min_count=0).as_py()
             else:
                 size += len(chunk) * values.get_total_buffer_size() // len(values)
     return size

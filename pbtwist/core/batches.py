@@ -118,7 +118,7 @@ class Batch:
             repeat(sink),
             map(attrgetter("awaits"), own),
             self.metadata.take(places).to_pylist(),
-            self.ids()[places].astype(">u8").view("V16").ravel().tolist() if self.run else repeat(b""),
+            self.ids()[places].astype(">u8", order="C").view("V16").ravel().tolist() if self.run else repeat(b""),
         )
         return list(map(Reject._make, fields))
 

@@ -22,6 +22,5 @@ ROW_POSITION = np.dtype([("run", "i8"), ("message", "i8"), ("row", "i8")])
 
 def message_ids(run: int, first: int, count: int) -> npt.NDArray[np.uint64]:
     """Return the halves of the ids of `count` messages of one batch, from the position `first` on, a pair a line."""
-    ids = np.full((count, 2), np.array(divmod(run << 80 | first << ROW_BITS, 1 << 64), np.uint64))
-    ids[:, 1] += np.arange(count, dtype=np.uint64) << np.uint64(ROW_BITS)
-    return ids
+    high, low = divmod(run << 80 | first << ROW_BITS, 1 << 64)
+    return np.array([np.full(count, high, np.uint64), np.arange(count, dtype=np.uint64) * (1 << ROW_BITS) + low]).T

@@ -42,9 +42,6 @@ class Origin(NamedTuple):
     position: Indexes
     metadata: pa.Array
 
-    def take(self, which: Indexes) -> "Origin":
-        return Origin(*(each.take(which) for each in self))
-
 
 class MessageGroup:
     """Messages of one dialect, which are about 10 ms of work, and the rows that they have made so far.

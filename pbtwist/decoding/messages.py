@@ -1,7 +1,7 @@
 """Decoding several batches at once, so that each dialect and table is handled once for all of them."""
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -62,12 +62,8 @@ def decode(
             decoded.refusals.update(dict.fromkeys(positions, reader))
             continue
         for which in _runs(alike, np.cumsum(costs[alike]) // GROUP_BYTES):
-            unbroken = data[which[0] : which[-1] + 1]  # If that is all of them, it needs no copy.
             group = MessageGroup(
-                budget,
-                unbroken if len(unbroken) == len(which) else data.take(which),
-                own := origin.take(which),
-                addresses,
+                budget, _pick(data, which), own := Origin(*(_pick(each, which) for each in origin)), addresses
             )
             yield from reader.unpack(group)
             decoded.rows.extend(group.finish())
@@ -80,13 +76,13 @@ def decode(
 def _origin(batches: Sequence[Batch], opened: Sequence[Opened]) -> tuple[Origin, pa.Array]:
     """Return where the messages came from, and the addresses of their senders."""
     senders = pa.concat_arrays([batch.frames["sender"] for batch in batches])
-    ids = np.concatenate([batch.ids() for batch in batches])
+    ids = np.concatenate([batch.ids().T for batch in batches], axis=1)
     origin = Origin(
         np.concatenate([each.time for each in opened]),
         np.concatenate([batch.frames["arrived"].to_numpy() for batch in batches]),
         senders.indices.to_numpy(),
-        ids[:, 0].copy(),
-        ids[:, 1].copy(),
+        ids[0],
+        ids[1],
         np.repeat([batch.run for batch in batches], list(map(len, batches))),
         np.concatenate([np.arange(batch.start, batch.end) for batch in batches]),
         pa.concat_arrays([batch.metadata for batch in batches]),
@@ -97,3 +93,8 @@ def _origin(batches: Sequence[Batch], opened: Sequence[Opened]) -> tuple[Origin,
 def _runs(items: Indexes, keys: Indexes) -> Iterator[Indexes]:
     """Cut the items wherever their keys change."""
     return iter(np.split(items, np.flatnonzero(np.diff(keys)) + 1) if len(items) else ())
+
+
+def _pick(values: Indexes | pa.Array, which: Indexes) -> Any:
+    """Take the values at these ascending places, without a copy if they follow one another."""
+    return values[which[0] : which[-1] + 1] if which[-1] - which[0] < len(which) else values.take(which)

@@ -206,35 +206,34 @@ HARMS = {
 }
 
 
-@pytest.mark.parametrize("harm", HARMS)
-@pytest.mark.parametrize(("store", "seed"), [("segments", 1), ("embedded", 3)])
-def test_at_every_step(tmp_path, store, seed, harm):
+def harm_each_step(folder, store, seed, harm, send, **options):
+    """Play the same life again and again, each time with the harm one step later. Return the number of its steps."""
     for step in count(1):
-        world = World(tmp_path / str(step), store, seed, poison=False)
-        life = world.start(at_step(step, *HARMS[harm]))
-        world.traffic(5)
+        world = World(folder / str(step), store, seed, poison=False)
+        life = world.start(at_step(step, *HARMS[harm]), **options)
+        send(world)
         life.drain()
         world.end()
         world.finish()
         if life.steps < step:
             break
-    assert step > 15
+    return life.steps
+
+
+@pytest.mark.parametrize("harm", HARMS)
+@pytest.mark.parametrize(("store", "seed"), [("segments", 1), ("embedded", 3)])
+def test_at_every_step(tmp_path, store, seed, harm):
+    assert harm_each_step(tmp_path, store, seed, harm, lambda world: world.traffic(5)) > 14
 
 
 @pytest.mark.parametrize("harm", HARMS)
 def test_at_every_step_of_the_search_for_a_message_that_the_store_fails_on(tmp_path, harm):
-    for step in count(1):
-        world = World(tmp_path / str(step), "segments", 1, poison=False)
-        life = world.start(at_step(step, *HARMS[harm]), everything=True)
+    def send(world):
         bad = OWN[1].envelope("Own1", {"n": 1000, "text": "bad for the store"})
         world.hopeless.add(1000)
         world.send("envelope", SENDERS[0], [world.schema_bearer(0), (1000, bad), world.schema_bearer(1)])
-        life.drain()
-        world.end()
-        world.finish()
-        if life.steps < step:
-            break
-    assert step > 40
+
+    assert harm_each_step(tmp_path, "segments", 1, harm, send, everything=True) > 39
 
 
 @pytest.mark.parametrize(

@@ -52,8 +52,7 @@ def test_an_outage_past_the_producers_timeout_and_a_kill_lose_nothing(collect, k
     kafka.stop()
     try:
         send(collector, wire(during), port)
-        reach(collector, 1, "pbtwist_kafka_stalled", route="a")
-        time.sleep(3)  # three timeouts more
+        reach(collector, 1, "pbtwist_kafka_stalled", route="a")  # The producer has timed out.
         send(collector, wire(later), port)
         reach(collector, 10_000, PENDING, sink="kafka:a")
         assert collector.health("ready") == 200
@@ -79,7 +78,7 @@ def test_a_frozen_broker_loses_nothing_and_what_a_kill_repeats_has_the_same_id(c
     kafka.pause()
     try:
         send(collector, wire(patient[1:]), port)
-        time.sleep(10)
+        reach(collector, 1, "pbtwist_kafka_stalled", route="a")
     finally:
         kafka.resume()
     reach(collector, 2000, SENT)
@@ -89,7 +88,7 @@ def test_a_frozen_broker_loses_nothing_and_what_a_kill_repeats_has_the_same_id(c
     try:
         send(collector, wire(killed), port)
         reach(collector, 10, PENDING)
-        time.sleep(0.5)  # for the request to reach the broker's socket
+        reach(collector, 1, "pbtwist_kafka_stalled", route="a")  # The request is in the broker's socket by now.
         collector.kill()
     finally:
         kafka.resume()

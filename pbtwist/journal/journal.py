@@ -171,8 +171,10 @@ class Journal(Component):
         room, limit = min(
             (on_disk, "the disk is nearly full"), (self.max_size - size, "the journal has reached `max_size`")
         )
-        # Once full, it waits for a tenth of its size to be free, so that it doesn't flap.
-        trouble = self._write_error or (limit if room <= (size / 9 if self.trouble else 0) else None)
+        # Once full, it waits for a tenth of what can drain to be free, so that it doesn't flap.
+        stuck = (self._totals.backlogs.keys() - self.flow.sinks) | self.flow.full
+        margin = max(0, size - sum(self._totals.backlogs[sink].size for sink in stuck)) / 9 if self.trouble else 0
+        trouble = self._write_error or (limit if room <= margin else None)
         if trouble and not self.trouble:
             self.throttled.warn("Pausing TCP senders and dropping UDP: {trouble}", trouble=trouble)
         elif self.trouble and not trouble:

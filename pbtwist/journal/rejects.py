@@ -1,4 +1,4 @@
-"""The journal's table of rejects. It is bounded, and a sender who floods it pushes out only their own."""
+"""The journal's table of rejects. When it is full, those of the senders who have the most go first."""
 
 import sqlite3
 from collections import Counter, defaultdict
@@ -92,25 +92,19 @@ class RejectTable:
         """
         weights, ranked = self._weights, self._weights.most_common()
         level = ((np.cumsum([weight for _, weight in ranked]) - excess) / np.arange(1, len(ranked) + 1)).max()
-        doomed: dict[str, float] = defaultdict(float)  # Each sender is to lose this much of what is new.
+        own: dict[str, list[tuple[int, int]]] = defaultdict(list)  # New rejects go by negative ids here.
+        for place, reject in enumerate(new):
+            own[reject.sender].append((~place, max(len(reject.data), _LEAST_WEIGHT)))
+        dropped = []
         for sender, weight in ranked:
             if excess <= 0 or weight <= level:
                 break
-            wanted, last = min(excess, weight - level), 0
-            for id, size in self._select(f"id, {_WEIGHT}", {"sender": sender}, "ORDER BY id"):
-                if wanted <= 0:
+            for id, size in chain(self._select(f"id, {_WEIGHT}", {"sender": sender}, "ORDER BY id"), own[sender]):
+                if excess <= 0 or weights[sender] <= level:
                     break
-                last, wanted, excess = id, wanted - size, excess - size
+                dropped.append(id)
                 weights[sender] -= size
-            self._db.execute("DELETE FROM rejects WHERE sender = ? AND id <= ?", (sender, last))
-            doomed[sender] = wanted
-            excess -= max(_LEAST_WEIGHT, wanted) if wanted > 0 else 0
-        kept = []
-        for reject in new:
-            if doomed[reject.sender] > 0:
-                doomed[reject.sender] -= (size := max(len(reject.data), _LEAST_WEIGHT))
-                weights[reject.sender] -= size
-            else:
-                kept.append(reject)
+                excess -= size
+        self._db.execute(f"DELETE FROM rejects WHERE id IN ({', '.join(str(id) for id in dropped if id > 0)})")
         self._weights = +weights
-        return kept
+        return [new[place] for place in sorted(set(range(len(new))) - {~id for id in dropped})]

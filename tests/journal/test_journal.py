@@ -62,6 +62,7 @@ def test_eviction_keeps_the_limit_and_spares_the_light_senders(seed):
             left[each.sender].append(each.arrived)
         assert weights == +table._weights
         assert weights.total() <= limit
+        assert weights.total() > limit * 0.95 - 5000 or sum(map(len, sent.values())) == sum(map(len, left.values()))
         assert all(own == sent[sender][-len(own) :] for sender, own in left.items())
     assert weights.total() > limit * 0.6
     assert max(weights.values()) < limit / 4
@@ -146,3 +147,14 @@ def test_a_sender_that_feeds_both_goes_on_only_in_an_isolated_outage(life, outag
     life.wait(life.journal.retry({"reason": "backlog"}))
     life.drain()
     assert Counter(data for name in "ab" for _, data in life.sinks[name].delivered) == Counter(sent)
+
+
+def test_a_sink_that_has_overflowed_its_share_does_not_keep_the_journal_full_for_the_others(life):
+    life.sinks["a"].outage = IsolatedOutage("it is away")
+    feed = life.feed(inlet := life.inlet("raw", [], route_by_first_byte))
+    flood(life, inlet, feed, [b"a", b"b"])
+    inlet.add(feed, [b"b" + random.Random(1).randbytes(20_000)], 0, "10.0.0.1")
+    life.wait(inlet.flush())
+    assert life.journal.trouble
+    life.run(5)
+    assert (life.journal.trouble, feed.paused) == (None, False)

@@ -10,8 +10,8 @@ from typing import Any
 from testbed.collector import Collector, http
 from testbed.soak.streams import Id, Stream
 
-_STREAMS_AT_ONCE = 16
-"""An answer may take only a share of a small disk."""
+_STREAMS_AT_ONCE = 400
+"""Each query reads its whole table, so they are few. One whose answer is too large for a small disk is halved."""
 
 
 @dataclass
@@ -51,9 +51,15 @@ def _select(collector: Collector, name: str, path: str, streams: int) -> Iterato
     for column in columns:
         word = column.rpartition(".")[2]
         select.append(f"SUM({column}) AS places" if word == "place" else f"{column} AS {word}")
-    for first in range(0, streams, _STREAMS_AT_ONCE):
-        where = [[{"name": f"{path}.stream", "op": 3, "value": first, "value2": first + _STREAMS_AT_ONCE - 1}]]
-        yield from collector.query(f"{name}.{path}", *select, where=where)
+    ranges = [(first, first + _STREAMS_AT_ONCE) for first in range(0, streams, _STREAMS_AT_ONCE)]
+    for first, end in ranges:
+        where = [[{"name": f"{path}.stream", "op": 3, "value": first, "value2": end - 1}]]
+        try:
+            yield from collector.query(f"{name}.{path}", *select, where=where)
+        except RuntimeError as error:
+            if not str(error).startswith("403") or end - first == 1:
+                raise
+            ranges += [(first, middle := (first + end) // 2), (middle, end)]
 
 
 def _add(rows: Rows, streams: Sequence[Stream], name: str, row: dict[str, Any], child: bool) -> None:

@@ -8,6 +8,7 @@ Importing this starts nothing and changes nothing. An optional part is imported 
 small collector small, and klein and Cassandra's driver would install a reactor.
 """
 
+import gc
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import cast
@@ -57,6 +58,8 @@ def makeService(options: Options) -> "Collector":
         raise SystemExit(f"pbcollector: {printable(str(error))}") from None
     if (uid := options.twistd_option("uid")) is not None:
         hand_over(collector.context.config.data_dir, uid, options.twistd_option("gid"))
+    if options.parent is not None:
+        gc.freeze()  # What is loaded by now stays for good, so no collection of garbage need look at it again.
     return collector
 
 

@@ -66,26 +66,33 @@ class Framer:
 
 
 class _Prefix(NamedTuple):
-    """`read` returns a length and where its frame starts, and raises if the buffer ends first."""
+    """`read` returns a length alone in a tuple, and raises if the buffer ends first. A varint has no fixed `width`."""
 
-    read: Callable[[bytes, int], tuple[int, int]]
+    read: Callable[[bytes, int], tuple[int]]
     write: Callable[[int], bytes]
+    width: int = 0
 
 
 def _fixed(layout: str) -> _Prefix:
     number = struct.Struct(layout)
-    unpack, size = number.unpack_from, number.size
-    return _Prefix(lambda buffer, at: (unpack(buffer, at)[0], at + size), number.pack)
+    return _Prefix(number.unpack_from, number.pack, number.size)
 
 
-def _read_varint(buffer: bytes, at: int) -> tuple[int, int]:
+def _read_varint(buffer: bytes, at: int) -> tuple[int]:
     length = 0
     for place in range(5):
         byte = buffer[at + place]
         length |= (byte & 0x7F) << 7 * place
         if byte < 0x80:
-            return length, at + place + 1
-    return 1 << 35, at + 5
+            return (length,)
+    return (1 << 35,)
+
+
+def _varint_width(buffer: bytes, at: int) -> int:
+    width = 1
+    while width < 5 and buffer[at + width - 1] >= 0x80:
+        width += 1
+    return width
 
 
 def _write_varint(length: int) -> bytes:
@@ -101,13 +108,14 @@ class LengthFramer(Framer):
     def __init__(self, framing: str) -> None:
         super().__init__()
         self._framing = framing
-        self._read = PREFIXES[framing].read
+        self._read, _, self._width = PREFIXES[framing]
 
     def split(self, buffer: bytes, frames: list[bytes], faults: list[Fault]) -> tuple[int, int]:
-        read, append, size, at = self._read, frames.append, len(buffer), 0
+        read, width, append, size, at = self._read, self._width, frames.append, len(buffer), 0
         try:
             while True:
-                length, start = read(buffer, at)
+                (length,) = read(buffer, at)
+                start = at + (width or _varint_width(buffer, at))
                 end = start + length
                 if length > MAX_FRAME:
                     faults.append(self._oversize(length, buffer[at : at + KEPT_BYTES]))

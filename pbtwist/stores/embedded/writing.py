@@ -38,6 +38,9 @@ _SETTINGS: dict[str, Any] = {
     "python_enable_replacements": False,
 }
 
+_HEADER_BYTES = 3 * 4096
+"""A DuckDB file starts with this much, and any rows follow."""
+
 _SMALL_ROWS, _SMALL_BYTES = 4096, 1 << 20
 """A table's last file is written again with the next if it is this small, so that a trickle makes few files."""
 
@@ -49,11 +52,9 @@ class EmbeddedDatabase:
         self.folder = path.with_suffix("")
         if not path.exists() and any(self.folder.glob("*/*")):
             raise SetupError(f"{path} is missing; restore it, or move {self.folder} away to start an empty store")
+        if path.exists() and path.stat().st_size < _HEADER_BYTES and not self.folder.exists():
+            path.unlink()  # A kill or a full disk has cut its making short. The folder is made once it has opened.
         try:
-            if not path.exists():  # A file that a kill or a full disk has cut short must never get this name.
-                (draft := path.with_suffix(".new")).unlink(missing_ok=True)
-                duckdb.connect(draft, config=_SETTINGS).close()
-                draft.rename(path)
             self.db = db = duckdb.connect(path, config=_SETTINGS)
             if not db.execute("SELECT 1 FROM duckdb_tables() LIMIT 1").fetchall():
                 db.execute(_SCHEMA)

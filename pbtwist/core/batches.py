@@ -123,6 +123,11 @@ class Batch:
         return list(map(Reject._make, fields))
 
 
+def positions_of(batches: Sequence[Batch]) -> npt.NDArray[np.int64]:
+    """Return the position of each message of these batches, in their order."""
+    return np.concatenate([np.arange(batch.start, batch.end) for batch in batches])
+
+
 class Additions(NamedTuple):
     """What the journal is to gain in one transaction. Each batch comes with the names of the sinks that want it."""
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbtwist.core.batches import Batch
+from pbtwist.core.batches import Batch, positions_of
 from pbtwist.core.errors import Refusal
 from pbtwist.core.rows import Rows
 from pbtwist.decoding.dialects.dialect import Dialect, Opened, Schemas
@@ -84,7 +84,7 @@ def _origin(batches: Sequence[Batch], opened: Sequence[Opened]) -> tuple[Origin,
         ids[0],
         ids[1],
         np.repeat([batch.run for batch in batches], list(map(len, batches))),
-        np.concatenate([np.arange(batch.start, batch.end) for batch in batches]),
+        positions_of(batches),
         pa.concat_arrays([batch.metadata for batch in batches]),
     )
     return origin, senders.dictionary

@@ -41,6 +41,11 @@ def insert_many(db: sqlite3.Connection, insert: str, rows: Sequence[Sequence[obj
         db.execute(f"{insert} VALUES {marks}", list(chain(*some)))
 
 
+def _weight(reject: Reject) -> int:
+    """Weigh a reject that is not yet in the table, as `_WEIGHT` does one that is."""
+    return max(len(reject.data), _LEAST_WEIGHT)
+
+
 class RejectTable:
     """Calls block, and changes belong to the caller's transaction. Make a new one if that is rolled back."""
 
@@ -51,7 +56,7 @@ class RejectTable:
     def add(self, rejects: Sequence[Reject]) -> None:
         weights = self._weights
         for reject in rejects:
-            weights[reject.sender] += max(len(reject.data), _LEAST_WEIGHT)
+            weights[reject.sender] += _weight(reject)
         if (total := weights.total()) > self._limit:
             rejects = self._evict(total - self._limit * 19 // 20, rejects)  # The next twentieth needs no eviction.
         insert_many(self._db, f"INSERT INTO rejects ({_COLUMNS.format('data')})", rejects)
@@ -94,7 +99,7 @@ class RejectTable:
         level = ((np.cumsum([weight for _, weight in ranked]) - excess) / np.arange(1, len(ranked) + 1)).max()
         own: dict[str, list[tuple[int, int]]] = defaultdict(list)  # New rejects go by negative ids here.
         for place, reject in enumerate(new):
-            own[reject.sender].append((~place, max(len(reject.data), _LEAST_WEIGHT)))
+            own[reject.sender].append((~place, _weight(reject)))
         dropped = []
         for sender, weight in ranked:
             if excess <= 0 or weight <= level:

@@ -17,7 +17,7 @@ from typing import TypeVar
 import numpy as np
 from twisted.internet.defer import CancelledError
 
-from pbtwist.core.batches import NO_NOTES, Additions, Batch, Notes
+from pbtwist.core.batches import NO_NOTES, Additions, Batch, Notes, positions_of
 from pbtwist.core.errors import IsolatedOutage, Outage, Refusal, TooMuch
 from pbtwist.journal.journal import Journal
 from pbtwist.runtime.component import Component, Problem, Severity
@@ -162,7 +162,7 @@ class Runner(Component):
                 await self._confirm(additions)
                 return
             await self._note_begun(None)
-        ends = np.concatenate([np.arange(batch.start, batch.end) + 1 for batch in self.batches])
+        ends = positions_of(self.batches) + 1
         if len(ends) > 1:
             self._cuts += [int(piece[-1]) for piece in np.array_split(ends, min(pieces, len(ends)))][::-1]
             self._failures.set(0, 0)

@@ -4,7 +4,7 @@ from collections.abc import Generator, Sequence
 
 import numpy as np
 
-from pbtwist.core.batches import Batch
+from pbtwist.core.batches import Batch, positions_of
 from pbtwist.decoding.ves_headers import read_keys
 
 _SLICE_BYTES = 1 << 20
@@ -19,7 +19,7 @@ class Records:
         self.values: list[bytes] = []
         self.keys: list[bytes] = []
         self.ids: list[bytes] = []
-        self.positions = np.concatenate([np.arange(batch.start, batch.end) for batch in batches])
+        self.positions = positions_of(batches)
         self.arrived = np.concatenate([batch.frames["arrived"].to_numpy() for batch in batches])
         self.stamped = np.zeros(len(self.arrived))  # Each is the event's lastEpochMicrosec.
 

@@ -1,4 +1,4 @@
-"""Connects to a cluster, and makes sure that it has our schema. All but `ClusterConnection.send` blocks."""
+"""Connects to a cluster, and makes sure that it has our schema. Everything here blocks."""
 
 import threading
 from collections import Counter, deque
@@ -105,12 +105,8 @@ def _check_replication(replication: dict[str, int], nodes: Counter[str]) -> None
         if centre not in nodes:
             raise StoreAway(_no_such_centre("replication", centre, nodes))
         if count > nodes[centre]:
-            has = count_nodes(nodes[centre])
+            has = counted(nodes[centre], "node")
             raise StoreAway(f"`replication` asks for {count} replicas in {centre}, which has only {has}")
-
-
-def count_nodes(count: int) -> str:
-    return counted(count, "node")
 
 
 def describe(replication: dict[str, int]) -> str:

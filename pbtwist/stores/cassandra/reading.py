@@ -16,7 +16,7 @@ from cassandra.query import BoundStatement
 from pbtwist.core.rows import LATEST_TIME, SYSTEM_COLUMNS, TIME, Column, TableName
 from pbtwist.stores.cassandra.connection import ClusterConnection, CqlRow
 from pbtwist.stores.cassandra.schema import MOST_TERMS
-from pbtwist.stores.cassandra.segments import HOUR, RANGE_WIDTHS, BatchRange, Partition
+from pbtwist.stores.cassandra.segments import HOUR, RANGE_WIDTHS, BatchRange, Partition, in_chunks
 from pbtwist.stores.cassandra.text import INDEXED_KINDS, Decoder, term
 from pbtwist.stores.contract import Scan, Table
 
@@ -103,7 +103,8 @@ def scan(connection: ClusterConnection, wanted: Scan) -> Iterator[pa.RecordBatch
     whole = Decoder(wanted.table, wanted.columns)
     timed = Decoder(wanted.table, [*wanted.columns, TIME])
     for inside, segments in groupby(_segments(connection, wanted), itemgetter(0)):
-        for texts, counts in _gather(segments):
+        for chunk in in_chunks(segments, _share_of_batch, 1):
+            _, texts, counts = zip(*chunk, strict=True)
             if inside and wanted.columns:
                 yield pa.record_batch(whole.decode(texts, counts), schema)
                 continue
@@ -114,17 +115,9 @@ def scan(connection: ClusterConnection, wanted: Scan) -> Iterator[pa.RecordBatch
                 yield batch.drop_columns("time")
 
 
-def _gather(segments: Iterable[tuple[bool, str, int]]) -> Iterator[tuple[list[str], list[int]]]:
-    texts, counts, rows, length = [], [], 0, 0
-    for _, text, count in segments:
-        texts.append(text)
-        counts.append(count)
-        rows, length = rows + count, length + len(text)
-        if rows >= _BATCH_ROWS or length >= _BATCH_TEXT:
-            yield texts, counts
-            texts, counts, rows, length = [], [], 0, 0
-    if texts:
-        yield texts, counts
+def _share_of_batch(segment: tuple[bool, str, int]) -> float:
+    _, text, rows = segment
+    return max(rows / _BATCH_ROWS, len(text) / _BATCH_TEXT)
 
 
 def _segments(connection: ClusterConnection, wanted: Scan) -> Iterator[tuple[bool, str, int]]:

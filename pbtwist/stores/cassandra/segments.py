@@ -4,9 +4,9 @@ The cuts and the keys depend only on the rows of one journal batch and on their 
 batches are written together. So a replay overwrites what was written before.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, chain, pairwise
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -18,6 +18,7 @@ from pbtwist.core.rows import ARRIVED, SYSTEM_COLUMNS, TIME, Column, Rows, Table
 from pbtwist.stores.cassandra.text import INDEXED_KINDS, Encoder
 
 Numbers = npt.NDArray[np.int64]
+T = TypeVar("T")
 
 HOUR = 3_600_000_000
 MAX_ROWS = 512
@@ -72,15 +73,10 @@ class Segment(NamedTuple):
     batch: int
     places: tuple[int, int]  # These are the lowest and highest places of its rows within the batch.
     times: tuple[int, int]
-    arrivals: tuple[int, int]
+    arrived: int  # Its retention counts from the arrival of its last row.
     rows: int
     text: str
     terms: set[str]
-
-    @property
-    def arrived(self) -> int:
-        """Its retention counts from its last row."""
-        return self.arrivals[1]
 
     @property
     def parts(self) -> list[str]:
@@ -116,7 +112,20 @@ def cut(parts: Sequence[Rows]) -> Iterator[Segment]:
         partition = Partition(table, hour, BatchRange.around(own_run, own_batch, size))
         for n, (text, terms) in enumerate(encoded, first):
             rows = bounds[n + 1] - bounds[n]
-            yield Segment(partition, own_batch, places[n], times[n], arrivals[n], rows, text, terms)
+            yield Segment(partition, own_batch, places[n], times[n], arrivals[n][1], rows, text, terms)
+
+
+def in_chunks(items: Iterable[T], size_of: Callable[[T], float], full: float) -> Iterator[list[T]]:
+    """Gather the items into lists, each of which ends as soon as its size has reached `full`."""
+    chunk, size = [], 0.0
+    for item in items:
+        chunk.append(item)
+        size += size_of(item)
+        if size >= full:
+            yield chunk
+            chunk, size = [], 0.0
+    if chunk:
+        yield chunk
 
 
 def _weighed(encoded: Iterator[tuple[str, set[str]]]) -> tuple[int, Iterator[tuple[str, set[str]]]]:

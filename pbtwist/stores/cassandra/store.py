@@ -10,9 +10,10 @@ from pbtwist.config.settings import Config
 from pbtwist.core.batches import Batch
 from pbtwist.core.errors import SetupError
 from pbtwist.core.rows import Rows, TableName
+from pbtwist.core.text import counted
 from pbtwist.runtime.component import Context
 from pbtwist.stores.cassandra import reading
-from pbtwist.stores.cassandra.connection import ClusterConnection, connect, count_nodes, describe, survey
+from pbtwist.stores.cassandra.connection import ClusterConnection, connect, describe, survey
 from pbtwist.stores.cassandra.driver import credentials
 from pbtwist.stores.cassandra.errors import ConnectionBroken, Unreachable, explained
 from pbtwist.stores.cassandra.schema import try_rights
@@ -54,7 +55,7 @@ class CassandraStore(Store):
         state = "will be created, with" if "" in found.missing else "has"
         lacking = ", and its tables will be created" if found.missing and "" not in found.missing else ""
         return (
-            f"Cassandra {found.version}, {count_nodes(found.nodes[found.local_dc])} in {found.local_dc};"
+            f"Cassandra {found.version}, {counted(found.nodes[found.local_dc], 'node')} in {found.local_dc};"
             f" the keyspace {settings.keyspace} {state} {describe(found.replication)}{lacking}"
         )
 

@@ -16,7 +16,7 @@ from pbtwist.core.rows import SYSTEM_COLUMNS, TIME, Rows, TableName
 from pbtwist.stores.cassandra import reading
 from pbtwist.stores.cassandra.connection import ClusterConnection
 from pbtwist.stores.cassandra.reading import PartitionExtent
-from pbtwist.stores.cassandra.segments import BatchRange, Partition, Segment, cut
+from pbtwist.stores.cassandra.segments import BatchRange, Partition, Segment, cut, in_chunks
 from pbtwist.stores.contract import WriteSummary
 
 _STEP_BYTES = 4 << 20
@@ -70,7 +70,7 @@ class Writer:
                 tables[part.table].append(part)
         live = (segment for parts in tables.values() for segment in cut(parts) if not self._expired(segment.arrived))
         unlisted = dict(tables)
-        for segments in _in_steps(live):
+        for segments in in_chunks(live, lambda segment: len(segment.text) + _STATEMENT_BYTES, _STEP_BYTES):
             named = dict.fromkeys(segment.partition.table for segment in segments)
             # The directory goes first, so that no segment is ever out of reach of a drop or a replay.
             columns = (each for table in named for each in self._list_columns(table, unlisted.pop(table, ())))
@@ -167,18 +167,6 @@ class Writer:
 
 def _now() -> int:
     return time.time_ns() // 1000
-
-
-def _in_steps(segments: Iterable[Segment]) -> Iterator[list[Segment]]:
-    step, size = [], 0
-    for segment in segments:
-        step.append(segment)
-        size += len(segment.text) + _STATEMENT_BYTES
-        if size >= _STEP_BYTES:
-            yield step
-            step, size = [], 0
-    if step:
-        yield step
 
 
 def _batched(writes: Iterable[_Write]) -> Iterator[BatchStatement]:

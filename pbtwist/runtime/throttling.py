@@ -6,17 +6,18 @@ from twisted.logger import Logger, LogLevel
 
 from pbtwist.core.text import printable
 
+_LINES, _PERIOD = 10, 60
+"""One format string gets this many lines in this many seconds."""
+
 _LONGEST_FIELD = 500
 
 
 class ThrottledLog:
     """It emits a few lines a minute for each format string, and says how many it held back."""
 
-    def __init__(self, namespace: str, clock: IReactorTime, lines: int = 10, period: float = 60) -> None:
+    def __init__(self, namespace: str, clock: IReactorTime) -> None:
         self._log = Logger(namespace)
         self._clock = clock
-        self._lines = lines
-        self._period = period
         self._windows: dict[str, tuple[float, int]] = {}
         self._said: LRUCache[tuple[str, object], float] = LRUCache(1000)
 
@@ -28,11 +29,11 @@ class ThrottledLog:
         end, count = self._windows.get(format, (0, 0))
         held = 0
         if now >= end:
-            held, end, count = max(0, count - self._lines), now + self._period, 0
+            held, end, count = max(0, count - _LINES), now + _PERIOD, 0
         self._windows[format] = end, count + 1
-        if count >= self._lines:
+        if count >= _LINES:
             return
-        self._said[format, about] = now + self._period
+        self._said[format, about] = now + _PERIOD
         safe = {k: printable(v[:_LONGEST_FIELD]) if isinstance(v, str) else v for k, v in fields.items()}
         self._log.emit(
             LogLevel.warn, format + (" ({held} lines like this were held back)" * bool(held)), held=held, **safe

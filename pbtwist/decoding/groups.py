@@ -18,7 +18,6 @@ from pbtwist.decoding.unknown import UnknownFields
 from pbtwist.decoding.values import is_set
 
 Indexes = npt.NDArray[Any]
-Mask = npt.NDArray[np.bool_]
 
 
 @dataclass
@@ -75,7 +74,7 @@ class MessageGroup:
     def senders(self, owners: Indexes) -> list[str]:
         return self._addresses.take(np.unique(self._origin.sender.take(owners))).to_pylist()
 
-    def afford(self, owners: Indexes, width: int, extra: Indexes | None = None) -> Mask:
+    def afford(self, owners: Indexes, width: int, extra: Indexes | None = None) -> npt.NDArray[np.bool_]:
         """Say which rows may be made, given that each has `width` fields and its `extra` bytes of text."""
         count = np.bincount(owners, minlength=len(self.data))
         size = count * 8.0 * (width + 5)

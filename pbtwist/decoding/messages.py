@@ -1,15 +1,14 @@
 """Decoding several batches at once, so that each dialect and table is handled once for all of them."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pbtwist.core.batches import Batch, positions_of
 from pbtwist.core.errors import Refusal
-from pbtwist.core.rows import Rows
+from pbtwist.core.rows import Rows, byte_offsets
 from pbtwist.decoding.dialects.dialect import Dialect, Opened, Schemas
 from pbtwist.decoding.groups import Budget, Indexes, MessageGroup, Origin
 
@@ -50,7 +49,7 @@ def decode(
     data = pa.concat_arrays([each.data for each in opened])
     origin, addresses = _origin(batches, opened)
     del opened
-    costs = pc.binary_length(data).to_numpy() + GROUP_BYTES // GROUP_MESSAGES
+    costs = np.diff(byte_offsets(data)) + GROUP_BYTES // GROUP_MESSAGES
 
     decoded = Decoded([], dict(refused), [])
     wanted = np.flatnonzero(~np.isin(origin.position, list(refused)))
@@ -90,9 +89,9 @@ def _origin(batches: Sequence[Batch], opened: Sequence[Opened]) -> tuple[Origin,
     return origin, senders.dictionary
 
 
-def _runs(items: Indexes, keys: Indexes) -> Iterator[Indexes]:
+def _runs(items: Indexes, keys: Indexes) -> list[Indexes]:
     """Cut the items wherever their keys change."""
-    return iter(np.split(items, np.flatnonzero(np.diff(keys)) + 1) if len(items) else ())
+    return np.split(items, np.flatnonzero(np.diff(keys)) + 1) if len(items) else []
 
 
 def _pick(values: Indexes | pa.Array, which: Indexes) -> Any:

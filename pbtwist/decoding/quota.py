@@ -9,8 +9,6 @@ from pbtwist.core.errors import Refusal
 from pbtwist.core.rows import Column, TableName
 from pbtwist.decoding.limits import MAX_COLUMNS, MAX_TABLES, SENDER_COLUMNS, SENDER_TABLES
 
-Key = tuple[str, str]
-
 
 @dataclass
 class _Spent:
@@ -25,7 +23,7 @@ class Quota:
     """
 
     def __init__(self, now: Callable[[], float]) -> None:
-        self._known: dict[TableName, set[Key]] = {}
+        self._known: dict[TableName, set[tuple[str, str]]] = {}
         self._spent: TTLCache[str, _Spent] = TTLCache(100_000, 86400, now)
         self.stale = True
         """The store should be asked what it holds: tables may have expired or been dropped."""

@@ -107,8 +107,7 @@ class Reader:
             return self._read(wire, [])
         except DecodeError:
             malformed = list(self._malformed(wire, offsets, 0, len(messages)))
-        blank = np.zeros(len(messages), bool)
-        blank[malformed] = True
+        blank = np.isin(np.arange(len(messages)), malformed)
         return self._read(as_list(pc.if_else(blank, b"", messages))[0], malformed)
 
     def unknown_fields(self, messages: pa.Array) -> Counter[int]:
@@ -155,6 +154,12 @@ class Reader:
 def reader_for(slots: tuple[Slot, ...]) -> Reader:
     """Return a cached reader. Types with the same slots share one, whatever their names."""
     return Reader(slots)
+
+
+@lru_cache(maxsize=64)
+def reader_of_fields(*fields: F) -> Reader:
+    """Return a cached reader for fields of pbtwist's own types. The cache would keep a sender's pool alive."""
+    return reader_for(tuple(map(Slot.of, fields)))
 
 
 def _declare(file: FileDescriptorProto, name: str, slots: list[Slot], merging: bool) -> None:

@@ -84,7 +84,7 @@ class Flattener(Dialect):
 
     def _level(self, group: MessageGroup, layout: Layout, level: Level) -> Iterator[None]:
         width = len(layout.fields) + sum(len(tags) for _, tags in level.inherited)
-        affordable = group.afford(level.owners, width, level.tag_bytes)
+        affordable = group.afford(level.owners, width, level.tag_bytes if level.inherited else None)
         if not affordable.all():
             level = level.take(np.flatnonzero(affordable))
             if not len(level.owners):

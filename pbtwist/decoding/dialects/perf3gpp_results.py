@@ -11,7 +11,7 @@ from google.protobuf.descriptor import Descriptor
 from pbtwist.core.errors import Refusal
 from pbtwist.decoding.groups import Indexes
 from pbtwist.decoding.limits import MAX_ROWS
-from pbtwist.decoding.reader import Slot, reader_for
+from pbtwist.decoding.reader import reader_of_fields
 from pbtwist.decoding.values import is_set, or_zero, text
 from pbtwist.wire.ves import Perf3gppFields, VesEvent
 
@@ -29,7 +29,7 @@ class Instances:
         self._refuse = refuse
         fields = {field.name: field for field in message_type.fields if not names or field.name in names}
         self._types = {name: field.message_type for name, field in fields.items() if field.message_type}
-        reading = reader_for(tuple(map(Slot.of, fields.values()))).read(or_zero(data))
+        reading = reader_of_fields(*fields.values()).read(or_zero(data))
         self._columns = dict(zip(fields, reading.columns, strict=True))
         if reading.malformed:
             refuse(owners[reading.malformed], Refusal("malformed", f"the event holds a bad {message_type.name}"))

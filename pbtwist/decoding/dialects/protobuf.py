@@ -11,7 +11,7 @@ from pbtwist.decoding.dialects.flatten import Flattener, dialect_for
 from pbtwist.decoding.groups import Indexes
 from pbtwist.decoding.limits import MAX_NAME
 from pbtwist.decoding.memory import USES, use_key
-from pbtwist.decoding.reader import Slot, reader_for
+from pbtwist.decoding.reader import reader_of_fields
 from pbtwist.decoding.values import is_set, or_zero, text
 from pbtwist.runtime.throttling import ThrottledLog
 from pbtwist.wire.envelope import Envelope
@@ -31,7 +31,7 @@ class Bare(Dialect):
 
 class Enveloped(Dialect):
     def open(self, batch: Batch, schemas: Schemas) -> Opened:
-        reading = reader_for(tuple(map(Slot.of, Envelope.DESCRIPTOR.fields))).read(batch.frames["data"])
+        reading = reader_of_fields(*Envelope.DESCRIPTOR.fields).read(batch.frames["data"])
         stamps, sets, names, payloads, ids = reading.columns
         dialect_of = np.ones(len(batch), np.int64)
         dialect_of[reading.malformed] = 0
@@ -53,7 +53,7 @@ def _resolve(
     the schemas [x, x, y] while B sends [x] in between, as A B A A, the leaders are the messages 0, 1 and 3, and message
     2 follows message 0.
     """
-    senders, sets, names = batch.frames["sender"], sets.dictionary_encode(), text(names).dictionary_encode()
+    senders, sets, names = batch.frames["sender"], sets.dictionary_encode(), names.dictionary_encode()
     sender_of, set_of, name_of = (each.indices.to_numpy()[whole] for each in (senders, sets, names))
     id_of = ids.to_numpy()[whole]
     pairs = sender_of.astype(np.int64) << 32 | name_of
@@ -65,7 +65,7 @@ def _resolve(
 
     memory, known = schemas.memory, schemas.found
     addresses = senders.dictionary.to_pylist()
-    types = [name.removeprefix(".") for name in names.dictionary.to_pylist()]
+    types = [name.removeprefix(".") for name in text(names.dictionary).to_pylist()]
     files = [memory.intern(each) for each in sets.dictionary.to_pylist()]
     found: list[Dialect | Refusal] = []
     for sender, name, sent, id in zip(

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any, cast
 
 from google.protobuf import message_factory
@@ -24,33 +25,31 @@ class Description:
         root = cast(Descriptor, type(message).DESCRIPTOR)
         self.name: bytes = root.full_name.encode()
         self._pool = root.file.pool
-        self._set = FileDescriptorSet()
-        self._names = set(GOOGLE_FILES)
+        self._protos: dict[str, FileDescriptorProto] = {}
         self._open: dict[Descriptor, bool] = {}
         self._add(root.file)
-        if not self._set.file:  # The message is of one of Google's own types.
-            self._set.file.add().ParseFromString(root.file.serialized_pb)
+        if not self._protos:  # The message is of one of Google's own types.
+            self._protos[root.file.name] = FileDescriptorProto.FromString(root.file.serialized_pb)
         self._seal()
 
     def cover(self, message: Message) -> bool:
         """Add the files that this message needs, and return True if any were new."""
-        before = len(self._set.file)
+        before = len(self._protos)
         self._visit(message)
-        if len(self._set.file) == before:
+        if len(self._protos) == before:
             return False
         self._seal()
         return True
 
     def _seal(self) -> None:
-        self.files = self._set.SerializeToString()
+        self.files = FileDescriptorSet(file=self._protos.values()).SerializeToString()
         self.id = int.from_bytes(hashlib.sha256(self.files).digest()[:8])
 
     def _add(self, file: FileDescriptor) -> None:
-        if file.name not in self._names:
-            self._names.add(file.name)
+        if file.name not in self._protos and file.name not in GOOGLE_FILES:
             for dependency in file.dependencies:
                 self._add(dependency)
-            self._set.file.append(FileDescriptorProto.FromString(file.serialized_pb))
+            self._protos[file.name] = FileDescriptorProto.FromString(file.serialized_pb)
 
     def _visit(self, message: Message) -> None:
         kind: Any = type(message)  # A field may shadow any attribute of the instance. The stubs lack `field.file`.
@@ -70,13 +69,11 @@ class Description:
                 self._visit(item)
 
     def _visit_any(self, message: Any) -> None:
-        try:
+        with suppress(KeyError, DecodeError):  # The collector may know the type itself, and it reports bad bytes.
             inner = self._pool.FindMessageTypeByName(message.type_url.rpartition("/")[2])
             self._add(inner.file)
             if self._is_open(inner):
                 self._visit(message_factory.GetMessageClass(inner).FromString(message.value))
-        except (KeyError, DecodeError):
-            return  # The collector may know the type itself, and it reports bad bytes.
 
     def _is_open(self, root: Descriptor) -> bool:
         """Tell whether a message of this type can hold an extension or an Any, at any depth. If not, it needs no visit.

@@ -14,7 +14,7 @@ from werkzeug.exceptions import NotFound
 
 from pbtwist.runtime.component import Component, Context, Problem, Severity
 from pbtwist.runtime.ports import service_port
-from pbtwist.web.http import Site
+from pbtwist.web.http import Site, as_text
 
 _LAG_PERIOD = 0.25
 _LAGS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -49,18 +49,12 @@ class Health(Component):
     def health(self, request: Request, probe: str) -> bytes:
         least = Severity.NOT_ALIVE if probe == "alive" else Severity.NOT_READY
         trouble = next((problem.text for problem in self._problems() if problem.severity >= least), None)
-        return _plain(request, 503, f"DOWN\n{trouble}") if trouble else _plain(request, 200, "UP\nHealthy")
+        return as_text(request, 503, f"DOWN\n{trouble}") if trouble else as_text(request, 200, "UP\nHealthy")
 
     @app.handle_errors(NotFound)  # type: ignore[arg-type]
     def not_found(self, request: Request, _: Failure) -> bytes:
-        return _plain(request, 404, "Try /metrics, /health/ready or /health/alive\n")
+        return as_text(request, 404, "Try /metrics, /health/ready or /health/alive\n")
 
     def _tick(self) -> None:
         before, self._last_tick = self._last_tick, self.reactor.seconds()
         self._lag.observe([max(0, self._last_tick - before - _LAG_PERIOD)])
-
-
-def _plain(request: Request, status: int, text: str) -> bytes:
-    request.setResponseCode(status)
-    request.setHeader("Content-Type", "text/plain; charset=utf-8")
-    return text.encode(errors="replace")

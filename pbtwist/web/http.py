@@ -114,10 +114,14 @@ def as_json(request: server.Request, value: object) -> bytes:
     return msgspec.json.encode(value) + b"\n"
 
 
-def as_error(request: server.Request, status: int, text: str) -> bytes:
+def as_text(request: server.Request, status: int, text: str) -> bytes:
     request.setResponseCode(status)
     request.setHeader(b"content-type", b"text/plain; charset=utf-8")
-    return f"{printable_lines(text)}\n".encode()
+    return text.encode(errors="replace")
+
+
+def as_error(request: server.Request, status: int, text: str) -> bytes:
+    return as_text(request, status, f"{printable_lines(text)}\n")
 
 
 def parameters(request: server.Request) -> dict[str, list[str]]:

@@ -3,7 +3,6 @@
 import shutil
 
 from twisted.internet.interfaces import IProtocolFactory
-from twisted.logger import Logger
 from twisted.protocols.tls import TLSMemoryBIOFactory
 
 from pbtwist.config.settings import Config
@@ -20,8 +19,6 @@ from pbtwist.web.http import Site
 from pbtwist.web.page import Root
 
 IDLE_SECONDS = 60
-
-log = Logger()
 
 
 class ApiService(Component):
@@ -67,7 +64,7 @@ class ApiService(Component):
             secure = self._factory is not self._site or url.startswith(("ssl:", "tls:"))
             host = "localhost" if host in ("0.0.0.0", "::") else host
             url = f"http{'s' * secure}://{f'[{host}]' if ':' in host else host}:{address.port}/"
-        log.info("Charts and queries are at {url}", url=url)
+        self.log.info("Charts and queries are at {url}", url=url)
 
     async def stop(self) -> None:
         await self._port.close()

@@ -33,6 +33,7 @@ class Options(usage.Options):
     _KEYS: ClassVar[dict[str, str]] = {
         "port": "port",
         "interface": "interface",
+        "schemas": "schemas",
         "cassandra": "cassandra.hosts",
         "keyspace": "cassandra.keyspace",
         "ves-port": "ves.port",
@@ -43,12 +44,12 @@ class Options(usage.Options):
 
     def __init__(self) -> None:
         super().__init__()
-        self["schemas"] = []
+        self["schemas"] = None
         self._started_in = Path.cwd()
 
     def opt_schemas(self, path: str) -> None:
         """A .proto file, a descriptor set, or a folder that imports start from. May be repeated."""
-        self["schemas"].append(path)
+        self["schemas"] = [*(self["schemas"] or ()), path]
 
     def twistd_option(self, name: str) -> Any:
         """Return one of twistd's own options. There are none under `twist`, or in a .tac file."""
@@ -67,6 +68,4 @@ class Options(usage.Options):
             config = load_config(here / self["config"]) if self["config"] else Config()
         flags = {key: self[flag] for flag, key in self._KEYS.items() if self[flag] is not None}
         flags["data_dir"] = self["data-dir"] or str(config.data_dir)
-        if self["schemas"]:
-            flags["schemas"] = self["schemas"]
         return with_flags(config, flags, here)

@@ -20,15 +20,12 @@ from pbtwist.runtime.datadir import DEFAULT_DATA_DIR
 
 S = TypeVar("S", bound=Section)
 
-Framing = Literal["len32", "len16", "varint"]
-TimeUnit = Literal["s", "ms", "us", "ns"]
-
 
 class Listen(Section, frozen=True):
     udp: Port | None = None
     tcp: Port | None = None
     interface: str | None = None
-    framing: Framing = "len32"
+    framing: Literal["len32", "len16", "varint"] = "len32"
     type: str | None = None
     format: str | None = None
     allow: tuple[str, ...] | None = None
@@ -56,7 +53,7 @@ class Listen(Section, frozen=True):
 class TypeSettings(Section, frozen=True):
     keys: tuple[str, ...] = ()
     time: str | None = None
-    time_unit: TimeUnit | None = None
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None
 
 
 class JournalSettings(Section, frozen=True):

@@ -39,13 +39,11 @@ class _Timer:
 
 
 class HvVesMetrics:
-    connections: Callable[[], tuple[int, int]]
-    """It gives the numbers of open connections and of closed ones."""
-
     def __init__(self, context: Context, rejected: CounterMetric) -> None:
         """`rejected` is the journal's count of rejects by reason, whose reasons are HV-VES's causes."""
         self._now, metrics = context.now, context.metrics
-        self.connections = lambda: (0, 0)
+        self.connections: Callable[[], tuple[int, int]] = lambda: (0, 0)
+        """It gives the numbers of open connections and of closed ones."""
         self._bytes = self._frames = self._payload_bytes = 0
         self._sent: Counter[str] = Counter()
         self._travel = _Timer(context, "to_collector_travel_time", "From lastEpochMicrosec to the frame's arrival")

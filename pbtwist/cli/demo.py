@@ -34,13 +34,14 @@ class SimulatedRouter:
         self._sender = sender
         self._random = rng = random.Random(number)
         site = _SITES[number % len(_SITES)]
-        self._report = message_class(name=f"{site}-edge{number // len(_SITES) + 1}", site=site)
+        queues = [{"queue": queue} for queue in range(len(_QUEUE_SHARES))]
+        self._report = message_class(
+            name=f"{site}-edge{number // len(_SITES) + 1}",
+            site=site,
+            ports=[{"port": f"xe-0/0/{index}", "state": "UP", "queues": queues} for index in range(_PORTS)],
+        )
         self._waves = [(rng.uniform(0.1, 0.55), rng.uniform(200, 700), rng.uniform(0, math.tau)) for _ in range(_PORTS)]
         self._bursts = [0.0] * _PORTS
-        for index in range(_PORTS):
-            self._report.ports.add(
-                port=f"xe-0/0/{index}", state="UP", queues=[{"queue": queue} for queue in range(len(_QUEUE_SHARES))]
-            )
 
     def send(self, now: float, seconds: float) -> None:
         """Move on by `seconds`, and report the new state."""

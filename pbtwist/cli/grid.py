@@ -22,9 +22,7 @@ def show_grid(
         pads = (" " * (widest - width) for width in widths)
         columns.append([pad + cell if place in right else cell + pad for cell, pad in zip(cells, pads, strict=True)])
     title, *lines = (indent + "  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
-    click.secho(title, bold=True)
-    if lines:
-        click.echo("\n".join(lines))
+    click.echo("\n".join([click.style(title, bold=True), *lines]))
 
 
 def local_time(microseconds: int, precision: str = "seconds") -> str:

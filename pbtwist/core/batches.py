@@ -128,6 +128,10 @@ def positions_of(batches: Sequence[Batch]) -> npt.NDArray[np.int64]:
     return np.concatenate([np.arange(batch.start, batch.end) for batch in batches])
 
 
+def rejects_of(batches: Sequence[Batch], refusals: Mapping[int, Refusal], sink: str) -> list[Reject]:
+    return [each for batch in batches for each in batch.rejects(refusals, sink)]
+
+
 class Additions(NamedTuple):
     """What the journal is to gain in one transaction. Each batch comes with the names of the sinks that want it."""
 

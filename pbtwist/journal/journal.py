@@ -119,14 +119,17 @@ class Journal(Component):
     @property
     def backlogs(self) -> dict[str, Backlog]:
         """The backlog of each sink that has a runner, or has had messages since the start."""
-        return {sink: self._totals.backlogs[sink] for sink in sorted({*self.flow.sinks, *self._totals.backlogs})}
+        return {sink: self.backlog(sink) for sink in sorted({*self.flow.sinks, *self._totals.backlogs})}
+
+    def backlog(self, sink: str) -> Backlog:
+        return self._totals.backlogs[sink]
 
     def pending(self) -> dict[str, int]:
         return {sink: backlog.messages for sink, backlog in self.backlogs.items()}
 
     def expects(self, sink: str) -> bool:
         """Say whether the sink has messages waiting, or may get some from what is about to be synced."""
-        return self._totals.backlogs[sink].messages > 0 or (self._unsynced[_ALL] > 0 and not self._write_error)
+        return self.backlog(sink).messages > 0 or (self._unsynced[_ALL] > 0 and not self._write_error)
 
     # These are for sources.
 
@@ -142,7 +145,7 @@ class Journal(Component):
     async def read(self, sink: str, size: int, end: int = 0) -> list[Batch]:
         """Wait for the sink's next messages. `JournalDatabase.read` says how many they are."""
         while True:
-            await self._changed.until(lambda: self._totals.backlogs[sink].messages)
+            await self._changed.until(lambda: self.backlog(sink).messages)
             try:
                 return await self._thread(self._db.read, sink, size, end)
             except DamagedBatch as damaged:
@@ -173,7 +176,7 @@ class Journal(Component):
         )
         # Once full, it waits for a tenth of what can drain to be free, so that it doesn't flap.
         stuck = (self._totals.backlogs.keys() - self.flow.sinks) | self.flow.full
-        margin = max(0, size - sum(self._totals.backlogs[sink].size for sink in stuck)) / 9 if self.trouble else 0
+        margin = max(0, size - sum(self.backlog(sink).size for sink in stuck)) / 9 if self.trouble else 0
         trouble = self._write_error or (limit if room <= margin else None)
         if trouble and not self.trouble:
             self.throttled.warn("Pausing TCP senders and dropping UDP: {trouble}", trouble=trouble)
@@ -183,7 +186,7 @@ class Journal(Component):
         was_full = self.flow.full
         # What is yet to be synced counts too, or a burst would pass every limit before it was noticed.
         room = min(on_disk, self.max_size - size - self._unsynced[_ALL])
-        sizes = {sink: self._totals.backlogs[sink].size + self._unsynced[sink] for sink in self.flow.sinks}
+        sizes = {sink: self.backlog(sink).size + self._unsynced[sink] for sink in self.flow.sinks}
         state = self.flow.update(bool(trouble) or room <= 0 or self._unsynced[_ALL] > MAX_UNSYNCED, sizes, room)
         for sink in self.flow.full ^ was_full:
             news = "has room again" if sink in was_full else "has filled its share of the journal: pausing its senders"
@@ -215,7 +218,7 @@ class Journal(Component):
     async def discard(self, sink: str) -> int:
         """Delete a stranded backlog, and return the number of its messages."""
         count = 0
-        while sink not in self.flow.sinks and self._totals.backlogs[sink].messages:
+        while sink not in self.flow.sinks and self.backlog(sink).messages:
             count += await self._drop(sink, 1 << 62, "discarded")
         return count
 

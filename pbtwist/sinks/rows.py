@@ -15,7 +15,7 @@ from typing import Self
 import msgspec
 
 from pbtwist.config.settings import Config
-from pbtwist.core.batches import STORE, Additions, Batch, Notes, Reject
+from pbtwist.core.batches import STORE, Additions, Batch, Notes, Reject, rejects_of
 from pbtwist.core.errors import Refusal, SetupError
 from pbtwist.core.rows import Rows
 from pbtwist.decoding import memory
@@ -134,8 +134,7 @@ class RowSink(Sink):
         record = msgspec.msgpack.decode(round.record or b"", type=_Record)
         if not await self.store.retract(record.write):
             return None
-        refusals = record.refusals
-        return Additions((), [each for batch in round.batches for each in batch.rejects(refusals, STORE)], record.notes)
+        return Additions((), rejects_of(round.batches, record.refusals, STORE), record.notes)
 
     def _replay(self, batches: Sequence[Batch], saved: bytes) -> Generator[None, None, Decoded]:
         record, library = msgspec.msgpack.decode(saved, type=_Record), self.schemas.library

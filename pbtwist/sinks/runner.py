@@ -72,7 +72,7 @@ class Runner(Component):
             await self.sleep(0.02)
 
     async def close(self) -> None:
-        if count := self._journal.backlogs[self._name].messages:
+        if count := self._journal.backlog(self._name).messages:
             self.log.info(
                 "{count} messages for {title} stay in the journal until the next start", count=count, title=self.title
             )
@@ -132,7 +132,7 @@ class Runner(Component):
         if self._begun_end and self.batches[0].start >= self._begun_end:
             await self._note_begun(None)  # What was begun has been found damaged since.
         count, began = sum(map(len, self.batches)), self.reactor.seconds()
-        caught_up = count >= self._journal.backlogs[self._name].messages
+        caught_up = count >= self._journal.backlog(self._name).messages
         if failures.end != self.batches[-1].end:
             # A piece of a failed round gets no second chance, unless it is a single message.
             failures.set(self.batches[-1].end, int(count > 1 and self.batches[-1].end <= self._suspect_end))

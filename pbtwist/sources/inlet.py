@@ -9,7 +9,7 @@ import pyarrow as pa
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IDelayedCall
 
-from pbtwist.core.batches import FRAMES, NO_NOTES, STORE, Additions, Batch, Notes, Reject, Routing
+from pbtwist.core.batches import FRAMES, NO_NOTES, STORE, Additions, Batch, Notes, Places, Reject, Routing
 from pbtwist.journal.journal import Journal
 from pbtwist.runtime.component import Component
 from pbtwist.sources.senders import Senders
@@ -128,8 +128,7 @@ class Inlet(Component):
         if self._timer and self._timer.active():
             self._timer.cancel()
         self._timer = self.reactor.callLater(1, self.flush)  # If the batch can't be made now, it is not lost.
-        batch = self._batch() if self._frames else None
-        additions = self._routed(batch) if batch else Additions(notes=self._notes)
+        batch, additions = self._batch() if self._frames else (None, Additions(notes=self._notes))
         self._timer.cancel()
         self._frames, self._reads, self._notes, self._size, self._timer = [], [], {}, 0, None
         synced = self._journal.add(additions)
@@ -142,9 +141,9 @@ class Inlet(Component):
     async def close(self) -> None:
         self.flush()
 
-    def _batch(self) -> Batch:
+    def _batch(self) -> tuple[Batch, Additions]:
         frames = self._frames
-        hosts, times, counts, _, metadata = zip(*self._reads, strict=True)
+        hosts, times, counts, feeds, metadata = zip(*self._reads, strict=True)
         read = np.repeat(np.arange(len(counts)), counts)
         distinct = pa.array(hosts, pa.string()).dictionary_encode()
         senders = pa.DictionaryArray.from_arrays(
@@ -158,13 +157,13 @@ class Inlet(Component):
         made = pa.record_batch([data, senders, pa.array((np.array(times) * 1e6).astype(np.int64)[read])], FRAMES)
         if any(metadata):
             made = made.append_column("metadata", pa.array(metadata, pa.binary()).take(read))
-        return Batch(self.kind, made)
+        batch = Batch(self.kind, made)
+        if routing := self._route and self._route(batch):
+            return batch, self._routed(batch, routing, feeds, read)
+        return batch, Additions([(batch, self._sinks)], (), self._notes)
 
-    def _routed(self, batch: Batch) -> Additions:
-        if not (routing := self._route and self._route(batch)):
-            return Additions([(batch, self._sinks)], (), self._notes)
-        _, _, counts, feeds, _ = zip(*self._reads, strict=True)
-        read_of = np.repeat(np.arange(len(counts)), counts)
+    def _routed(self, batch: Batch, routing: Routing, feeds: Sequence[Feed], read_of: Places) -> Additions:
+        """`feeds` has the feed of each call of `add`, and `read_of` says which call brought each frame."""
         fed = [{feeds[read] for read in np.unique(read_of[places]).tolist()} for _, _, places in routing.parts]
         for (_, sinks, _), own in zip(routing.parts, fed, strict=True):
             for feed in [feed for feed in own if not feed.sinks.issuperset(sinks)]:

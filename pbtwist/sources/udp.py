@@ -16,6 +16,8 @@ from pbtwist.sources.inlet import Feed, Inlet, allow_list, plain_address
 
 _LARGEST_DATAGRAM = 65_535
 _SMALL_BUFFER = 4 << 20
+_REST = 0.002
+"""After a read the port rests this long, less than a slice of decoding. Waking costs more than a datagram does."""
 _SO_RCVBUFFORCE, _SO_MEMINFO = 33, 55  # These are Linux's, and Python doesn't name them.
 _MEMINFO = struct.Struct("9I")  # It ends with the socket's count of drops.
 
@@ -23,6 +25,7 @@ _MEMINFO = struct.Struct("9I")  # It ends with the socket's count of drops.
 class UdpSource(ListeningPort, DatagramProtocol, Feed):
     protocol = "UDP"
     noisy = False
+    _resting = False
     _allows: Callable[[str], bool] | None
 
     def __init__(self, inlet: Inlet, listen: Listen) -> None:
@@ -66,6 +69,10 @@ class UdpSource(ListeningPort, DatagramProtocol, Feed):
         self.listening.doRead()
 
     def datagramReceived(self, datagram: bytes, addr: tuple[str, int]) -> None:
+        if not self._resting:
+            self._resting = True
+            self.listening.stopReading()  # What the socket holds now is still read.
+            self.reactor.callLater(_REST, self._wake)
         if self.paused:
             self._dropped.inc("journal_full")
         elif self._allows is None or self._allows(addr[0]):
@@ -81,6 +88,11 @@ class UdpSource(ListeningPort, DatagramProtocol, Feed):
     def kernel_drops(self) -> int:
         """Count the datagrams that found the receive buffer full. Only Linux tells."""
         return _MEMINFO.unpack(self.listening.getHandle().getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO.size))[-1]
+
+    def _wake(self) -> None:
+        self._resting = False
+        if self.running:
+            self.listening.startReading()
 
     def _size_buffer(self) -> None:
         """Linux caps the size silently, except for a privileged process. Other systems refuse one that is too large.

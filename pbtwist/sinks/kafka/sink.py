@@ -11,7 +11,7 @@ import numpy as np
 from confluent_kafka import KafkaError, KafkaException
 
 from pbtwist.config.routes import KAFKA
-from pbtwist.core.batches import Additions
+from pbtwist.core.batches import Additions, rejects_of
 from pbtwist.core.errors import IsolatedOutage, Outage, Refusal
 from pbtwist.hv_ves.metrics import HvVesMetrics
 from pbtwist.runtime.component import Context
@@ -69,7 +69,7 @@ class KafkaSink(Sink):
         times = (np.delete(each, list(hopeless)) for each in (records.stamped, records.arrived))
         self._metrics.published(self._in_use.topic, *times)
         refusals = {int(records.positions[place]): refusal for place, refusal in hopeless.items()}
-        return Additions(rejects=[each for batch in round.batches for each in batch.rejects(refusals, self.sink_name)])
+        return Additions(rejects=rejects_of(round.batches, refusals, self.sink_name))
 
     async def _publish(self, records: Records, hopeless: dict[int, Refusal]) -> None:
         """Go on until each record is acknowledged or hopeless. After an Outage, the next call takes up from there."""

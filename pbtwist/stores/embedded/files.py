@@ -24,6 +24,7 @@ COLUMNS = f"(table_id INTEGER, number BIGINT, {EXTENT_COLUMNS})"
 
 _ROW_GROUP = 1 << 17
 _BATCH_BYTES = 16 << 20
+_NUMBERS = (pa.int64(), pa.uint64(), pa.float64())
 
 
 class Unreadable(Exception):
@@ -50,8 +51,8 @@ def write(folder: Path, number: int, name: TableName, entry: Entry, table: pa.Ta
     columns = dict(zip(table.column_names, map(_compact, table.columns), strict=True))
     fields = [pa.field(name, values.type, nullable=values.null_count > 0) for name, values in columns.items()]
     table = pa.table(columns, pa.schema(fields))
-    numeric = {field.name: "DELTA_BINARY_PACKED" for field in table.schema if pa.types.is_integer(field.type)}
-    numeric |= {field.name: "BYTE_STREAM_SPLIT" for field in table.schema if pa.types.is_floating(field.type)}
+    # Neighbouring rows are of different series, so differences would be no smaller, and take longer to pack.
+    numeric = {field.name: "BYTE_STREAM_SPLIT" for field in table.schema if field.type in _NUMBERS}
     path = file.path(folder)
     is_first = not path.parent.exists()
     path.parent.mkdir(exist_ok=True)

@@ -40,7 +40,8 @@ class Listeners(Component):
     def __init__(self, context: Context, make_inlet: Callable[[str], Inlet], partial: PartialFrames) -> None:
         sockets = context.config.sockets
         inlets = {kind: make_inlet(kind) for kind in {listen.kind for listen in sockets}}
-        self._udp = [UdpSource(inlets[listen.kind], listen) for listen in sockets if listen.udp]
+        dropped = context.metrics.counter("pbtwist_udp_dropped", "Datagrams read and not taken in", "reason")
+        self._udp = [UdpSource(inlets[listen.kind], listen, dropped) for listen in sockets if listen.udp]
         tcp = [LengthPrefixedSource(inlets[listen.kind], partial, listen) for listen in sockets if listen.tcp]
         super().__init__(context, *inlets.values(), *self._udp, *tcp)
         context.metrics.reading(

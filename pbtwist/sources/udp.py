@@ -11,6 +11,7 @@ from twisted.internet.protocol import DatagramProtocol
 from pbtwist.config.settings import Config, Listen
 from pbtwist.runtime import twisted_internals
 from pbtwist.runtime.component import Apply
+from pbtwist.runtime.metrics import CounterMetric
 from pbtwist.runtime.ports import ListeningPort
 from pbtwist.sources.inlet import Feed, Inlet, allow_list, plain_address
 
@@ -28,11 +29,10 @@ class UdpSource(ListeningPort, DatagramProtocol, Feed):
     _resting = False
     _allows: Callable[[str], bool] | None
 
-    def __init__(self, inlet: Inlet, listen: Listen) -> None:
+    def __init__(self, inlet: Inlet, listen: Listen, dropped: CounterMetric) -> None:
         super().__init__(inlet.context, listen.interface, listen.udp or 0)
-        self._inlet, self._listen = inlet, listen
+        self._inlet, self._listen, self._dropped = inlet, listen, dropped
         self._asked = 0
-        self._dropped = self.context.metrics.counter("pbtwist_udp_dropped", "Datagrams read and not taken in", "reason")
 
     def logPrefix(self) -> str:
         return self.purpose

@@ -1,9 +1,14 @@
-"""What every store promises. A store writes rows and streams them back; all else is the query engine's work."""
+"""What every store promises. A store writes rows, streams them back, and keeps the blocks that compaction makes.
+
+It never looks inside a block. That, and all else, is the work of `series` and `query`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Self
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -58,6 +63,45 @@ class Scan:
         return pa.schema([(f"c{i}", column.type) for i, column in enumerate(self.columns)])
 
 
+@dataclass(frozen=True)
+class Bundle:
+    """Some rows of one table, which are read and replaced together. It has all of a message's rows of one time."""
+
+    id: str  # It is never used for other rows of the table, even after a drop.
+    first: int  # No row's `T` is outside these two.
+    last: int
+    rows: int  # It may be an estimate, unless this is a block.
+    header: bytes = b""  # A block has the header that it was made with, of at most 1 KB. A bundle without one is *raw*.
+    ready: bool = True  # It is unlikely to get more rows, and may be replaced.
+    scattered: bool = False  # It is raw, and compaction has chosen to leave it so.
+
+
+class NewBlock(NamedTuple):
+    path: Path  # The store may move this file away.
+    variant: str
+    header: bytes
+    rows: int
+    times: tuple[int, int]  # These are the lowest and the highest `T`.
+    arrivals: tuple[int, int]
+
+
+class Snapshot(ABC):
+    """A table's rows at about one moment. Each is in exactly one bundle, whatever compaction does meanwhile."""
+
+    bundles: Sequence[Bundle]
+
+    expired_until: int = 0
+    """A block may still hold rows that arrived before this time. They have expired, and readers leave them out."""
+
+    @abstractmethod
+    def scan(self, raw: Sequence[Bundle], scan: Scan) -> Generator[pa.RecordBatch, None, None]:
+        """Give batches with `scan.schema`, in no particular order and in bounded memory. Closing it ends the work."""
+
+    @abstractmethod
+    def open(self, block: Bundle) -> pa.NativeFile:
+        """Return the block's bytes as a file that is quick to read in parts. Its reads raise OSError or StoreAway."""
+
+
 class Store(Component, ABC):
     """Each of these methods may fail with StoreAway."""
 
@@ -94,8 +138,29 @@ class Store(Component, ABC):
     def tables(self) -> list[Table]: ...
 
     @abstractmethod
-    def scan(self, scan: Scan) -> Generator[pa.RecordBatch, None, None]:
-        """Give batches with `scan.schema`, in no particular order and in bounded memory. Closing it ends the work."""
+    def snapshot(
+        self, table: TableName, variant: str, start: int = 0, end: int = LATEST_TIME
+    ) -> AbstractContextManager[Snapshot]:
+        """List at least the bundles that have rows in that time range.
+
+        A block's `variant` stands for the settings that it was made with. A store that keeps raw rows beside its blocks
+        gives those in place of a block of another variant.
+        """
+
+    @abstractmethod
+    def flush(self, table: TableName) -> None:
+        """Make all the rows that have been written so far ready, or as many as are worth compacting."""
+
+    @abstractmethod
+    def replace(self, table: TableName, old: Sequence[Bundle], new: Sequence[NewBlock]) -> None:
+        """Have later snapshots give the new blocks in place of the old bundles, all at once or not at all.
+
+        It has no effect if an old bundle has changed or gone. Old bundles that all lie in one day become one block.
+        """
+
+    @abstractmethod
+    def leave(self, table: TableName, raw: Sequence[Bundle]) -> None:
+        """Have later snapshots give these bundles as scattered."""
 
     @abstractmethod
     def span(self, table: TableName) -> tuple[int, int] | None:

@@ -1,0 +1,53 @@
+"""What a row's own schema says about its columns, which is kept with the row so that no other sender can change it.
+
+Each row has the value true in one *marker* column, whose name spells out the roles. A table has a marker for each
+different schema that its rows have had, and a store needs to know nothing about them. Rows from 0.1.0 have none.
+
+A marker's name is "_roles" and then, for each column that has a role, the role's letter and a hash of the column's name.
+So it has no dot, which keeps it from queries, and is short enough for any store however long the names are.
+"""
+
+import base64
+from collections.abc import Iterable
+from enum import StrEnum
+from functools import lru_cache
+
+import xxhash
+
+from pbtwist.core.rows import Column
+
+_PREFIX = "_roles "
+
+
+class Role(StrEnum):
+    """A tag with none of the first four roles only describes a series. The `keys` in the settings are not recorded."""
+
+    KEY = "K"  # It is a declared key.
+    FIRST = "F"  # It is the first tag of a level that declares no keys, and is not an ID.
+    TAG = "T"  # It is a later tag of such a level, and may turn out only to describe.
+    ID = "I"  # It is an integer of such a level that is a tag by its name.
+    NARROW = "N"  # It is a 32-bit integer, and so may wrap.
+
+
+Roles = frozenset[tuple[Role, str]]
+"""Each is a role, and the name of a column that has it."""
+
+
+@lru_cache(maxsize=4096)
+def marker(roles: Roles) -> Column:
+    return Column(_PREFIX + " ".join(sorted(_word(role, name) for role, name in roles)), "bool")
+
+
+def is_marker(column: Column) -> bool:
+    return column.name.startswith(_PREFIX)
+
+
+def roles_in(column: Column, names: Iterable[str]) -> Roles:
+    """Return the roles that a marker gives to the columns with these names."""
+    words = set(column.name.split())
+    return frozenset((role, name) for name in names for role in Role if _word(role, name) in words)
+
+
+@lru_cache(maxsize=1 << 16)
+def _word(role: Role, name: str) -> str:
+    return role + base64.b64encode(xxhash.xxh3_64_digest(name.encode())[:6]).decode()

@@ -128,14 +128,16 @@ def demo(size: int, ves: bool, interval: float, history: int, count: int | None,
                 "  pbtwist query --dtable demo.Router.demo.Router --select name 'AVG(cpu_percent)' --last 5m",
                 err=True,
             )
-        for now in _moments(interval, history, count):
-            for device in fleet:
-                device.send(now, interval)
+        # Routers keep their own clocks, so their reports are spread over the interval. Base stations share periods.
+        leads = [0 if ves else interval * (size - 1 - number) / size for number in range(size)]
+        for moment in _moments(interval, history, count):
+            for device, lead in zip(fleet, leads, strict=True):
+                if (wait := moment - lead - time.time()) > 0:
+                    time.sleep(wait)
+                device.send(moment - lead, interval)
 
 
 def _moments(interval: float, history: int, count: int | None) -> Iterator[float]:
     start, past = time.time(), int(history / interval)
     for step in itertools.count(-past) if count is None else range(-past, count):
-        moment = start + step * interval
-        time.sleep(max(0, moment - time.time()))
-        yield moment
+        yield start + step * interval

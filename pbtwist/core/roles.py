@@ -33,7 +33,6 @@ Roles = frozenset[tuple[Role, str]]
 """Each is a role, and the name of a column that has it."""
 
 
-@lru_cache(maxsize=4096)
 def marker(roles: Roles) -> Column:
     return Column(_PREFIX + " ".join(sorted(_word(role, name) for role, name in roles)), "bool")
 

@@ -8,16 +8,20 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from pbtwist.core import roles
 from pbtwist.core.errors import Refusal, TooMuch
 from pbtwist.core.ids import ROW_POSITION
 from pbtwist.core.rows import ARRIVED, ID_HIGH, ID_LOW, SOURCE, TIME, Column, Rows, TableName
 from pbtwist.decoding.limits import MAX_EXPANSION, MAX_LEVELS, MAX_ROUND_EXPANSION, MAX_ROWS
+from pbtwist.decoding.marking import roles_from_flags
 from pbtwist.decoding.quota import Quota
 from pbtwist.decoding.times import Times
 from pbtwist.decoding.unknown import UnknownFields
 from pbtwist.decoding.values import is_set
 
 Indexes = npt.NDArray[Any]
+
+_TRUE = pa.scalar(True)
 
 
 @dataclass
@@ -99,9 +103,19 @@ class MessageGroup:
         self._limit(self._size, MAX_EXPANSION, "too_large", "would fill more than {:,} bytes as rows")
 
     def emit(
-        self, table: TableName, owners: Indexes, columns: dict[Column, pa.Array], times: Times | None = None
+        self,
+        table: TableName,
+        owners: Indexes,
+        columns: dict[Column, pa.Array],
+        times: Times | None = None,
+        marker: Column | None = None,
     ) -> None:
-        """Add rows. Each may have a time of its own in `times`; where that is 0, it has its message's."""
+        """Add rows. Each may have a time of its own in `times`; where that is 0, it has its message's.
+
+        The rows also get a marker, from `core.roles`. By default it follows from the flags of the columns, so a dialect
+        that leaves out the tags which no row has must give one, lest a row's series depend on its neighbours.
+        """
+        columns = columns | {marker or roles.marker(roles_from_flags(columns)): pa.repeat(_TRUE, len(owners))}
         if (quota := self.budget.quota) and quota.missing(table, columns) is not None:
             self._admit(quota, table, owners, columns)
         # With owners [0, 0, 2], and 1, 4 and 5 rows made before, the new rows are at the places [1, 2, 5].

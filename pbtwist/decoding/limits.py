@@ -20,12 +20,12 @@ JSON_EXPANSION = 64
 """A byte of a Struct counts as this many, since it passes through Python objects."""
 
 MAX_COLUMNS = 2000
-"""A table may have this many columns, and a type this many fields."""
+"""A table may have this many columns, and a type this many fields. It may have as many markers besides."""
 
 MAX_TABLES = 20_000
 SENDER_TABLES = 2000
 SENDER_COLUMNS = 40_000
-"""One sender may add this many tables and columns in a day."""
+"""One sender may add this many tables and columns in a day, and as many markers as columns besides."""
 
 MAX_SCHEMA = 4 << 20
 SENDER_SCHEMAS = 1000

@@ -10,13 +10,15 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError, Message
 
 from pbtwist.core.errors import Refusal
+from pbtwist.core.roles import Role, Roles
 from pbtwist.decoding.limits import MAX_COLUMNS
+from pbtwist.decoding.marking import is_id_name, tag_roles
 from pbtwist.decoding.reader import Reader, Slot, reader_for
 from pbtwist.decoding.values import Conversion, list_of, value_of
 from pbtwist.wire.protofiles import message_class
 
 ANY = "google.protobuf.Any"
-_MARKS = ("is_key", "is_timestamp", "is_counter")
+_MARKS = ("is_key", "is_instance", "is_timestamp", "is_counter")
 
 
 class Field(NamedTuple):
@@ -36,6 +38,28 @@ class Layout:
         self.schema = schema
         self.name = name
         self.fields = fields
+        self._roles: dict[bool, Roles] = {}
+
+    @cached_property
+    def singles(self) -> dict[str, Conversion]:
+        """These fields, in order of number, hold one value each. Only they can be tags."""
+        return {field.name: field.value for field in self.fields if field.value and not field.slot.repeated}
+
+    @cached_property
+    def keys(self) -> frozenset[str]:
+        """The schema declares these fields to be keys."""
+        marked = (field.name for field in self.fields if field.marks & {"is_key", "is_instance"})
+        return frozenset(name for name in marked if name in self.singles)
+
+    def roles(self, repeated: bool) -> Roles:
+        """Return the roles of the fields, which depend on whether the instances are entries of a repeated field."""
+        if repeated not in self._roles:
+            integers = [name for name, value in self.singles.items() if value.kind in ("int", "uint")]
+            ids = list(filter(is_id_name, integers)) if repeated else []
+            tags = [name for name, value in self.singles.items() if value.tag or name in ids]
+            narrow = {(Role.NARROW, name) for name, value in self.singles.items() if value.narrow}
+            self._roles[repeated] = tag_roles(list(self.keys), tags, ids) | narrow
+        return self._roles[repeated]
 
     @cached_property
     def reader(self) -> Reader:
@@ -92,8 +116,8 @@ class Schema:
     def unopened(self) -> Layout:
         """This layout reads an Any as just its URL and its bytes."""
         parts = ((1, "type_url", FieldDescriptor.TYPE_STRING), (2, "value", FieldDescriptor.TYPE_BYTES))
-        fields = [Field(name, Slot(number, type), value_of(type), zero_if_unset=True) for number, name, type in parts]
-        return Layout(self, ANY, fields)
+        url, value = (Field(name, Slot(at, type), value_of(type), zero_if_unset=True) for at, name, type in parts)
+        return Layout(self, ANY, [url._replace(marks=frozenset(["is_key"])), value])
 
     def follow(self, message_type: Descriptor, path: str) -> Field | None:
         """Return the field at a dotted path. A path that leads into an Any can't be checked, and gives the Any."""

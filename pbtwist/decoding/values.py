@@ -38,6 +38,7 @@ _KIND_OF = {
     F.TYPE_BYTES: "bytes",
     F.TYPE_STRING: "string",
 }
+_NARROW = (F.TYPE_INT32, F.TYPE_SINT32, F.TYPE_SFIXED32, F.TYPE_UINT32, F.TYPE_FIXED32)
 _WRAPPERS = {
     f"google.protobuf.{name}Value": getattr(F, f"TYPE_{name.upper()}")
     for name in ("Double", "Float", "Int64", "UInt64", "Int32", "UInt32", "Bool", "String", "Bytes")
@@ -48,6 +49,7 @@ class Conversion(NamedTuple):
     kind: str
     convert: Convert
     tag: bool = False
+    narrow: bool = False  # It is one 32-bit integer.
 
 
 def value_of(type: int, enum: EnumDescriptor | None = None, message_name: str | None = None) -> Conversion | None:
@@ -59,7 +61,7 @@ def value_of(type: int, enum: EnumDescriptor | None = None, message_name: str | 
         kind = _KIND_OF[type]
         if kind == "string":
             return Conversion(kind, lambda values, _: text(values), tag=True)
-        return Conversion(kind, lambda values, _: values if values.type == KINDS[kind] else values.cast(KINDS[kind]))
+        return Conversion(kind, partial(_cast, KINDS[kind]), narrow=type in _NARROW)
     if message_name in _WRAPPERS and (inner := value_of(_WRAPPERS[message_name])):
         return inner._replace(convert=partial(_unwrap, _WRAPPERS[message_name], inner.convert))
     if message_name in JSON_TYPES:
@@ -101,6 +103,10 @@ def text(values: pa.Array) -> pa.Array:
         return values.cast(pa.string())
     except pa.ArrowInvalid:
         return pa.array([None if each is None else _decode(each) for each in values.to_pylist()], pa.string())
+
+
+def _cast(type: pa.DataType, values: pa.Array, _: list[int]) -> pa.Array:
+    return values if values.type == type else values.cast(type)
 
 
 def _decode(data: bytes) -> str:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from twisted.internet.defer import Deferred
 
 from pbtwist.core.errors import SetupError
+from pbtwist.core.roles import is_marker
 from pbtwist.core.rows import ARRIVED, ID_HIGH, ID_LOW, SOURCE, Rows
 from pbtwist.core.text import spell_out
 from pbtwist.decoding.groups import Indexes
@@ -93,7 +94,11 @@ def _sizes(values: pa.Array, which: Indexes) -> Indexes:
 
 def _plain(rows: Rows, which: Indexes) -> Iterator[tuple[int, dict[str, object]]]:
     """Give each row's id, and its values under names that start below the root type."""
-    columns = {column: values.take(which).cast(column.type).to_pylist() for column, values in rows.columns.items()}
+    columns = {
+        column: values.take(which).cast(column.type).to_pylist()
+        for column, values in rows.columns.items()
+        if not is_marker(column)
+    }
     high, low = columns.pop(ID_HIGH), columns.pop(ID_LOW)
     del columns[ARRIVED]
     names = [column.name.removeprefix(f"{rows.table.stat_name}.") for column in columns]

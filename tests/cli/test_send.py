@@ -1,4 +1,5 @@
 import shlex
+from itertools import pairwise
 
 import pytest
 
@@ -82,3 +83,5 @@ def test_the_demo_and_the_query_that_it_suggests(start):
     ]
     assert len(rates) == 5
     assert all(1e8 < rate < 5e9 for rate in rates)
+    times = sorted(row["T"] for row in collector.query("demo.Router.demo.Router", "T"))
+    assert [later - earlier for earlier, later in pairwise(times)] == pytest.approx([400_000] * (5 * 31 - 1), abs=2)

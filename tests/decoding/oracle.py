@@ -1,6 +1,7 @@
 """The rules of docs/rows.md, the slow and obvious way: protobuf's own parser, and a walk by reflection."""
 
 import json
+import re
 from collections import Counter
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -16,7 +17,7 @@ def flatten(message, keys=()):
     return list(_walk(message, root, {}, {f"{root}.{key}" for key in keys}))
 
 
-def _walk(message, path, tags, keys, in_map=False):
+def _walk(message, path, tags, keys, in_map=False, repeated=False):
     descriptor = message.DESCRIPTOR
     pool = descriptor.file.pool
     if descriptor.full_name == "google.protobuf.Any":
@@ -25,10 +26,11 @@ def _walk(message, path, tags, keys, in_map=False):
         except KeyError:
             pass
         else:
-            yield from _walk(inner, path, tags | {f"{path}.type_url": message.type_url}, keys)
+            yield from _walk(inner, path, tags | {f"{path}.type_url": message.type_url}, keys, repeated=repeated)
             return
     fields = [*descriptor.fields, *pool.FindAllExtensions(descriptor)]
     uses = Counter(field.name for field in fields)
+    has_ids = repeated and not in_map and not any(map(_is_key, fields))
     tags, values, children = dict(tags), {}, []
     for field in fields:
         name = f"{path}.{field.full_name if field.is_extension and uses[field.name] > 1 else field.name}"
@@ -39,9 +41,9 @@ def _walk(message, path, tags, keys, in_map=False):
         value = message.Extensions[field] if field.is_extension else getattr(message, field.name)
         if field.message_type and field.message_type.GetOptions().map_entry:
             entry = message_class(pool, field.message_type.full_name)
-            children += [(name, entry(key=key, value=value[key]), True) for key in value]
+            children += [(name, entry(key=key, value=value[key]), True, True) for key in value]
         elif field.message_type and not _is_single_value(field.message_type):
-            children += [(name, each, False) for each in (value if field.is_repeated else [value])]
+            children += [(name, each, False, field.is_repeated) for each in (value if field.is_repeated else [value])]
         elif field.is_repeated:
             values[name] = [_value(field, each) for each in value]
         else:
@@ -49,17 +51,22 @@ def _walk(message, path, tags, keys, in_map=False):
                 field.message_type and field.message_type.name == "StringValue"
             )
             is_tag = is_text or field.enum_type or name in keys or (in_map and field.name == "key") or _is_key(field)
-            (tags if is_tag else values)[name] = _value(field, value)
+            (tags if is_tag or (has_ids and _is_id(field, value)) else values)[name] = _value(field, value)
     yield path, tags | values, frozenset(tags)
-    for name, child, is_entry in children:
-        yield from _walk(child, name, tags, keys, is_entry)
+    for name, child, is_entry, is_repeated in children:
+        yield from _walk(child, name, tags, keys, is_entry, is_repeated)
 
 
 def _is_key(field):
     pool = field.file.pool
     marks = pool.FindExtensionByName("pbtwist.telemetry_options")
     options = message_class(pool, "google.protobuf.FieldOptions").FromString(field.GetOptions().SerializeToString())
-    return options.Extensions[marks].is_key
+    return options.Extensions[marks].is_key or options.Extensions[marks].is_instance
+
+
+def _is_id(field, value):
+    last_word = re.sub("([a-z])([A-Z])", r"\1_\2", field.name).lower().rpartition("_")[2]
+    return type(_value(field, value)) is int and last_word in ("id", "index", "idx", "identifier", "number", "queue")
 
 
 def _is_single_value(descriptor):

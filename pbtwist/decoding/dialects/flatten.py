@@ -10,12 +10,14 @@ from google.protobuf.descriptor import Descriptor
 
 from pbtwist.config.settings import TypeSettings
 from pbtwist.core.errors import Refusal
+from pbtwist.core.roles import Role, Roles
 from pbtwist.core.rows import Column, TableName
 from pbtwist.decoding import times
 from pbtwist.decoding.dialects.dialect import Dialect, Schemas
 from pbtwist.decoding.groups import Indexes, MessageGroup
 from pbtwist.decoding.library import can_be_time
 from pbtwist.decoding.limits import JSON_EXPANSION, MAX_DEPTH, MAX_NAME
+from pbtwist.decoding.marking import mark_level
 from pbtwist.decoding.schema import ANY, Field, Layout, Schema
 from pbtwist.decoding.values import JSON_TYPES, is_set, or_zero, text
 
@@ -32,6 +34,8 @@ class Level:
     owners: Indexes
     inherited: list[tuple[Indexes, Tags]]  # Each level above has tags, and this level has indexes into them.
     tag_bytes: Indexes  # Each instance inherits this much text.
+    roles: Roles = frozenset()  # The schema gives these to the tags above, whether or not they are set.
+    repeated: bool = False  # The instances are entries of a repeated field.
 
     def take(self, which: Indexes, data: pa.Array | None = None) -> "Level":
         return Level(
@@ -41,7 +45,14 @@ class Level:
             self.owners[which],
             [(indexes[which], tags) for indexes, tags in self.inherited],
             self.tag_bytes[which],
+            self.roles,
+            self.repeated,
         )
+
+    def keyed(self, tags: Tags) -> "Level":
+        """Return the level with tags from outside its type. Those that are flagged `series` are declared keys."""
+        keys = {(Role.KEY, column.name) for column in tags if column.series}
+        return replace(self.tagged(tags), roles=self.roles | keys)
 
     def tagged(self, tags: Tags) -> "Level":
         """Return the level with more tags to pass down, which have a value for each instance."""
@@ -69,7 +80,7 @@ class Flattener(Dialect):
         """`data`, and each of `tags`, has an item for every message of the group. All rows inherit those tags."""
         count = len(data)
         level = Level(self.root.full_name, 1, data, np.arange(count), [], np.zeros(count, np.int64))
-        return self._descend(group, self.schema, self.root, level.tagged(tags))
+        return self._descend(group, self.schema, self.root, level.keyed(tags))
 
     def _descend(self, group: MessageGroup, schema: Schema, message_type: Descriptor, level: Level) -> Iterator[None]:
         try:
@@ -96,14 +107,15 @@ class Flattener(Dialect):
             for indexes, tags in level.inherited
             for column, values in tags.items()
         }
-        group.emit(TableName(self.root.full_name, level.path), level.owners, inherited | own)
+        marking = mark_level(level.roles, level.path, layout.roles(level.repeated))
+        group.emit(TableName(self.root.full_name, level.path), level.owners, inherited | own, marker=marking.marker)
         yield
 
         children = [(field, values) for field, values in read if field.value is None]
         if children:
             level = level.tagged({column: values for column, values in own.items() if column.tag})
         for field, values in children:
-            if child := _child(group, level, field, values):
+            if child := _child(group, level, field, values, marking.passed_down):
                 yield from self._descend(group, layout.schema, field.message_type, child)
 
     def _read(self, group: MessageGroup, layout: Layout, level: Level) -> list[tuple[Field, pa.Array]]:
@@ -129,13 +141,9 @@ class Flattener(Dialect):
 
     def _columns(self, group: MessageGroup, layout: Layout, level: Level, read: list[tuple[Field, pa.Array]]) -> Tags:
         below_root = f"{level.path}."[len(self.root.full_name) + 1 :]
-        keys = {
-            field.name
-            for field in layout.fields
-            if field.value
-            and not field.slot.repeated
-            and ("is_key" in field.marks or below_root + field.name in self.settings.keys)
-        }
+        keys, roles = layout.keys, layout.roles(level.repeated)
+        if self.settings.keys:
+            keys |= {name for name in layout.singles if below_root + name in self.settings.keys}
         columns = {}
         for field, values in read:
             if field.value is None:
@@ -148,7 +156,7 @@ class Flattener(Dialect):
             name = f"{level.path}.{field.name}"
             if malformed:
                 group.refuse(level.owners[malformed], _malformed(name, type_name))
-            tag = field.value.tag or field.name in keys
+            tag = field.value.tag or field.name in keys or (Role.ID, field.name) in roles
             series = field.name in keys if keys else tag
             columns[Column(name, field.value.kind, tag, series, "is_counter" in field.marks)] = converted
             if self.timed and can_be_time(field) and self._is_time(field, below_root):
@@ -190,7 +198,7 @@ class Flattener(Dialect):
                 continue
             name = "@type" if "type_url" in message_type.fields_by_name else "type_url"
             url = {Column(f"{level.path}.{name}", "string", tag=True, series=True): urls.take(which)}
-            yield from self._descend(group, home, message_type, level.take(which, payloads.take(which)).tagged(url))
+            yield from self._descend(group, home, message_type, level.take(which, payloads.take(which)).keyed(url))
 
     def _home(self, schema: Schema, name: str) -> tuple[Schema, Descriptor] | None:
         return next(((home, found) for home in (schema, self.library) if (found := home.find(name))), None)
@@ -207,7 +215,7 @@ def dialect_for(name: str, schemas: Schemas, schema: Schema | None = None, timed
     return schemas.dialects.get(f"type:{name}") or schemas.found.setdefault((root, timed), plain)
 
 
-def _child(group: MessageGroup, parent: Level, field: Field, values: pa.Array) -> Level | None:
+def _child(group: MessageGroup, parent: Level, field: Field, values: pa.Array, roles: Roles) -> Level | None:
     """Return the instances in one field of a level, without those of refused messages."""
     if field.slot.repeated:
         counts = np.diff(values.offsets.to_numpy())
@@ -223,7 +231,8 @@ def _child(group: MessageGroup, parent: Level, field: Field, values: pa.Array) -
     if not len(data):
         return None
     child = parent.take(np.repeat(np.arange(len(counts)), counts), data)
-    return replace(child, path=f"{parent.path}.{field.name}", depth=parent.depth + 1)
+    path = f"{parent.path}.{field.name}"
+    return replace(child, path=path, depth=parent.depth + 1, roles=roles, repeated=field.slot.repeated)
 
 
 def _lengths(values: pa.Array) -> Indexes:

@@ -68,6 +68,7 @@ class Results(NamedTuple):
     integers: pa.Array
     reals: pa.Array
     suspect: pa.Array
+    periods: pa.Array  # Each is the length of the period that was measured, in seconds.
 
 
 def read_results(header: Instances, payloads: pa.Array, refuse: Refuse) -> Results:
@@ -105,7 +106,8 @@ def read_results(header: Instances, payloads: pa.Array, refuse: Refuse) -> Resul
         "measType": _look_up(types, info, np.where(p > 0, p.astype(np.int64), positions)),
     }
     suspect = or_zero(values["suspectFlag"]).take(value_of)
-    return Results(results.owners, tags, results["iValue"], results["rValue"], suspect)
+    periods = or_zero(collection["granularityPeriod"]).take(results.owners)
+    return Results(results.owners, tags, results["iValue"], results["rValue"], suspect, periods)
 
 
 def _look_up(columns: list[pa.Array], which: Indexes, numbers: Indexes) -> pa.DictionaryArray:

@@ -15,7 +15,7 @@ from pbtwist.decoding.dialects.dialect import Dialect, Opened, Schemas
 from pbtwist.decoding.dialects.flatten import Flattener, dialect_for
 from pbtwist.decoding.dialects.perf3gpp_results import Instances, open_events, read_results
 from pbtwist.decoding.groups import MessageGroup
-from pbtwist.decoding.values import text
+from pbtwist.decoding.values import or_zero, text
 from pbtwist.wire.ves import PERF3GPP
 
 _TABLE = TableName(PERF3GPP, PERF3GPP)
@@ -45,7 +45,7 @@ class TypedPayload(Dialect):
         tags = {
             Column(f"{path}.{name}", "string", tag=True, series=name in _SERIES_FIELDS): text(header[name])
             for name in (*_SERIES_FIELDS, *_DESCRIBING)
-            if header[name].null_count < len(payloads)
+            if name in _SERIES_FIELDS or header[name].null_count < len(payloads)
         }
         yield from self.flattener.flatten(group, payloads, tags)
 
@@ -55,17 +55,23 @@ class Perf3gpp(Dialect):
     """Each result makes a row. Integers and reals are two kinds of one column, so both stay exact."""
 
     def unpack(self, group: MessageGroup) -> Iterator[None]:
-        results = read_results(*_open_headers(group, *_SERIES_FIELDS), group.refuse)
+        header, payloads = _open_headers(group, *_SERIES_FIELDS, "eventId", "startEpochMicrosec")
+        results = read_results(header, payloads, group.refuse)
         yield
         columns = {Column(f"{PERF3GPP}.{name}", "string", True, True): names for name, names in results.tags.items()}
         columns[Column(f"{PERF3GPP}.value", "int")] = results.integers
         columns[Column(f"{PERF3GPP}.value", "double")] = results.reals
         columns[Column(f"{PERF3GPP}.suspectFlag", "bool")] = results.suspect
-        tag_bytes = sum(
+        starts = or_zero(header["startEpochMicrosec"]).take(results.owners)
+        event_ids = text(or_zero(header["eventId"])).dictionary_encode().take(results.owners)
+        columns[Column(f"{PERF3GPP}.startEpochMicrosec", "uint")] = starts
+        columns[Column(f"{PERF3GPP}.granularityPeriod", "uint")] = results.periods
+        columns[Column(f"{PERF3GPP}.eventId", "string")] = event_ids
+        text_bytes = sum(
             pc.binary_length(names.dictionary).to_numpy().astype(np.int64)[names.indices.to_numpy()]
-            for names in results.tags.values()
+            for names in (*results.tags.values(), event_ids)
         )
-        keep = group.afford(results.owners, len(columns), np.asarray(tag_bytes))
+        keep = group.afford(results.owners, len(columns), np.asarray(text_bytes))
         if not keep.all():
             columns = {column: values.filter(keep) for column, values in columns.items()}
         if used := {column: values for column, values in columns.items() if values.null_count < len(values)}:

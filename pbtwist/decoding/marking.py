@@ -1,0 +1,53 @@
+"""Works out the roles that a schema gives to columns, which `core.roles` records. docs/series.md gives the rules."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from cachetools import LRUCache, cached
+
+from pbtwist.core.roles import Role, Roles, marker
+from pbtwist.core.rows import Column
+from pbtwist.decoding.limits import MAX_NAME
+
+_ID_WORDS = frozenset(["id", "index", "idx", "identifier", "number", "queue"])
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
+_CACHE_BYTES = 16 << 20
+"""A recursive type has paths without end, so what is remembered about them is bounded by its size."""
+
+
+class Marking(NamedTuple):
+    marker: Column
+    passed_down: Roles  # These are the roles of the tags that the levels below inherit.
+
+
+def is_id_name(name: str) -> bool:
+    """Say whether the last word of a name is one that ids have, as in `tunnel_id` and `ifIndex` but not `valid`."""
+    words = _WORD.findall(name)
+    return bool(words) and words[-1].lower() in _ID_WORDS
+
+
+def tag_roles(keys: Sequence[str], tags: Sequence[str], ids: Sequence[str] = ()) -> Roles:
+    """Return the roles of one level's tags, which are in order and include its `ids`."""
+    if keys:
+        return frozenset((Role.KEY, name) for name in keys)
+    roles = dict.fromkeys(tags, Role.TAG) | dict.fromkeys(tags[:1], Role.FIRST) | dict.fromkeys(ids, Role.ID)
+    return frozenset((role, name) for name, role in roles.items())
+
+
+def roles_from_flags(columns: Iterable[Column]) -> Roles:
+    """Take the columns as one level, whose declared keys are those that are flagged `series`."""
+    tags = [column for column in columns if column.tag or column.series]
+    return tag_roles([column.name for column in tags if column.series], [column.name for column in tags])
+
+
+def _weight(marking: Marking) -> int:
+    """Estimate the bytes of an entry in the cache. Each role has ten characters of the marker, and is a tuple too."""
+    return MAX_NAME + 20 * len(marking.marker.name) + sum(len(name) for _, name in marking.passed_down)
+
+
+@cached(LRUCache(_CACHE_BYTES, _weight))
+def mark_level(inherited: Roles, path: str, own: Roles) -> Marking:
+    """`own` has the names of fields. Those whose names are too long for a column can't be in any row."""
+    roles = inherited | {(role, f"{path}.{name}") for role, name in own if len(path) + len(name) < MAX_NAME}
+    return Marking(marker(roles), frozenset(each for each in roles if each[0] is not Role.NARROW))

@@ -32,7 +32,7 @@ def check(print_cql: bool, flags: Sequence[str]) -> None:
     except UsageError as error:
         raise click.UsageError(f"{error}; see twistd pbcollector --help") from None
     if print_cql:
-        from pbtwist.stores.cassandra.schema import schema_cql
+        from pbtwist.stores.cassandra.cluster import schema_cql
 
         config = options.load()
         click.echo(schema_cql(config.cassandra, config.retention))

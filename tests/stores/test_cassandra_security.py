@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pbtwist.config.cassandra import CassandraSettings
 from pbtwist.config.values import ClientTls
 from pbtwist.core.errors import SetupError
-from pbtwist.stores.cassandra.schema import schema_cql
+from pbtwist.stores.cassandra.cluster import schema_cql
 from pbtwist.stores.contract import StoreAway
 from testbed import jvm
 from testbed.cassandra import Cassandra

@@ -6,8 +6,8 @@ import random
 from collections import Counter
 
 from pbtwist.core.rows import ARRIVED, SOURCE, TIME, Column, TableName
-from pbtwist.stores.cassandra.segments import MAX_BYTES, MAX_ROWS, PARTITION_BYTES, BatchRange, cut
-from tests.stores.support import HOUR, NAME, NOON, N, make_rows
+from pbtwist.stores.cassandra.segments import MAX_BYTES, MAX_ROWS, PARTITION_BYTES, SLOT, BatchRange, Partition, cut
+from tests.stores.support import HOUR, NAME, NOON, TABLE, N, make_rows
 
 
 def test_a_segment_is_valid_json_that_a_person_can_read():
@@ -63,7 +63,14 @@ def test_a_partition_is_bounded_at_any_load():
     for size in (1, 8192, 8193, 100_000, 2 << 20, 30 << 20):
         sharing = Counter(BatchRange.around(1, batch, size) for batch in range(20_000))
         assert max(sharing.values()) * size <= PARTITION_BYTES
-        assert all(BatchRange.parse(str(stretch)) == stretch for stretch in list(sharing)[:3])
+        assert all(Partition.of(TABLE, 0, batches, NOON).batches == batches for batches in list(sharing)[:3])
+
+
+def test_a_partition_closes_with_its_slot_of_arrival_time():
+    segments = cut([make_rows({ARRIVED: [NOON, NOON + SLOT - 1, NOON + SLOT]})])
+    assert [segment.partition.closes for segment in segments] == [NOON + SLOT, NOON + SLOT, NOON + 2 * SLOT]
+    of_format_1 = Partition(TABLE, 0, "00000000000a-32-63")
+    assert (of_format_1.batches, of_format_1.closes) == ((10, 32, 63), 0)
 
 
 def test_names_count_toward_a_partitions_size():

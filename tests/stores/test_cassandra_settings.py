@@ -5,7 +5,7 @@ import pytest
 from pbtwist.config.cassandra import CassandraSettings, split_host
 from pbtwist.config.settings import load_config
 from pbtwist.core.errors import SetupError
-from pbtwist.stores.cassandra.schema import schema_cql
+from pbtwist.stores.cassandra.cluster import schema_cql
 from testbed.certificates import Authority
 from testbed.collector import free_port
 from testbed.stores import cassandra_store

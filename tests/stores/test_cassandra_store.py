@@ -9,7 +9,8 @@ from cassandra import ReadFailure
 from pbtwist.config.cassandra import CassandraSettings
 from pbtwist.core.errors import SetupError
 from pbtwist.core.rows import ARRIVED, SOURCE, SYSTEM_COLUMNS, TIME
-from pbtwist.stores.cassandra.schema import TABLES, schema_cql
+from pbtwist.stores.cassandra.cluster import schema_cql
+from pbtwist.stores.cassandra.schema import TABLES
 from pbtwist.stores.contract import StoreAway
 from testbed.cassandra import new_keyspace
 from testbed.collector import wait_for
@@ -147,7 +148,7 @@ def test_check_creates_nothing_and_the_printed_schema_is_complete(cassandra, cql
         cql.execute(statement)
     assert check(settings, None) == found + "has replication 1 in datacenter1"
 
-    for comment, words in [("pbtwist format 2", "from a newer pbtwist"), ("payroll", "is not pbtwist's")]:
+    for comment, words in [("pbtwist format 3", "from a newer pbtwist"), ("payroll", "is not pbtwist's")]:
         cql.execute(f"ALTER TABLE {own_keyspace}.events WITH comment = '{comment}'")
         with pytest.raises(StoreAway, match=words):
             open_cassandra(keyspace=own_keyspace)

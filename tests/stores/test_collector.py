@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from pbtwist.stores.cassandra.segments import PARTITION_BYTES, BatchRange
+from pbtwist.stores.cassandra.segments import PARTITION_BYTES, Partition
 from testbed.collector import BIN, Collector, http, wait_for
 from tests.examples import example
 from tests.stores.support import HOUR, NOON, now
@@ -118,8 +118,9 @@ def test_a_common_tag_makes_no_huge_partition(collector, request):
         sizes, batches = Counter(), defaultdict(set)
         query = "SELECT stat_attr, stretch, batch_no, data FROM manual.segments WHERE tags CONTAINS 'Common.status=UP'"
         for table, stretch, batch, data in request.getfixturevalue("cql").execute(query):
-            sizes[table, BatchRange.parse(stretch)] += len(data)
-            batches[table, BatchRange.parse(stretch)].add(batch)
+            key = table, Partition(table, 0, stretch).batches
+            sizes[key] += len(data)
+            batches[key].add(batch)
         assert sizes.total() > 30_000_000
         for (table, stretch), size in sizes.items():  # as they would be, had this load filled the whole stretch
             assert size / len(batches[table, stretch]) * (stretch.last - stretch.first + 1) <= PARTITION_BYTES

@@ -12,7 +12,8 @@ from cassandra.query import PreparedStatement
 
 from pbtwist.config.cassandra import CassandraSettings
 
-FORMAT = 1
+FORMAT = 2
+COMMENT = f"comment = 'pbtwist format {FORMAT}'"
 INDEX = "segments_by_tag"
 MOST_REPLICAS = 3
 
@@ -30,7 +31,7 @@ TABLES = {
     PRIMARY KEY ((stat_name, stat_attr, hour, stretch), arrived, batch_no, place, part)""",
     "partitions": """
     hour int, stat_name text, stat_attr text, stretch text, writer bigint,
-    extent tuple<bigint, bigint, bigint>,
+    extent tuple<bigint, bigint, bigint>, rows bigint, arrived bigint,
     PRIMARY KEY (hour, stat_name, stat_attr, stretch, writer)""",
     "hours": """
     stat_name text, stat_attr text, hour int, retention bigint,
@@ -43,11 +44,26 @@ TABLES = {
     "events": """
     name text PRIMARY KEY,
     latest bigint""",
+    "changes": """
+    shelf int, stat_name text, stat_attr text, day int, writer bigint,
+    stamp bigint,
+    PRIMARY KEY (shelf, stat_name, stat_attr, day, writer)""",
+    "blocks": """
+    stat_name text, stat_attr text, day int, made bigint, nonce bigint,
+    size bigint, manifest blob,
+    PRIMARY KEY ((stat_name, stat_attr, day), made, nonce)""",
+    "chunks": """
+    made bigint, nonce bigint, section int, number int,
+    data blob,
+    PRIMARY KEY ((made, nonce, section), number)""",
 }
 
 _TABLE = "stat_name = ? AND stat_attr = ?"
 _PARTITION = f"{_TABLE} AND hour = ? AND stretch = ?"
 _SEGMENT = f"{_PARTITION} AND arrived = ? AND batch_no = ? AND place = ? AND part = ?"
+_CHANGES = f"shelf = ? AND {_TABLE}"
+_BLOCK = f"{_TABLE} AND day = ? AND made = ? AND nonce = ?"
+_SECTION = "made = ? AND nonce = ? AND section = ?"
 _COLUMNS = "SELECT stat_name, stat_attr, name, kind, tag, traits, WRITETIME(traits) FROM {0}.columns WHERE shelf = 0"
 _READ = f"SELECT batch_no, place, part, parts, rows, data FROM {{0}}.segments WHERE {_PARTITION} AND arrived > ?"
 
@@ -64,7 +80,10 @@ class Statements(NamedTuple):
         f"UPDATE {{0}}.segments USING TTL ? SET parts = ?, rows = ?, data = ?, tags = tags + ? WHERE {_SEGMENT}"
     )
     put_partition: PreparedStatement = (
-        f"UPDATE {{0}}.partitions USING TTL ? SET extent = ? WHERE {_PARTITION} AND writer = ?"
+        f"UPDATE {{0}}.partitions USING TTL ? SET extent = ?, rows = ?, arrived = ? WHERE {_PARTITION} AND writer = ?"
+    )
+    mark_partition: PreparedStatement = (
+        f"UPDATE {{0}}.partitions USING TTL ? AND TIMESTAMP ? SET rows = 0 WHERE {_PARTITION} AND writer = ?"
     )
     put_hour: PreparedStatement = (
         f"UPDATE {{0}}.hours USING TTL ? SET listed = true WHERE {_TABLE} AND hour = ? AND retention = ?"
@@ -74,12 +93,33 @@ class Statements(NamedTuple):
         f" WHERE shelf = 0 AND {_TABLE} AND name = ? AND kind = ? AND tag = ? AND retention = ?"
     )
     put_last_drop: PreparedStatement = "UPDATE {0}.events USING TIMESTAMP ? SET latest = ? WHERE name = 'drop'"
+    put_format: PreparedStatement = "UPDATE {0}.events SET latest = ? WHERE name = 'format'"
+    put_change: PreparedStatement = (
+        f"UPDATE {{0}}.changes USING TTL ? AND TIMESTAMP ? SET stamp = ? WHERE {_CHANGES} AND day = ? AND writer = ?"
+    )
+    put_block: PreparedStatement = f"UPDATE {{0}}.blocks USING TTL ? AND TIMESTAMP ? SET size = ? WHERE {_BLOCK}"
+    put_manifest: PreparedStatement = f"UPDATE {{0}}.blocks USING TTL ? AND TIMESTAMP ? SET manifest = ? WHERE {_BLOCK}"
+    put_chunk: PreparedStatement = (
+        f"UPDATE {{0}}.chunks USING TTL ? AND TIMESTAMP ? SET data = ? WHERE {_SECTION} AND number = ?"
+    )
 
+    format: PreparedStatement = "SELECT latest FROM {0}.events WHERE name = 'format'"
     last_drop: PreparedStatement = "SELECT latest FROM {0}.events WHERE name = 'drop'"
     all_columns: PreparedStatement = _COLUMNS
     columns: PreparedStatement = f"{_COLUMNS} AND {_TABLE}"
-    hours: PreparedStatement = f"SELECT hour FROM {{0}}.hours WHERE {_TABLE} AND hour >= ? AND hour <= ?"
-    partitions: PreparedStatement = f"SELECT stretch, extent FROM {{0}}.partitions WHERE {_TABLE} AND hour = ?"
+    hours: PreparedStatement = f"SELECT hour, TTL(listed) FROM {{0}}.hours WHERE {_TABLE} AND hour >= ? AND hour <= ?"
+    partitions: PreparedStatement = (
+        "SELECT hour, stretch, writer, extent, rows, arrived, WRITETIME(extent), TTL(extent)"
+        f" FROM {{0}}.partitions WHERE {_TABLE} AND hour IN ?"
+    )
+    changes: PreparedStatement = (
+        f"SELECT day, writer, stamp FROM {{0}}.changes WHERE {_CHANGES} AND day >= ? AND day <= ?"
+    )
+    blocks: PreparedStatement = f"SELECT made, nonce, size, manifest FROM {{0}}.blocks WHERE {_TABLE} AND day = ?"
+    chunks: PreparedStatement = (
+        f"SELECT number, data FROM {{0}}.chunks WHERE {_SECTION} AND number >= ? AND number <= ?"
+    )
+    first_arrival: PreparedStatement = f"SELECT arrived FROM {{0}}.segments WHERE {_PARTITION} AND arrived > ? LIMIT 1"
     keys: PreparedStatement = (
         f"SELECT arrived, batch_no, place, part FROM {{0}}.segments WHERE {_PARTITION} AND arrived >= ?"
     )
@@ -89,6 +129,12 @@ class Statements(NamedTuple):
     segments_by_three: PreparedStatement = _READ + " AND tags CONTAINS ?" * 3
 
     delete_segment: PreparedStatement = f"DELETE FROM {{0}}.segments WHERE {_SEGMENT}"
+    delete_change: PreparedStatement = (
+        f"DELETE FROM {{0}}.changes USING TIMESTAMP ? WHERE {_CHANGES} AND day = ? AND writer = ?"
+    )
+    delete_manifest: PreparedStatement = f"DELETE manifest FROM {{0}}.blocks USING TIMESTAMP ? WHERE {_BLOCK}"
+    delete_section: PreparedStatement = f"DELETE FROM {{0}}.chunks USING TIMESTAMP ? WHERE {_SECTION}"
+    delete_block: PreparedStatement = f"DELETE FROM {{0}}.blocks USING TIMESTAMP ? WHERE {_BLOCK}"
     drop_segments: PreparedStatement = f"DELETE FROM {{0}}.segments USING TIMESTAMP ? WHERE {_PARTITION}"
     drop_partitions: PreparedStatement = f"DELETE FROM {{0}}.partitions USING TIMESTAMP ? WHERE {_TABLE} AND hour = ?"
     drop_hours: PreparedStatement = f"DELETE FROM {{0}}.hours USING TIMESTAMP ? WHERE {_TABLE}"
@@ -130,17 +176,20 @@ def definitions(keyspace: str, replication: Mapping[str, int], retention: float 
             f" 'compaction_window_unit': 'HOURS', 'compaction_window_size': {window}}}",
             f"gc_grace_seconds = {_HINT_WINDOW}",
         ],
-        "hours": [f"gc_grace_seconds = {_HINT_WINDOW}"],
-        "columns": [f"gc_grace_seconds = {_HINT_WINDOW}"],
-    }
+        # Blocks are compressed already. Many are soon deleted, and levelling gives their space back early.
+        "chunks": [
+            "compression = {'enabled': false}",
+            "compaction = {'class': 'UnifiedCompactionStrategy', 'scaling_parameters': 'L4'}",
+        ],
+    } | {name: [f"gc_grace_seconds = {_HINT_WINDOW}"] for name in ("hours", "columns", "changes", "blocks")}
     statements = {
         "": f'CREATE KEYSPACE IF NOT EXISTS "{keyspace}"\n'
         f"  WITH replication = {{'class': 'NetworkTopologyStrategy', {counts}}}"
     }
     for name, columns in TABLES.items():
         # Two nodes that are asked for the same table at once would each draw an id for it, and lose writes to one.
-        table_id = uuid.uuid5(uuid.NAMESPACE_OID, f"pbtwist {FORMAT} {keyspace}.{name}")
-        clauses = "\n  AND ".join([f"ID = {table_id}", f"comment = 'pbtwist format {FORMAT}'", *options.get(name, ())])
+        table_id = uuid.uuid5(uuid.NAMESPACE_OID, f"pbtwist 1 {keyspace}.{name}")
+        clauses = "\n  AND ".join([f"ID = {table_id}", COMMENT, *options.get(name, ())])
         statements[name] = f'CREATE TABLE IF NOT EXISTS "{keyspace}".{name} ({columns}\n) WITH {clauses}'
     statements[INDEX] = f"CREATE INDEX IF NOT EXISTS {INDEX} ON \"{keyspace}\".segments (tags) USING 'sai'"
     return statements
@@ -150,16 +199,3 @@ def format_of(comment: str) -> int | None:
     """Return the format version in a table's comment, or None for a table that is not ours."""
     match = re.match(r"pbtwist format (\d+)", comment)
     return int(match[1]) if match else None
-
-
-def schema_cql(settings: CassandraSettings, retention: float | None) -> str:
-    """Return the CQL that an administrator runs if the collector may create nothing. The cluster is not asked."""
-    replication = replicas(settings, settings.local_dc or "replication_factor", MOST_REPLICAS)
-    statements = list(definitions(settings.keyspace, replication, retention).values())
-    if settings.user:
-        statements += [
-            f'GRANT {right} ON KEYSPACE "{settings.keyspace}" TO {cql_quote(settings.user)}'
-            for right in ("SELECT", "MODIFY")
-        ]
-    advice = "-- With fewer than three nodes in a data centre, set `replication` under [cassandra] first.\n"
-    return advice * (settings.replication is None) + "\n".join(f"{statement};\n" for statement in statements)

@@ -21,6 +21,10 @@ Numbers = npt.NDArray[np.int64]
 T = TypeVar("T")
 
 HOUR = 3_600_000_000
+DAY = 24 * HOUR
+SLOT = HOUR // 12
+"""A partition takes the rows that arrive within this time. So it closes by itself, and can then be compacted."""
+
 MAX_ROWS = 512
 MAX_BYTES = 128 << 10
 """This bounds a segment, as estimated before encoding. A row larger than this is a segment by itself."""
@@ -49,23 +53,43 @@ class BatchRange(NamedTuple):
         width = next(width for width in RANGE_WIDTHS if width * size <= PARTITION_BYTES or width == 1)
         return cls(run, first := batch - batch % width, first + width - 1)
 
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        run, first, last = text.split("-")
-        return cls(int(run, 16), int(first), int(last))
-
-    def __str__(self) -> str:
-        return f"{self.run:012x}-{self.first}-{self.last}"
-
 
 class Partition(NamedTuple):
     table: TableName
     hour: int  # It counts hours of `T` since 1970.
-    batches: BatchRange
+    stretch: str  # It names a range of batches and then, except in what format 1 wrote, a slot of arrival time.
+
+    @classmethod
+    def of(cls, table: TableName, hour: int, batches: BatchRange, arrived: int) -> Self:
+        return cls(table, hour, f"{batches.run:012x}-{batches.first}-{batches.last}-{arrived // SLOT}")
 
     @property
     def key(self) -> tuple[str, str, int, str]:
-        return *self.table, self.hour, str(self.batches)
+        return *self.table, self.hour, self.stretch
+
+    @property
+    def day(self) -> "TableDay":
+        return TableDay(self.table, self.hour // 24)
+
+    @property
+    def batches(self) -> BatchRange:
+        run, first, last, *_ = self.stretch.split("-")
+        return BatchRange(int(run, 16), int(first), int(last))
+
+    @property
+    def closes(self) -> int:
+        """Rows that arrive from this time on go to other partitions."""
+        slot = self.stretch.split("-")[3:]
+        return (int(slot[0]) + 1) * SLOT if slot else 0
+
+
+class TableDay(NamedTuple):
+    table: TableName
+    number: int  # It counts days of `T` since 1970.
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        return *self.table, self.number
 
 
 class Segment(NamedTuple):
@@ -107,9 +131,9 @@ def cut(parts: Sequence[Rows]) -> Iterator[Segment]:
     encoder = Encoder(table, ((column, given.pop(column).take(indexes)) for column in columns), bounds)
 
     for first, end in pairwise(accumulate(map(len, groups), initial=0)):
-        own_run, own_batch, hour, _ = (int(key[order[bounds[first]]]) for key in grouping)
+        own_run, own_batch, hour, minute = (int(key[order[bounds[first]]]) for key in grouping)
         size, encoded = _weighed(map(encoder.encode, range(first, end)))
-        partition = Partition(table, hour, BatchRange.around(own_run, own_batch, size))
+        partition = Partition.of(table, hour, BatchRange.around(own_run, own_batch, size), minute * _MINUTE)
         for n, (text, terms) in enumerate(encoded, first):
             rows = bounds[n + 1] - bounds[n]
             yield Segment(partition, own_batch, places[n], times[n], arrivals[n][1], rows, text, terms)

@@ -1,24 +1,26 @@
 """The store itself. It settles which thread does what, and what happens when Cassandra fails."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-import pyarrow as pa
 from cassandra import InvalidRequest
 
 from pbtwist.config.settings import Config
 from pbtwist.core.batches import Batch
 from pbtwist.core.errors import SetupError
-from pbtwist.core.rows import Rows, TableName
+from pbtwist.core.rows import LATEST_TIME, Rows, TableName
 from pbtwist.core.text import counted
 from pbtwist.runtime.component import Context
-from pbtwist.stores.cassandra import reading
-from pbtwist.stores.cassandra.connection import ClusterConnection, connect, describe, survey
+from pbtwist.stores.cassandra import compacting, directory
+from pbtwist.stores.cassandra.cluster import connect, describe, set_up, survey
+from pbtwist.stores.cassandra.connection import ClusterConnection
 from pbtwist.stores.cassandra.driver import credentials
 from pbtwist.stores.cassandra.errors import ConnectionBroken, Unreachable, explained
-from pbtwist.stores.cassandra.schema import try_rights
+from pbtwist.stores.cassandra.listing import Listings
+from pbtwist.stores.cassandra.schema import FORMAT, try_rights
+from pbtwist.stores.cassandra.snapshot import CassandraSnapshot
 from pbtwist.stores.cassandra.writing import Writer, check_retention
-from pbtwist.stores.contract import Scan, Store, StoreAway, Table, WriteSummary
+from pbtwist.stores.contract import Bundle, NewBlock, Snapshot, Store, StoreAway, Table, WriteSummary
 
 MAX_IN_FLIGHT = 16
 _STOPPING = "the collector is stopping"
@@ -31,6 +33,8 @@ class CassandraStore(Store):
         super().__init__(context)
         self._settings, self._retention = context.config.cassandra, context.config.retention
         self._thread = context.worker(self.reactor, "cassandra")
+        self._sweeping_thread = context.worker(self.reactor, "sweeping")
+        self._listings = Listings()
         self._in_flight = MAX_IN_FLIGHT
         self._connection: ClusterConnection | None = None
         self._writer: Writer | None = None
@@ -54,6 +58,8 @@ class CassandraStore(Store):
             raise SetupError(str(away)) from None
         state = "will be created, with" if "" in found.missing else "has"
         lacking = ", and its tables will be created" if found.missing and "" not in found.missing else ""
+        if found.alterations:
+            lacking = f", and will be upgraded to format {FORMAT}"
         return (
             f"Cassandra {found.version}, {counted(found.nodes[found.local_dc], 'node')} in {found.local_dc};"
             f" the keyspace {settings.keyspace} {state} {describe(found.replication)}{lacking}"
@@ -61,6 +67,7 @@ class CassandraStore(Store):
 
     def start(self) -> None:
         self.every(1, self._mend)
+        self.every(60, lambda: self._sweeping_thread(self._sweep))
 
     async def open(self) -> None:
         await self._thread(self._connect)
@@ -84,19 +91,34 @@ class CassandraStore(Store):
 
     def tables(self) -> list[Table]:
         with self._in_use() as connection:
-            return reading.tables(connection)
+            return directory.tables(connection)
 
-    def scan(self, scan: Scan) -> Generator[pa.RecordBatch, None, None]:
+    @contextmanager
+    def snapshot(self, table: TableName, variant: str, start: int = 0, end: int = LATEST_TIME) -> Iterator[Snapshot]:
         with self._in_use() as connection:
-            yield from reading.scan(connection, scan)
+            bundles = self._listings.bundles(connection, table, variant, max(start, 0), min(end, LATEST_TIME))
+        yield CassandraSnapshot(bundles, self._in_use)
+
+    def flush(self, table: TableName) -> None:
+        with self._in_use() as connection:
+            self._listings.flush(connection, table)
+
+    def replace(self, table: TableName, old: Sequence[Bundle], new: Sequence[NewBlock]) -> None:
+        (block,) = new
+        with block.path.open("rb") as file, self._in_use() as connection:
+            compacting.replace(connection, self._listings, table, old, block, file)
+
+    def leave(self, table: TableName, raw: Sequence[Bundle]) -> None:
+        with self._in_use() as connection:
+            compacting.leave(connection, table, raw)
 
     def span(self, table: TableName) -> tuple[int, int] | None:
         with self._in_use() as connection:
-            return reading.span(connection, table)
+            return directory.span(connection, table)
 
     def drop(self, table: TableName) -> None:
         with self._in_use() as connection:
-            reading.drop(connection, table)
+            compacting.drop(connection, table)
 
     @contextmanager
     def _in_use(self) -> Iterator[ClusterConnection]:
@@ -108,6 +130,10 @@ class CassandraStore(Store):
         except ConnectionBroken as broken:
             self._thread(self._give_up, connection, broken)
             raise
+
+    def _sweep(self) -> None:
+        with suppress(StoreAway), self._in_use() as connection:
+            compacting.sweep(connection, self._listings)
 
     async def _mend(self) -> None:
         """Connect again if need be, since a collector that only answers queries has no write that would."""
@@ -123,7 +149,7 @@ class CassandraStore(Store):
         if self._connection is None:
             try:
                 with explained(self._settings, connecting=True):
-                    self._connection = ClusterConnection(self._settings, self._retention)
+                    self._connection = set_up(self._settings, self._retention)
             except StoreAway as away:
                 if not (isinstance(away, Unreachable) and isinstance(self._trouble, Unreachable)):
                     self._trouble = away

@@ -13,10 +13,10 @@ from cassandra.query import BatchStatement, BatchType, BoundStatement
 from pbtwist.core.errors import SetupError
 from pbtwist.core.ids import PLACE_BITS, ROW_BITS
 from pbtwist.core.rows import SYSTEM_COLUMNS, TIME, Rows, TableName
-from pbtwist.stores.cassandra import reading
+from pbtwist.stores.cassandra import directory
 from pbtwist.stores.cassandra.connection import ClusterConnection
-from pbtwist.stores.cassandra.reading import PartitionExtent
-from pbtwist.stores.cassandra.segments import BatchRange, Partition, Segment, cut, in_chunks
+from pbtwist.stores.cassandra.directory import PartitionExtent, now
+from pbtwist.stores.cassandra.segments import Partition, Segment, cut, in_chunks
 from pbtwist.stores.contract import WriteSummary
 
 _STEP_BYTES = 4 << 20
@@ -48,6 +48,19 @@ class _Write(NamedTuple):
     terms: int = 0
 
 
+class _Entry(NamedTuple):
+    """Each writer keeps its own row for a partition, since Cassandra can't merge extents."""
+
+    writer: int
+    extent: PartitionExtent
+    rows: int
+    arrivals: tuple[int, int]
+
+    def join(self, other: "_Entry") -> "_Entry":
+        arrivals = min(self.arrivals[0], other.arrivals[0]), max(self.arrivals[1], other.arrivals[1])
+        return _Entry(self.writer, self.extent.join(other.extent), self.rows + other.rows, arrivals)
+
+
 class Writer:
     """After a request has failed, make a new one: this one remembers as listed what may not be."""
 
@@ -59,7 +72,8 @@ class Writer:
         # Hours and columns are listed again this often, and each time for this much longer than their rows.
         self._relist = min((retention or math.inf) / 20, _LONGEST_RELIST)
         self._listed: TTLCache[Hashable, object] = TTLCache(200_000, self._relist)
-        self._extents: LRUCache[Partition, tuple[int, PartitionExtent, int]] = LRUCache(50_000)
+        self._entries: LRUCache[Partition, _Entry] = LRUCache(50_000)
+        self._id = secrets.randbits(63)
 
     def steps(self, rows: Sequence[Rows]) -> Iterator[list[BatchStatement]]:
         """Give lists of requests. Those of a list may be in flight together, once all before them are confirmed."""
@@ -70,30 +84,37 @@ class Writer:
                 tables[part.table].append(part)
         live = (segment for parts in tables.values() for segment in cut(parts) if not self._expired(segment.arrived))
         unlisted = dict(tables)
+        written: dict[Partition, _Entry] = {}
         for segments in in_chunks(live, lambda segment: len(segment.text) + _STATEMENT_BYTES, _STEP_BYTES):
             named = dict.fromkeys(segment.partition.table for segment in segments)
             # The directory goes first, so that no segment is ever out of reach of a drop or a replay.
             columns = (each for table in named for each in self._list_columns(table, unlisted.pop(table, ())))
-            yield [*_batched(columns), *_batched(self._list_partitions(segments))]
+            entries = self._enter(segments)
+            yield [*_batched(columns), *_batched(self._list_partitions(entries))]
             yield list(_batched(self._put(segments)))
+            written |= entries
+        # Listing them again changes their versions, which voids any block that was made while the segments were sent.
+        yield list(_batched(self._list_partitions(written)))
+        yield list(_batched(self._announce(written)))
 
     def try_writing(self) -> None:
         """Write a segment that no table lists, as a real one would be written."""
-        key = *Partition(TableName("", ""), 0, BatchRange(0, 0, 0)).key, 0, 0, 0, 0
-        self._connection.run([self._cql.put_segment.bind((self._ttl(_now()), 1, 0, "{}", {"probe"}, *key))])
+        key = *Partition(TableName("", ""), 0, "probe").key, 0, 0, 0, 0
+        self._connection.run([self._cql.put_segment.bind((self._ttl(now()), 1, 0, "{}", {"probe"}, *key))])
 
     def erase(self, write: WriteSummary) -> None:
         """Delete whatever a write has stored."""
         connection, cql, (first, last) = self._connection, self._cql, write.positions
-        queries = (
-            (partition, cql.keys.bind((*partition.key, extent.expired_until)))
+        affected = {
+            partition: state
             for table in write.tables
-            for found in reading.partitions(connection, table, reading.hours(connection, table, *write.times))
-            for partition, extent in found.items()
+            for found in directory.partitions(connection, table, directory.hours(connection, table, *write.times))
+            for partition, state in found.items()
             if partition.batches.run in write.runs
             and partition.batches.first <= last >> PLACE_BITS
             and partition.batches.last >= first >> PLACE_BITS
-        )
+        }
+        queries = ((each, cql.keys.bind((*each.key, state.extent.expired_until))) for each, state in affected.items())
         deletions = (
             _Write(partition, cql.delete_segment.bind((*partition.key, arrived, batch, place, part)))
             for partition, page in connection.pages(queries)
@@ -101,8 +122,12 @@ class Writer:
             if first <= (batch << PLACE_BITS | place >> ROW_BITS) <= last
         )
         connection.run(_batched(deletions))
-        now = connection.timestamp()  # Whatever a clock says after a restart, the rows' next write comes later.
-        connection.run([cql.put_last_drop.bind((now, now))])
+        # Blocks are voided even if nothing was left to delete, since an earlier try may have been killed just here.
+        connection.run(directory.mark(connection, *each, secrets.randbits(63)) for each in affected.items())
+        for table in write.tables:
+            directory.announce_all(connection, table, *write.times)
+        stamp = connection.timestamp()  # Whatever a clock says after a restart, the rows' next write comes later.
+        connection.run([cql.put_last_drop.bind((stamp, stamp))])
 
     def _notice_drops(self) -> None:
         """Any collector may have dropped a table, and with it what this one remembers having listed."""
@@ -110,19 +135,19 @@ class Writer:
         if last_drop != self._last_drop:
             self._last_drop = last_drop
             self._listed.clear()
-            self._extents.clear()
+            self._entries.clear()
             self._connection.timestamp(after=last_drop)
 
     def _expired(self, arrived: int) -> bool:
-        return 0 < self._retention <= _now() - arrived
+        return 0 < self._retention <= now() - arrived
 
     def _ttl(self, arrived: int, longer: float = 0) -> int:
         """A TTL of 0 is for ever. Cassandra counts whole seconds from the start of this one, hence the extra second."""
-        return self._retention and max(1, math.ceil((arrived + self._retention - _now()) / 1e6 + longer) + 1)
+        return self._retention and max(1, math.ceil((arrived + self._retention - now()) / 1e6 + longer) + 1)
 
     def _name_ttl(self) -> int:
         """It counts from now, so that a collector with a backlog never shortens what another has listed."""
-        return self._ttl(_now(), self._relist)
+        return self._ttl(now(), self._relist)
 
     def _is_news(self, key: Hashable, value: object = True) -> bool:
         if news := self._listed.get(key) != value:
@@ -141,20 +166,29 @@ class Writer:
                     None, self._cql.put_column.bind((self._name_ttl(), self._connection.timestamp(), traits, *key))
                 )
 
-    def _list_partitions(self, segments: Iterable[Segment]) -> Iterator[_Write]:
-        """Each writer keeps its own row for a partition, since Cassandra can't merge extents."""
-        touched: dict[Partition, tuple[int, PartitionExtent, int]] = {}
+    def _enter(self, segments: Iterable[Segment]) -> dict[Partition, _Entry]:
+        """Add the segments to this writer's entries, and return those that have changed."""
+        entries: dict[Partition, _Entry] = {}
         for segment in segments:
-            extent = PartitionExtent(*segment.times, self._retention)
-            known = touched.get(segment.partition) or self._extents.get(segment.partition)
-            writer, before, arrived = known or (secrets.randbits(63), extent, 0)
-            touched[segment.partition] = writer, extent.join(before), max(arrived, segment.arrived)
-        self._extents.update(touched)
-        for partition, (writer, extent, arrived) in touched.items():
+            known = entries.get(segment.partition) or self._entries.get(segment.partition)
+            extent, arrivals = PartitionExtent(*segment.times, self._retention), (segment.arrived, segment.arrived)
+            entry = _Entry(known.writer if known else secrets.randbits(63), extent, segment.rows, arrivals)
+            entries[segment.partition] = known.join(entry) if known else entry
+        self._entries.update(entries)
+        return entries
+
+    def _list_partitions(self, entries: dict[Partition, _Entry]) -> Iterator[_Write]:
+        for partition, (writer, extent, rows, (earliest, latest)) in entries.items():
             table, hour, _ = partition
             if self._is_news((table, hour)):
                 yield _Write(table, self._cql.put_hour.bind((self._name_ttl(), *table, hour, self._retention)))
-            yield _Write(hour, self._cql.put_partition.bind((self._ttl(arrived), extent, *partition.key, writer)))
+            values = self._ttl(latest), extent, rows, earliest, *partition.key, writer
+            yield _Write(hour, self._cql.put_partition.bind(values))
+
+    def _announce(self, partitions: Iterable[Partition]) -> Iterator[_Write]:
+        for day in {partition.day for partition in partitions}:
+            statement = directory.announcement(self._connection, day, self._id, self._name_ttl())
+            yield _Write(directory.shelf(day.table), statement)
 
     def _put(self, segments: Iterable[Segment]) -> Iterator[_Write]:
         for segment in segments:
@@ -163,10 +197,6 @@ class Writer:
             for number, text in enumerate(parts):
                 values = ttl, len(parts), segment.rows, text, segment.terms, *key, number
                 yield _Write(segment.partition, self._cql.put_segment.bind(values), len(segment.terms))
-
-
-def _now() -> int:
-    return time.time_ns() // 1000
 
 
 def _batched(writes: Iterable[_Write]) -> Iterator[BatchStatement]:

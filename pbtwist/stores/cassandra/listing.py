@@ -1,0 +1,119 @@
+"""Lists a table's bundles, and remembers each day's until `changes` says otherwise. Everything here blocks."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import NamedTuple
+
+from cachetools import RRCache
+
+from pbtwist.core.rows import TableName
+from pbtwist.stores.cassandra import blocks, directory
+from pbtwist.stores.cassandra.blocks import StoredBlock
+from pbtwist.stores.cassandra.bundles import DayView, RawBundle, choose
+from pbtwist.stores.cassandra.connection import ClusterConnection
+from pbtwist.stores.cassandra.directory import PartitionState
+from pbtwist.stores.cassandra.segments import Partition, TableDay
+from pbtwist.stores.contract import Bundle
+
+_CACHE_BYTES = 96 << 20
+_OBJECT_BYTES = 450
+"""A remembered day, and each of its bundles, takes about this much memory beside its strings."""
+
+
+class _Remembered(NamedTuple):
+    bundles: list[Bundle]
+    until: int
+    stamps: int  # This is a hash of the day's rows in `changes`, which were read before all else.
+    flushed: int | None  # It is None if all the bundles are ready, so that no flush can matter.
+
+    def size(self) -> int:
+        texts = (
+            len(each.id) + len(each.packed if isinstance(each, RawBundle) else each.header) for each in self.bundles
+        )
+        return min(sum(texts) + _OBJECT_BYTES * (len(self.bundles) + 1), _CACHE_BYTES)
+
+
+class Listings:
+    """Any thread may use this, several at once."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        # Days are evicted at random. By age, a listing of slightly more than fits would find none of them.
+        self._days: RRCache[tuple[TableDay, str], _Remembered] = RRCache(_CACHE_BYTES, getsizeof=_Remembered.size)
+        self._flushed: dict[TableName, int] = {}
+        self._unused: dict[TableDay, dict[StoredBlock, float]] = {}
+        """This says since when, by this process's own clock, no listing has given each block."""
+
+    def bundles(
+        self, connection: ClusterConnection, table: TableName, variant: str, start: int, end: int
+    ) -> list[Bundle]:
+        changes = groupby(directory.changes(connection, table, start, end), itemgetter(0))
+        stamps = {TableDay(table, day): hash(tuple(rows)) for day, rows in changes}
+        now, flushed = directory.now(), self._flushed.get(table, 0)
+        with self._lock:
+            days = {
+                day: known
+                for day, stamp in stamps.items()
+                if (known := self._days.get((day, variant)))
+                and known.stamps == stamp
+                and known.until > now
+                and known.flushed in (None, flushed)
+            }
+        stale = [day for day in stamps if day not in days]
+        for day, view in zip(stale, self.read(connection, stale, variant), strict=True):
+            waiting = not all(bundle.ready for bundle in view.bundles)
+            days[day] = _Remembered(view.bundles, view.until, stamps[day], flushed if waiting else None)
+            with self._lock:
+                self._days[day, variant] = days[day]
+        return [each for day in stamps for each in days[day].bundles if each.last >= start and each.first <= end]
+
+    def read(self, connection: ClusterConnection, days: Sequence[TableDay], variant: str) -> Iterator[DayView]:
+        """Yield each of these days as Cassandra has it now."""
+        found = zip(days, directory.partitions_by_day(connection, days), blocks.by_day(connection, days), strict=True)
+        for day, partitions, stored in found:
+            now = directory.now()
+            view, chosen = DayView(now, self._flushed.get(day.table, 0)), choose(stored, partitions, now)
+            self._note_unused(day, [block for block in stored if block not in chosen])
+            covered: set[bytes] = set()
+            for block, manifest in chosen.items():
+                if manifest.variant == variant:
+                    view.add_block(block, manifest)
+                    covered |= manifest.versions
+            raw = {partition: state for partition, state in partitions.items() if state.version not in covered}
+            view.add_raw(raw | _with_arrivals(connection, raw))
+            yield view
+
+    def forget(self, day: TableDay, variant: str) -> None:
+        with self._lock:
+            self._days.pop((day, variant), None)
+
+    def flush(self, connection: ClusterConnection, table: TableName) -> None:
+        stamps = [stamp for _, _, stamp in directory.changes(connection, table)]  # Another's clock may be ahead.
+        self._flushed[table] = max([connection.timestamp(), *stamps])
+
+    def unused(self, seconds: float) -> list[StoredBlock]:
+        """Return the blocks that have been unfinished, superseded or void for that long, as far as is known."""
+        limit = time.monotonic() - seconds
+        with self._lock:
+            return [block for found in self._unused.values() for block, since in found.items() if since <= limit]
+
+    def _note_unused(self, day: TableDay, unused: Sequence[StoredBlock]) -> None:
+        with self._lock:
+            before = self._unused.pop(day, {})
+            if unused:
+                self._unused[day] = {block: before.get(block, time.monotonic()) for block in unused}
+
+
+def _with_arrivals(
+    connection: ClusterConnection, partitions: dict[Partition, PartitionState]
+) -> dict[Partition, PartitionState]:
+    """Look up the first arrival of those partitions of format 1 that may be compacted and will expire."""
+    queries = (
+        (partition, connection.cql.first_arrival.bind((*partition.key, state.extent.expired_until)))
+        for partition, state in partitions.items()
+        if state.shortest_retention and not state.arrived and not state.scattered
+    )
+    return {each: partitions[each]._replace(arrived=rows[0][0]) for each, rows in connection.answers(queries) if rows}

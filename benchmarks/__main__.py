@@ -8,13 +8,13 @@ import click
 from benchmarks.figures import Figure, show
 from testbed import jvm
 
-PARTS = ("ingest", "interfaces", "queries", "cassandra", "ves", "ves_connections")
-NEED_JAVA = PARTS[2:]
+PARTS = ("ingest", "interfaces", "series", "queries", "cassandra", "ves", "ves_connections")
+NEED_JAVA = PARTS[3:]
 
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
-@click.option("--quick", is_flag=True, help="Smaller loads: minutes rather than half an hour, and rougher.")
+@click.option("--quick", is_flag=True, help="Smaller loads: minutes rather than an hour, and rougher.")
 def main(parts: Sequence[str], quick: bool) -> None:
     """Run the benchmarks, or the named ones, and print one table."""
 

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 from cassandra.concurrent import execute_concurrent_with_args
 
+from pbtwist.core.roles import is_marker
 from pbtwist.core.rows import ID_HIGH, ID_LOW, SOURCE, SYSTEM_COLUMNS, TIME, TableName
-from pbtwist.stores.contract import Scan, Store
+from pbtwist.stores.contract import Scan
+from testbed.stores import Driven
 
 _LOW_BITS = 23
 
@@ -63,11 +65,11 @@ R5 = Layout(  # without its secondary indexes, which favours it
 )
 
 
-def read_rows(store: Store) -> list[Row]:
+def read_rows(store: Driven) -> list[Row]:
     """All that a store holds, in order of arrival. Names are short, as Contrail has had them since R2.0."""
     rows = []
     for table in store.tables():
-        own = [column for column in table.columns if column not in SYSTEM_COLUMNS]
+        own = [column for column in table.columns if column not in SYSTEM_COLUMNS and not is_marker(column)]
         names = {column: column.name.removeprefix(f"{table.name.stat_name}.") for column in [SOURCE, *own]}
         for batch in store.scan(Scan(table.name, [TIME, ID_HIGH, ID_LOW, *names])):
             for time, high, low, *values in zip(*(column.to_pylist() for column in batch.columns), strict=True):

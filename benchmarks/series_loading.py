@@ -165,7 +165,8 @@ def _send(collector: Collector, fleet: Fleet) -> int:
 
 
 def _wait_for_metric(collector: Collector, name: str, least: int, every: float) -> None:
-    """A scrape costs the collector too, so this asks seldom."""
+    """A scrape costs the collector too, so this first leaves it the time to close a batch, and then asks seldom."""
+    time.sleep(0.06)
 
     def reached() -> bool:
         if collector.metric(name) >= least:

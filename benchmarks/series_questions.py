@@ -68,7 +68,7 @@ class Question:
     def chart(self, function: str) -> "Chart":
         chart = Chart(self.fleet, self.start, self.end, function, split=True, top=10)
         parameters = {name: [value] for name, value in chart.parameters().items()}
-        return replace(chart, bucket=series_query(parameters, self.end).fields[0].bucket)
+        return replace(chart, bucket=series_query(parameters, self.end).fields[0].bucket or 0)
 
     @property
     def tags(self) -> tuple[str, ...]:

@@ -53,9 +53,9 @@ class Victoria:
 
     def __enter__(self) -> Self:
         self._folder.mkdir(parents=True, exist_ok=True)
-        command = [program(), f"-httpListenAddr=127.0.0.1:{self._port}", f"-storageDataPath={self._folder}", *_FLAGS]
+        flags = [f"-httpListenAddr=127.0.0.1:{self._port}", f"-storageDataPath={self._folder}", *_FLAGS]
         with (self._folder / "server.log").open("ab") as log:
-            self._process = subprocess.Popen(command, stdout=log, stderr=log)
+            self._process = subprocess.Popen([program(), *flags], stdout=log, stderr=log)
         try:
             self.cpu = cpu_clock(self._process.pid)
             wait_for(lambda: jvm.listening(self._port), f"VictoriaMetrics, whose log is in {self._folder}")

@@ -1,6 +1,6 @@
 """The wiring of `twistd pbcollector`.
 
-    sources ── inlets ── journal ── runners ─┬─ rows ── store ── query API
+    sources ── inlets ── journal ── runners ─┬─ rows ── store ── series ── query API
                                              ├─ Kafka, for each VES route
                                              └─ the VES router
 
@@ -32,6 +32,8 @@ from pbtwist.runtime import process, twisted_internals
 from pbtwist.runtime.component import Component, Context, Problem, Severity
 from pbtwist.runtime.ownership import DataFolder, hand_over
 from pbtwist.runtime.tasks import Reactor
+from pbtwist.series.compactor import Compactor
+from pbtwist.series.views import SeriesStore
 from pbtwist.sinks.rows import RowSink
 from pbtwist.sinks.runner import Runner
 from pbtwist.sources.inlet import Inlet
@@ -101,10 +103,13 @@ class Collector(Component):
             yield SshManhole(context, self._shell_names())
         if self.rows:
             yield Runner(journal, self.rows)
-        if self.rows and config.api.listen != "off":
-            from pbtwist.web.service import ApiService
+            series = SeriesStore(self.rows.store, lambda: context.config.types)
+            yield (compactor := Compactor(series, journal, self.rows.is_adopting))
+            self.rows.watchers.append(compactor.saw)
+            if config.api.listen != "off":
+                from pbtwist.web.service import ApiService
 
-            yield ApiService(self.rows.store, journal, self.senders)
+                yield ApiService(series, compactor, journal, self.senders)
         if config.uses_ves:
             from pbtwist.hv_ves.metrics import HvVesMetrics
             from pbtwist.sinks.kafka.routes import KafkaRoutes

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
+import pyarrow as pa
 from twisted.internet.selectreactor import SelectReactor
 from twisted.internet.threads import blockingCallFromThread
 
@@ -13,7 +14,9 @@ from pbtwist.config.settings import Config
 from pbtwist.core.rows import Rows
 from pbtwist.runtime.component import Context
 from pbtwist.runtime.tasks import Reactor
-from pbtwist.stores.contract import Store, WriteSummary
+from pbtwist.series.scanning import scan
+from pbtwist.series.views import SeriesStore
+from pbtwist.stores.contract import Scan, Store, WriteSummary
 
 
 @contextmanager
@@ -45,13 +48,22 @@ def cassandra_store(reactor: Reactor | None, settings: CassandraSettings, retent
     return make_store(reactor, cassandra=settings, retention=retention)
 
 
+def scanned(store: Store, wanted: Scan) -> Iterator[pa.RecordBatch]:
+    with SeriesStore(store).view(wanted.table, wanted.start, wanted.end) as view:
+        yield from scan(view, wanted)
+
+
 class Driven:
     """A store whose methods all block."""
 
     def __init__(self, reactor: Reactor, store: Store) -> None:
         self._reactor = reactor
         self._store = store
-        self.tables, self.scan, self.span, self.drop = store.tables, store.scan, store.span, store.drop
+        self.tables, self.span, self.drop = store.tables, store.span, store.drop
+        self.series = SeriesStore(store)
+
+    def scan(self, wanted: Scan) -> Iterator[pa.RecordBatch]:
+        return scanned(self._store, wanted)
 
     def open(self) -> Self:
         if not self._store.running:

@@ -15,6 +15,7 @@ _MODULES = {
     "query": "query",
     "export": "export",
     "drop": "tables",
+    "compact": "compact",
     "tail": "watching",
     "top": "watching",
     "rejects": "rejects",

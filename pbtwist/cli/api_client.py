@@ -65,7 +65,7 @@ class ApiClient:
             rest = b""
             for data in pieces(response):
                 *lines, rest = (rest + data).split(b"\n")
-                yield from (line.rstrip(b",").decode() for line in lines if line not in (b'{"value": [', b"]}"))
+                yield from (line.rstrip(b",").decode() for line in lines if line != b'{"value": [' and line[:1] != b"]")
 
     @contextmanager
     def call(self, method: str, path: str, body: object = None) -> Iterator[HTTPResponse]:
@@ -87,6 +87,8 @@ class ApiClient:
                 text = response.read(1 << 16).decode(errors="replace").strip() or response.reason
                 raise click.ClickException(printable_lines(text))
             yield response
+            for warning in json.loads(response.headers.get("x-warnings", "[]")):
+                click.echo(f"Warning: {printable(warning)}", err=True)
 
     def _token(self) -> str:
         token = os.environ.get("PBTWIST_TOKEN", "").strip()

@@ -17,7 +17,7 @@ from pbtwist.core.text import printable
               help="With columns and time spans, just the names, or a JSON object a line.")  # fmt: skip
 @calls_api
 def tables(client: ApiClient, text: str, style: str) -> None:
-    """List the tables, with their columns, tags and time spans.
+    """List the tables, with their columns, tags and time spans, and what identifies their series.
 
     With TEXT, list those that have it in their name or in a column's.
     """
@@ -40,6 +40,10 @@ def tables(client: ApiClient, text: str, style: str) -> None:
 def _show(table: dict[str, Any]) -> None:
     click.secho(printable(table["name"]), bold=True, fg="cyan")
     click.echo(f"  from {' to '.join(map(local_time, table['span']))}" if table["span"] else "  no rows")
+    short = {each["name"]: printable(each["short_name"]) for each in table["columns"]}
+    for series in table["series"]:
+        keys, tags = (", ".join(map(short.__getitem__, series[part])) for part in ("keys", "tags"))
+        click.echo(f"  a series is {keys}" + f"; and {tags}, where counters run side by side" * bool(tags))
     rows = [
         [each["short_name"], ", ".join(each["kinds"]), "tag" if each["index"] else "counter" * each["counter"]]
         for each in sorted(table["columns"], key=lambda column: not column["index"])

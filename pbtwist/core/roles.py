@@ -3,7 +3,7 @@
 Each row has the value true in one *marker* column, whose name spells out the roles. A table has a marker for each
 different schema that its rows have had, and a store needs to know nothing about them. Rows from 0.1.0 have none.
 
-A marker's name is "_roles" and then, for each column that has a role, the role's letter and a hash of the column's name.
+A marker's name is "_roles" and then, for each column that has a role, the role's letter and a hash of its name.
 So it has no dot, which keeps it from queries, and is short enough for any store however long the names are.
 """
 

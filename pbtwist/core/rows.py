@@ -36,6 +36,10 @@ class Column(NamedTuple):
         return self.name, self.kind
 
     @property
+    def is_text_tag(self) -> bool:
+        return self.tag and self.kind == "string"
+
+    @property
     def type(self) -> pa.DataType:
         return KINDS[self.kind]
 

@@ -79,7 +79,7 @@ class Journal(Component):
         metrics.reading(
             "pbtwist_sink_accepted",
             "Messages synced to the journal for a sink",
-            lambda: {sink: self._totals.accepted[sink] for sink in self.backlogs},
+            lambda: {sink: self.accepted(sink) for sink in self.backlogs},
             "sink",
             rising=True,
         )
@@ -123,6 +123,10 @@ class Journal(Component):
 
     def backlog(self, sink: str) -> Backlog:
         return self._totals.backlogs[sink]
+
+    def accepted(self, sink: str) -> int:
+        """Count the messages that have been synced for the sink since the start."""
+        return self._totals.accepted[sink]
 
     def pending(self) -> dict[str, int]:
         return {sink: backlog.messages for sink, backlog in self.backlogs.items()}

@@ -4,28 +4,31 @@ Most aggregates share one pass over the table. Each counter and each PERCENTILES
 joins the results by their keys.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from pbtwist.query.fields import SelectedField
-from pbtwist.query.inputs import Input
-from pbtwist.query.times import SECOND
+from pbtwist.query.inputs import Input, RateInput, RowInput
 from pbtwist.query.values import (
+    DECIMAL,
     NUMBERS,
-    WIDE,
     SqlValue,
     as_double,
     as_json,
-    first,
     json_object,
+    merge,
     named,
     numbers,
     scaled,
     without_nan,
 )
+from pbtwist.series.arrays import NEVER
+from pbtwist.series.totals import Function
 
 PERCENTILES = (1, 5, 25, 50, 75, 95, 99)
+_FROM_TOTALS = ("COUNT", "SUM", "AVG", "MIN", "MAX")
 
 
 class Selected(NamedTuple):
@@ -44,6 +47,11 @@ class Grouping:
     keys: Sequence[Selected]
     time: Selected | None  # This is one of the keys.
     totals: bool = False  # If set, each group also gets a row for the whole range, whose time is null.
+
+    @property
+    def width(self) -> int:
+        """A bucket is this many microseconds long."""
+        return self.time.field.bucket or 1 if self.time else NEVER
 
     def values(self, source: Input) -> dict[str, SqlValue]:
         values = {}
@@ -66,12 +74,14 @@ def names(values: Mapping[str, SqlValue]) -> list[str]:
     return [name for label, value in values.items() for name in named(value, label).values()]
 
 
-def plain(source: Input, grouping: Grouping, aggregates: Sequence[Selected], distinct: bool = True) -> Subquery:
+def plain(source: RowInput, grouping: Grouping, aggregates: Sequence[Selected], distinct: bool = True) -> Subquery:
     keys = grouping.values(source)
+    totalled = (distinct or bool(aggregates)) and all(each.field.function in _FROM_TOTALS for each in aggregates)
+    totalled = totalled and source.group(grouping.width, [each.column for each in aggregates if each.column])
     if not aggregates:
         return _subquery(f"SELECT {'DISTINCT' * distinct} {_list(keys)} FROM {source.rows}", keys)
     results = {
-        label: scaled(_aggregate(field, source.value(column) if column else {"int": "1"}), field.factor, field.key)
+        label: scaled(_aggregate(field, source, column, totalled), field.factor, field.key)
         for field, column, label in aggregates
     }
     rows = f"SELECT *, {_list(keys)} FROM {source.rows}" if keys else f"FROM {source.rows}"
@@ -79,36 +89,28 @@ def plain(source: Input, grouping: Grouping, aggregates: Sequence[Selected], dis
     return _subquery(sql, keys | results)
 
 
-def rates(source: Input, grouping: Grouping, aggregates: Sequence[Selected], start: int) -> Subquery:
-    """Compute RATE and INCREASE of one counter, from the intervals that end at or after `start`."""
-    field, column, _ = aggregates[0]
-    now, last = (numbers(source.value(column or "", prefix), repr(field.key)) for prefix in ("", "last_"))
-    time, last_time = (source.value("T", prefix)["int"] for prefix in ("", "last_"))
-    rise = {kind: f"({now[kind]}::{WIDE[kind]} - {last[kind]}::{WIDE[kind]})" for kind in now}
-    if len(rise) > 1:
-        exact = next(iter(rise.values()))
-        rise["double"] = f"(CASE WHEN {exact} IS NULL THEN {as_double(now)} - {as_double(last)} END)"
-    rose = first(f"{sql} >= 0" for sql in rise.values())
-
-    keys = grouping.values(source)
-    rises = named(rise, "rise")
-    sums = ", ".join([*names(keys), *(f"sum({name}) AS {name}" for name in rises.values()), "sum(length) AS length"])
-    sql = f"""SELECT series, {_list(keys | {"rise": rise})}, {time} - {last_time} AS length
-        FROM {source.rows} AND {time} >= {start} AND {time} > {last_time} AND {rose}"""
-    sql = f"SELECT series, {sums} FROM ({sql}) GROUP BY ALL"
-    if grouping.totals and grouping.time:
-        sql = f"SELECT {sums} FROM ({sql}) {grouping.clause(keys, 'series')}"
-
-    whole_rise = " + ".join(f"coalesce({name}::DOUBLE, 0)" for name in rises.values())
-    functions = {"RATE": {"double": f"sum(({whole_rise}) * {SECOND} / length)"}, "INCREASE": _sum(rises)}
-    results = {
+def rates(source: RateInput, grouping: Grouping, aggregates: Sequence[Selected]) -> Subquery:
+    """Select RATE and INCREASE of one counter. The input has worked them out for each group already."""
+    kinds = numbers(merge({column.kind: "" for column in source.kinds}), repr(aggregates[0].field.key))
+    source.width, source.totals = grouping.width, grouping.totals and bool(grouping.time)
+    source.increases = any(each.field.function == "INCREASE" for each in aggregates)
+    exact = "(high::HUGEINT * 4294967296 + low)"
+    if "decimal" in kinds:
+        exact = f"({exact}::DECIMAL(29, 0) * 0.000000001)::{DECIMAL}"
+    increase = {kind: f"({exact}::DOUBLE + real)" if kind == "double" else exact for kind in kinds}
+    if len(increase) > 1:  # It is a double only if something that is not a whole number went into it.
+        increase = {
+            kind: f"(CASE WHEN real {'>' if kind == 'double' else '='} 0 THEN {sql} END)"
+            for kind, sql in increase.items()
+        }
+    functions = {"RATE": {"double": "rate"}, "INCREASE": increase}
+    values = grouping.values(source) | {
         label: scaled(functions[field.function or ""], field.factor, field.key) for field, _, label in aggregates
     }
-    sql = f"SELECT {_list(results, names(keys))} FROM ({sql}) GROUP BY ALL HAVING count(*) > 0"
-    return _subquery(sql, keys | results)
+    return _subquery(f"SELECT {_list(values)} FROM {source.name}", values)
 
 
-def percentiles(source: Input, grouping: Grouping, aggregate: Selected) -> Subquery:
+def percentiles(source: RowInput, grouping: Grouping, aggregate: Selected) -> Subquery:
     """Compute exact percentiles, by nearest rank.
 
     DuckDB's own quantiles are either approximate or held wholly in memory.
@@ -149,19 +151,26 @@ def _list(values: Mapping[str, SqlValue], others: Iterable[str] = ()) -> str:
     return ", ".join([*others, *items])
 
 
-def _aggregate(field: SelectedField, value: SqlValue) -> SqlValue:
+def _aggregate(field: SelectedField, source: RowInput, column: str | None, totalled: bool) -> SqlValue:
+    """If `totalled`, a row of the input may stand for many, and has their count, sum, minimum and maximum."""
+
+    def of(function: Function) -> SqlValue:
+        return source.statistic(column or "T", function) if totalled else source.value(column or "T")
+
+    def count(values: Callable[[SqlValue], SqlValue]) -> str:
+        counts = (f"sum({sql})::BIGINT" if totalled else f"count({sql})" for sql in values(of("count")).values())
+        return f"({' + '.join(counts)})"
+
     match field.function:
         case "COUNT":
-            return {"int": f"({' + '.join(f'count({sql})' for sql in without_nan(value).values())})"}
+            return {"int": count(without_nan)}
         case "COUNT_DISTINCT":
-            return {"int": f"({' + '.join(f'count(DISTINCT {sql})' for sql in without_nan(value).values())})"}
+            return {"int": f"({' + '.join(f'count(DISTINCT {sql})' for sql in without_nan(of('count')).values())})"}
         case "MIN" | "MAX":
-            return _extreme(field, value)
-    value = numbers(value, repr(field.key))
-    if field.function == "SUM":
-        return _sum(value)
-    total = as_double(_sum(value))
-    return {"double": f"({total} / nullif({' + '.join(f'count({sql})' for sql in value.values())}, 0))"}
+            return _extreme(field, of("min" if field.function == "MIN" else "max"))
+    numeric = partial(numbers, purpose=repr(field.key))
+    total = _sum(numeric(of("sum")))
+    return total if field.function == "SUM" else {"double": f"({as_double(total)} / nullif({count(numeric)}, 0))"}
 
 
 def _sum(value: SqlValue) -> SqlValue:

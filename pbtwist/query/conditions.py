@@ -28,14 +28,14 @@ def condition(any_of: AnyOf, value_of: Callable[[str], SqlValue]) -> str:
     return _join("OR", (_join("AND", (_term(term, value_of(term.name)) for term in all_of)) for all_of in any_of))
 
 
-def hints(any_of: AnyOf, columns: Columns, usable: Callable[[Column], bool]) -> list[dict[Column, object]]:
+def hints(any_of: AnyOf, columns: Columns) -> list[dict[Column, object]]:
     """Return the value for `Scan.tags`: sets of tags, of which every matching row has at least one set."""
     alternatives = []
     for all_of in any_of:
         tags: dict[Column, object] = {}
         for term in all_of:
             kinds = columns.by_name[columns.find(term.name)]
-            if term.op == Op.EQUAL and len(kinds) == 1 and usable(column := kinds[0]):
+            if term.op == Op.EQUAL and len(kinds) == 1 and (column := kinds[0]).tag:
                 if column.kind == "string":
                     tags[column] = term.value
                 elif column.kind in ("int", "uint") and re.fullmatch("[0-9]{1,18}", term.value):

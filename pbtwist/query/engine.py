@@ -8,7 +8,7 @@ import secrets
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,12 +19,12 @@ import pyarrow as pa
 
 from pbtwist.query import layouts
 from pbtwist.query.errors import QueryError, QueryTooLarge
-from pbtwist.query.inputs import Input
-from pbtwist.query.intervals import CHUNK_ROWS, Intervals, OutOfOrder
+from pbtwist.query.feeds import Feeds
 from pbtwist.query.names import find_table
 from pbtwist.query.plan import Plan
 from pbtwist.query.request import Query
-from pbtwist.stores.contract import Store
+from pbtwist.series.counters import WINDOW_ROWS
+from pbtwist.series.views import SeriesStore
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -41,7 +41,7 @@ class Limits:
     disk: int = 4_000_000_000  # A query may spill this many bytes, and its answer may take as many again.
     rows: int = 2_500_000
     threads: int = 2
-    chunk_rows: int = CHUNK_ROWS
+    window_rows: int = WINDOW_ROWS
 
 
 class Job:
@@ -49,6 +49,7 @@ class Job:
 
     def __init__(self) -> None:
         self.rows_read = 0
+        self.warnings: list[str] = []
         self._reason: Exception | None = None
         self._connections: set[DuckDBPyConnection] = set()
         self._lock = threading.Lock()
@@ -62,6 +63,10 @@ class Job:
     def check(self) -> None:
         if self._reason:
             raise self._reason
+
+    def has_read(self, rows: int) -> None:
+        self.check()
+        self.rows_read += int(rows)
 
     @contextmanager
     def watching(self, connection: "DuckDBPyConnection") -> Iterator["DuckDBPyConnection"]:
@@ -101,14 +106,14 @@ class _ArrowStream:
 class Engine:
     """The Engine's methods block, and several threads may call them at once. They raise QueryError or StoreAway."""
 
-    def __init__(self, store: Store, scratch: Path, limits: Limits) -> None:
-        self.store = store
+    def __init__(self, series: SeriesStore, scratch: Path, limits: Limits) -> None:
+        self._series = series
         self._scratch = scratch
         self._limits = limits
         self._idle: list[DuckDBPyConnection] = []
 
     def plan(self, query: Query) -> Plan:
-        return Plan(query, find_table(self.store.tables(), query.table))
+        return Plan(query, find_table(self._series.store.tables(), query.table))
 
     def answer(self, plan: Plan, layout: layouts.AnswerFormat, job: Job) -> IO[bytes]:
         """Return the whole answer, in order, in a temporary file that the caller must close."""
@@ -116,10 +121,8 @@ class Engine:
         file = tempfile.SpooledTemporaryFile(_SMALL_ANSWER, dir=str(self._scratch))  # noqa: SIM115 (the caller's to close)
 
         def keep(batches: pa.RecordBatchReader) -> None:
-            file.seek(0)
-            file.truncate()
             room = self._disk()
-            for count, text in _texts(layout, batches):
+            for count, text in _texts(layout, batches, job):
                 job.check()
                 if count > self._limits.rows:
                     raise QueryTooLarge(
@@ -131,27 +134,20 @@ class Engine:
 
         with ExitStack() as on_failure:
             on_failure.enter_context(file)
-            try:
-                self._run(plan, sql, job, keep, sort=False)
-            except OutOfOrder:
-                self._run(plan, sql, job, keep, sort=True)
+            self._run(plan, sql, job, keep)
             on_failure.pop_all()
         return file
 
     def stream_csv(self, plan: Plan, job: Job, write: Callable[[bytes], object]) -> None:
-        """Write any number of rows, in any order.
-
-        What is written can't be taken back, so the rows behind a rate are sorted from the start, and not on a second
-        try.
-        """
+        """Write any number of rows, in any order."""
         layout = layouts.csv(plan)
 
         def send(batches: pa.RecordBatchReader) -> None:
-            for _, text in _texts(layout, batches):
+            for _, text in _texts(layout, batches, job):
                 job.check()
                 write(text)
 
-        self._run(plan, plan.sql([layout.row], None), job, send, sort=True)
+        self._run(plan, plan.sql([layout.row], None), job, send)
 
     def stream_arrow(self, plan: Plan, job: Job, write: Callable[[bytes], object]) -> None:
         """Do as `stream_csv` does, in Arrow's IPC stream format."""
@@ -166,10 +162,10 @@ class Engine:
                 head = b""
             write(head + _END_OF_STREAM)
 
-        self._run(plan, plan.sql(columns, None), job, send, sort=True)
+        self._run(plan, plan.sql(columns, None), job, send)
 
-    def _run(self, plan: Plan, sql: str, job: Job, consume: Callable[[pa.RecordBatchReader], None], sort: bool) -> None:
-        """Pass the result of `sql` to `consume`. This raises OutOfOrder if the plan has rates that need `sort`."""
+    def _run(self, plan: Plan, sql: str, job: Job, consume: Callable[[pa.RecordBatchReader], None]) -> None:
+        """Pass the result of `sql` to `consume`."""
         import duckdb  # It takes 40 MB, which a collector with Cassandra needs only once it is asked something.
 
         job.check()
@@ -180,16 +176,11 @@ class Engine:
                 def connect() -> "DuckDBPyConnection":
                     return connections.enter_context(job.watching(database.cursor()))
 
-                db = connect()
+                db, feeds = connect(), Feeds(self._series, plan.table, connect, job.has_read, self._limits.window_rows)
+                job.warnings = feeds.warnings
                 for source in plan.inputs:
-                    schema = source.scan.schema
-                    batches = scans.enter_context(closing(self._read(source, job)))
-                    feed = _ArrowStream(schema, batches, failures)
-                    if source.counter:
-                        intervals = Intervals(source.counter, schema, self._limits.chunk_rows)
-                        rows = _sorted(connect(), source, feed) if sort else batches
-                        feed = _ArrowStream(intervals.schema, intervals.of(rows), failures)
-                    db.register(source.name, feed)
+                    batches = scans.enter_context(closing(feeds.of(source)))
+                    db.register(source.name, _ArrowStream(source.schema, batches, failures))
                 with db.sql(sql).to_arrow_reader(_BATCH_ROWS) as reader:
                     consume(reader)
         except (duckdb.Error, pa.ArrowException, OSError) as error:
@@ -222,31 +213,12 @@ class Engine:
             on_failure.pop_all()
         self._idle.append(db)
 
-    def _read(self, source: Input, job: Job) -> Generator[pa.RecordBatch, None, None]:
-        scan = source.scan
-        if scan.start > scan.end:
-            return
-        with closing(self.store.scan(scan)) as batches:
-            for batch in batches:
-                job.check()
-                job.rows_read += len(batch)
-                yield batch
-
     def _disk(self) -> int:
         """Return how many bytes a query may write. Most of the free space is left to the journal and the store."""
         return min(self._limits.disk, max(_SMALL_ANSWER, shutil.disk_usage(self._scratch).free // 16))
 
 
-def _sorted(db: "DuckDBPyConnection", source: Input, feed: _ArrowStream) -> Iterator[pa.RecordBatch]:
-    assert source.counter
-    db.register("rows", feed)
-    order = f"{source.counter.time}, {source.counter.id_high}, {source.counter.id_low}"
-    schema = source.scan.schema
-    for batch in db.sql(f"FROM rows ORDER BY {order}").to_arrow_reader(_BATCH_ROWS):
-        yield batch.cast(schema)
-
-
-def _texts(layout: layouts.AnswerFormat, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]:
+def _texts(layout: layouts.AnswerFormat, batches: Iterable[pa.RecordBatch], job: Job) -> Iterator[tuple[int, bytes]]:
     """Yield the answer in pieces, each with the number of rows so far. Nothing comes until the first row is known."""
     count = 0
     for batch in batches:
@@ -254,7 +226,8 @@ def _texts(layout: layouts.AnswerFormat, batches: Iterable[pa.RecordBatch]) -> I
             text = _joined(rows)
             yield count + len(rows), bytes(text) if count else layout.head + text[layout.skip :]
             count += len(rows)
-    yield count, layout.tail if count else layout.head + layout.tail
+    tail = layout.tail(job.warnings)
+    yield count, tail if count else layout.head + tail
 
 
 def _joined(strings: pa.LargeStringArray) -> memoryview:

@@ -1,72 +1,121 @@
-"""Describes the scans of a store that a query's SQL reads from."""
+"""Describes what a query's SQL reads from: passes over a table's rows, and the rates of its counters."""
 
-from dataclasses import dataclass
-from operator import attrgetter
+from collections.abc import Sequence
+
+import pyarrow as pa
 
 from pbtwist.core.rows import ID_HIGH, ID_LOW, TIME, Column
 from pbtwist.query.conditions import condition, hints
 from pbtwist.query.names import UUID, Columns
-from pbtwist.query.request import Query
-from pbtwist.query.times import SECOND
+from pbtwist.query.request import AnyOf, Query
 from pbtwist.query.values import SqlValue, merge
+from pbtwist.series.arrays import HOUR, NEVER
+from pbtwist.series.counters import RESULTS
+from pbtwist.series.frames import NUMBER_KINDS
+from pbtwist.series.scanning import Grouped
+from pbtwist.series.totals import TOTALLED_KINDS, Function, Statistic
 from pbtwist.stores.contract import Scan
 
-LOOK_BACK = 15 * 60 * SECOND
-"""An interval may start this long before the time range."""
 
+class Fields:
+    """These are the columns that some SQL has asked for. It knows them by position, so no sender's name reaches it."""
 
-@dataclass(frozen=True)
-class CounterFields:
-    """These fields of a scan make up a counter's series. A column has one field for each of its kinds."""
-
-    time: str
-    id_high: str
-    id_low: str
-    tags: list[list[str]]
-    values: list[str]
-
-
-class Input:
-    """An Input is one pass over a table. It reads just the columns that its SQL has asked for.
-
-    With a `counter`, the SQL sees only rows that have a value for it, and `intervals` adds fields to them.
-    """
-
-    def __init__(self, name: str, columns: Columns, query: Query, counter: str | None = None) -> None:
-        self.name = name
+    def __init__(self, columns: Columns, *first: Column) -> None:
         self._columns = columns
-        self._query = query
-        self._fields = {TIME: "c0"}
-        self.counter = self._counter(counter) if counter else None
-        self.rows = f"{name} WHERE " + " AND ".join(
-            condition(terms, lambda spelled: self.value(columns.find(spelled))) for terms in (query.where, query.filter)
-        )
-        """This SQL follows FROM."""
+        self.fields = {column: f"c{place}" for place, column in enumerate(first)}
 
-    def value(self, name: str, prefix: str = "") -> SqlValue:
+    def value(self, name: str) -> SqlValue:
         if name == UUID:
             return {"uuid": f"({self._field(ID_HIGH)}::UHUGEINT << 64 | {self._field(ID_LOW)}::UHUGEINT)::UUID"}
-        return merge({column.kind: prefix + self._field(column) for column in self._columns.by_name[name]})
+        return merge({column.kind: self._field(column) for column in self._columns.by_name[name]})
+
+    def _test(self, clauses: Sequence[AnyOf]) -> str:
+        return " AND ".join(condition(each, lambda name: self.value(self._columns.find(name))) for each in clauses)
+
+    def _field(self, column: Column) -> str:
+        return self.fields.setdefault(column, f"c{len(self.fields)}")
+
+
+class Filter(Fields):
+    """This is a condition that is tested apart from the query, on a directory of series."""
+
+    def __init__(self, columns: Columns, clauses: Sequence[AnyOf]) -> None:
+        super().__init__(columns)
+        self.sql = self._test(clauses)
+
+
+class Input(Fields):
+    def __init__(self, name: str, columns: Columns, query: Query) -> None:
+        super().__init__(columns, TIME)
+        self.name, self.query = name, query
+        self._clauses = query.where, query.filter
+
+        def is_tag(spelled: str) -> bool:
+            kinds = columns.by_name[columns.find(spelled)]
+            return bool(kinds) and all(column.tag for column in kinds)
+
+        on_tags = ([[term for term in terms if is_tag(term.name)] for terms in clause] for clause in self._clauses)
+        usable = [clause for clause in on_tags if clause and all(clause)]
+        self.narrowing = Filter(columns, usable) if usable else None
+        """It has the terms on tags, where a matching row must meet some of those."""
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema((name, column.type) for column, name in self.fields.items())
+
+
+class RowInput(Input):
+    """It is one pass over a table, which reads just the columns that its SQL has asked for."""
+
+    def __init__(self, name: str, columns: Columns, query: Query) -> None:
+        super().__init__(name, columns, query)
+        self.rows = f"{name} WHERE {self._test(self._clauses)}"
+        """This SQL follows FROM."""
+        self._statistics: dict[Statistic, str] = {}
+        self._width: int | None = None
+
+    def group(self, width: int, totalled: Sequence[str]) -> bool:
+        """Offer to take many rows as one, in buckets of this width. Return whether summaries of hours may serve.
+
+        If so, the SQL must use `statistic` for these columns.
+        """
+        terms = (term for clause in self._clauses for terms in clause for term in terms)
+        kinds = [self._columns.by_name[name] for name in totalled]
+        possible = (width == NEVER or width % HOUR == 0) and all(self._columns.find(term.name) != "T" for term in terms)
+        if possible and all(len(each) == 1 and each[0] != TIME and each[0].kind in TOTALLED_KINDS for each in kinds):
+            self._width = width
+        return self._width is not None
+
+    def statistic(self, name: str, function: Function) -> SqlValue:
+        statistic = Statistic(self._columns.by_name[name][0], function)
+        sql = self._statistics.setdefault(statistic, f"s{len(self._statistics)}")
+        return merge({"int" if function == "count" else statistic.column.kind: sql})
+
+    @property
+    def grouped(self) -> Grouped | None:
+        return Grouped(list(self._statistics), self._width) if self._width else None
 
     @property
     def scan(self) -> Scan:
-        query = self._query
-        # A series is read whole or not at all: a term is about the row at which an interval ends.
-        usable = attrgetter("series" if self.counter else "tag")
-        tags = hints(query.where, self._columns, usable) or hints(query.filter, self._columns, usable)
-        start = max(0, query.start - LOOK_BACK) if self.counter else query.start
-        return Scan(self._columns.table, list(self._fields), start, query.end, tags)
+        query = self.query
+        tags = hints(query.where, self._columns) or hints(query.filter, self._columns)
+        return Scan(self._columns.table, list(self.fields), query.start, query.end, tags)
 
-    def _field(self, column: Column) -> str:
-        return self._fields.setdefault(column, f"c{len(self._fields)}")
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema([*super().schema, *((name, each.type) for each, name in self._statistics.items())])
 
-    def _counter(self, name: str) -> CounterFields:
-        tags = [
-            [self._field(column) for column in kinds if not column.kind.endswith("[]")]
-            for kinds in self._columns.by_name.values()
-            if any(column.series for column in kinds)
-        ]
-        values = [self._field(column) for column in self._columns.by_name[name]]
-        return CounterFields(
-            self._field(TIME), self._field(ID_HIGH), self._field(ID_LOW), list(filter(None, tags)), values
-        )
+
+class RateInput(Input):
+    """It has a row for each group and bucket, with the keys that its SQL has asked for, and the counter's RESULTS."""
+
+    def __init__(self, name: str, columns: Columns, query: Query, counter: str) -> None:
+        super().__init__(name, columns, query)
+        self.kinds = columns.by_name[counter]
+        self.counter = [column for column in self.kinds if column.kind in NUMBER_KINDS]
+        self.condition = Filter(columns, self._clauses) if any(self._clauses) else None
+        self.width, self.increases, self.totals = NEVER, False, False
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema([*super().schema, *RESULTS.items()])

@@ -1,7 +1,9 @@
 """Defines the formats in which an answer is written. DuckDB makes each row's text, so no row passes through Python."""
 
+import json
 import re
 from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from pbtwist.query.errors import QueryError
@@ -17,13 +19,13 @@ class AnswerFormat(NamedTuple):
     media_type: str
     row: str  # This SQL gives a separator and then a row's text, or null to leave the row out.
     head: bytes
-    tail: bytes
+    tail: Callable[[Sequence[str]], bytes]  # It is given the warnings.
     skip: int = 0  # This many bytes of separator are cut from the first row.
 
 
 def contrail(plan: Plan) -> AnswerFormat:
     row = json_object([(field.key, value) for field, _, value in plan.outputs])
-    return _json_list(row, b'{"value": [', b"]}")
+    return _json_list(row)._replace(head=b'{"value": [', tail=_with_warnings)
 
 
 def bare_values(plan: Plan) -> AnswerFormat:
@@ -59,7 +61,7 @@ def csv(plan: Plan) -> AnswerFormat:
     head = ",".join(_quoted(key) for key in keys)
     cells = [f"coalesce({_cell(value)}, '')" for _, _, value in plan.outputs]
     row = f"chr(13) || chr(10) || concat_ws(',', {', '.join(cells)})"
-    return AnswerFormat(CSV, row, head.encode(), b"\r\n")
+    return AnswerFormat(CSV, row, head.encode(), lambda _: b"\r\n")
 
 
 def typed_columns(plan: Plan) -> list[tuple[str, str]]:
@@ -73,9 +75,13 @@ def typed_columns(plan: Plan) -> list[tuple[str, str]]:
     return columns
 
 
-def _json_list(item: str, head: bytes = b"[", tail: bytes = b"]") -> AnswerFormat:
+def _json_list(item: str) -> AnswerFormat:
     """Lay out a list with one item on each line, so that a client can stream the items."""
-    return AnswerFormat(JSON, f"',' || chr(10) || {item}", head, b"\n" + tail + b"\n", skip=1)
+    return AnswerFormat(JSON, f"',' || chr(10) || {item}", b"[", lambda _: b"\n]\n", skip=1)
+
+
+def _with_warnings(warnings: Sequence[str]) -> bytes:
+    return f'\n], "warnings": {json.dumps(warnings)}}}\n'.encode() if warnings else b"\n]}\n"
 
 
 def _quoted(key: str) -> str:

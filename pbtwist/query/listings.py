@@ -6,7 +6,9 @@ from urllib.parse import quote
 from pbtwist.core.rows import Column
 from pbtwist.query.names import UUID, Columns, shortest_tails
 from pbtwist.query.values import NUMBERS, merge
-from pbtwist.stores.contract import Store, Table
+from pbtwist.series.identity import Identity
+from pbtwist.series.views import SeriesStore
+from pbtwist.stores.contract import Table
 
 DETAILS = ("columns", "span")
 
@@ -15,7 +17,7 @@ def href(base: str, table: Table) -> str:
     return f"{base}/analytics/table/{quote(str(table.name), safe='')}"
 
 
-def describe(store: Store, table: Table, base: str, details: Collection[str] = ()) -> dict[str, object]:
+def describe(series: SeriesStore, table: Table, base: str, details: Collection[str] = ()) -> dict[str, object]:
     entry: dict[str, object] = {
         "name": str(table.name),
         "href": href(base, table),
@@ -25,8 +27,9 @@ def describe(store: Store, table: Table, base: str, details: Collection[str] = (
     }
     if "columns" in details:
         entry["columns"] = schema(table)
+        entry["series"] = Identity(table, series.keys(table.name)).described()
     if "span" in details:
-        entry["span"] = store.span(table.name)
+        entry["span"] = series.store.span(table.name)
     return entry
 
 

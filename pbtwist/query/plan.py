@@ -9,7 +9,7 @@ from pbtwist.query.aggregates import Grouping, Selected, Subquery
 from pbtwist.query.conditions import condition
 from pbtwist.query.errors import BadField, QueryError
 from pbtwist.query.fields import BUCKET, SelectedField, parse_field
-from pbtwist.query.inputs import Input
+from pbtwist.query.inputs import RateInput, RowInput
 from pbtwist.query.names import UUID, Columns
 from pbtwist.query.request import Query
 from pbtwist.query.values import NUMBERS, SqlValue, scaled, sort_keys, without_nan
@@ -24,7 +24,8 @@ class Plan:
 
     def __init__(self, query: Query, table: Table) -> None:
         self.query = query
-        self.inputs: list[Input] = []
+        self.inputs: list[RowInput | RateInput] = []
+        self.table = table.name
         self._columns = Columns(table)
         fields = list(dict.fromkeys(query.fields))
         self._selected = [Selected(field, self._column(field), f"f{n}") for n, field in enumerate(fields)]
@@ -101,18 +102,20 @@ class Plan:
             return Grouping(self._keys, self._time, totals=self._ranked_by in of)
 
         passes = [aggregates.percentiles(self._input(), grouping([]), each) for each in spreads]
-        passes += [
-            aggregates.rates(self._input(column), grouping(of), of, self.query.start) for column, of in counters.items()
-        ]
+        for column, of in counters.items():
+            self.inputs.append(
+                source := RateInput(f"input{len(self.inputs)}", self._columns, self._early, column or "")
+            )
+            passes.append(aggregates.rates(source, grouping(of), of))
         if others or not passes:
             passes.append(
                 aggregates.plain(self._input(), grouping(others), others, self.query.merge and not self._uuid)
             )
         return aggregates.together(passes, grouping([]))
 
-    def _input(self, counter: str | None = None) -> Input:
-        self.inputs.append(Input(f"input{len(self.inputs)}", self._columns, self._early, counter))
-        return self.inputs[-1]
+    def _input(self) -> RowInput:
+        self.inputs.append(source := RowInput(f"input{len(self.inputs)}", self._columns, self._early))
+        return source
 
     def _classes(self) -> dict[str, SqlValue]:
         classes = {}

@@ -75,7 +75,7 @@ class RowSink(Sink):
         compiler = memory.Compiler(self.reactor.seconds)
         self.schemas = Schemas(dialects, Library.load(Config()), memory.Memory({}, {}), compiler, self.throttled)
         self._quota, self._quota_read = Quota(self.reactor.seconds), -math.inf
-        self._opened = False
+        self._opened = self._past_format_1 = False
         metrics = self.context.metrics
         self._unknown = UnknownFields(metrics, self.throttled)
         self._rows = metrics.counter("pbtwist_rows_written", "Rows that the store has confirmed")
@@ -101,6 +101,11 @@ class RowSink(Sink):
         await self.store.open()
         self._opened = True
 
+    def is_adopting(self) -> bool:
+        """Say whether messages may still come that 0.1.0 had begun to store."""
+        self._past_format_1 |= self._opened and not self._journal.backlog(STORE).messages
+        return not self._past_format_1
+
     async def deliver(self, round: Round) -> Additions:
         if self._quota.stale and not round.record and self.reactor.seconds() > self._quota_read + 10:
             tables = await round.retry(lambda: self._thread(self.store.tables))
@@ -109,7 +114,8 @@ class RowSink(Sink):
         schemas, began = replace(self.schemas), self.reactor.seconds()
         first_pass = decode(round.batches, schemas, Budget(self._quota, self._unknown))
         decoded = await round.compute(self._replay(round.batches, round.record) if round.record else first_pass)
-        if round.batches[0].number <= self._last_unrecorded:
+        self._past_format_1 = round.batches[0].number > self._last_unrecorded
+        if not self._past_format_1:
             decoded = decoded.without(await round.retry(partial(self.store.adopt, round.batches, decoded.rows)))
         additions = Additions(
             (), await round.compute(_rejects(round.batches, decoded.refusals)), schemas.memory.take_changes()

@@ -56,6 +56,8 @@ class Scan:
     end: int = LATEST_TIME
     tags: Sequence[dict[Column, object]] = ()
     """This is a hint that only rows that equal one of these in all its tags are wanted. A store may return more."""
+    encoded: bool = False
+    """If this is set, tags that are text may come as dictionary arrays."""
 
     @property
     def schema(self) -> pa.Schema:
@@ -136,6 +138,10 @@ class Store(Component, ABC):
 
     @abstractmethod
     def tables(self) -> list[Table]: ...
+
+    def table(self, name: TableName) -> Table | None:
+        """It has every column of the rows in any snapshot that was taken before."""
+        return next((table for table in self.tables() if table.name == name), None)
 
     @abstractmethod
     def snapshot(

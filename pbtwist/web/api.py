@@ -1,6 +1,7 @@
 """The routes under /analytics."""
 
 import io
+import json
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,7 @@ from typing import IO, TypeVar
 from weakref import WeakSet
 
 from klein import Klein
-from twisted.internet.defer import CancelledError, Deferred
+from twisted.internet.defer import CancelledError
 from twisted.internet.threads import blockingCallFromThread
 from twisted.logger import Logger
 from twisted.python.failure import Failure
@@ -19,15 +20,17 @@ from werkzeug.exceptions import HTTPException
 from pbtwist.core.text import printable
 from pbtwist.journal.journal import Journal
 from pbtwist.query import layouts, listings
-from pbtwist.query.engine import Engine, Limits
+from pbtwist.query.engine import Engine, Job, Limits
 from pbtwist.query.errors import QueryError
 from pbtwist.query.fields import SelectedField
 from pbtwist.query.names import find_table
 from pbtwist.query.plan import Plan
 from pbtwist.query.request import Query, parse_query, series_query
 from pbtwist.query.times import SECOND, parse_time
+from pbtwist.series.compactor import Compactor
+from pbtwist.series.views import SeriesStore
 from pbtwist.sources.senders import Senders
-from pbtwist.stores.contract import Store, StoreAway, Table
+from pbtwist.stores.contract import StoreAway, Table
 from pbtwist.web.http import Outlet, as_error, as_json, base_url, chunks, hang_up, parameters
 from pbtwist.web.runner import KeptAnswers, QueryRunner
 
@@ -35,6 +38,8 @@ T = TypeVar("T")
 
 MAX_VALUES = 10_000
 """A listing gives at most this many values of one column."""
+MAX_HEADER_WARNINGS = 2
+"""Proxies allow headers only a few kilobytes."""
 
 log = Logger()
 
@@ -42,12 +47,14 @@ log = Logger()
 class Api:
     app = Klein()
 
-    def __init__(self, store: Store, scratch: Path, journal: Journal, senders: Senders) -> None:
-        context, settings = store.context, store.context.config.api
+    def __init__(
+        self, series: SeriesStore, compactor: Compactor, scratch: Path, journal: Journal, senders: Senders
+    ) -> None:
+        context, settings = journal.context, journal.context.config.api
         limits = Limits(settings.query_memory, settings.query_disk, threads=settings.query_threads)
         self._reactor, self._time_of_day = context.reactor, context.now
-        self._store = store
-        self._engine = Engine(store, scratch, limits)
+        self._series, self._store, self._compactor = series, series.store, compactor
+        self._engine = Engine(series, scratch, limits)
         self._runner = QueryRunner(context)
         self._kept = KeptAnswers(context.reactor, settings.query_disk)
         self._journal = journal
@@ -80,7 +87,7 @@ class Api:
         if (request.getHeader(b"expect") or b"").lower() != b"202-accepted":
             await self._answer(request, plan, lay_out(plan))
             return None
-        name = self._kept.add(self._run(plan, layouts.contrail(plan)))
+        name = self._kept.add(self._runner.run(partial(self._engine.answer, plan, layouts.contrail(plan))))
         request.setResponseCode(202)
         return as_json(request, {"href": f"/analytics/query/{name}"})
 
@@ -115,6 +122,15 @@ class Api:
             write = partial(blockingCallFromThread, self._reactor, outlet.write)  # type: ignore[arg-type]
             await self._runner.run(lambda job: stream(plan, job, write), timed=False)
 
+    @app.route("/compact", methods=["POST"])
+    @app.route("/table/<name>/compact", methods=["POST"])
+    async def compact(self, request: Request, name: str | None = None) -> bytes:
+        if parameters(request) or _body(request):
+            raise QueryError("compaction takes no parameters; for one table, POST to /analytics/table/NAME/compact")
+        await self._compactor.caught_up()
+        tables = [await self._table(name)] if name else await self._catalogue(self._store.tables)
+        return as_json(request, {"rows": await self._compactor.finish([table.name for table in tables])})
+
     # Listings.
 
     @app.route("/tables", methods=["GET"])
@@ -123,7 +139,7 @@ class Api:
 
         def describe() -> list[dict[str, object]]:
             tables = sorted(self._store.tables(), key=lambda table: table.name)
-            return [listings.describe(self._store, table, base, details) for table in tables]
+            return [listings.describe(self._series, table, base, details) for table in tables]
 
         return as_json(request, await self._catalogue(describe))
 
@@ -145,7 +161,7 @@ class Api:
     async def schema(self, request: Request, name: str) -> bytes:
         table, details = await self._table(name), {"columns", *_details(request)}
         return as_json(
-            request, await self._catalogue(listings.describe, self._store, table, base_url(request), details)
+            request, await self._catalogue(listings.describe, self._series, table, base_url(request), details)
         )
 
     @app.route("/table/<name>/column-values", methods=["GET"])
@@ -210,11 +226,14 @@ class Api:
             self._runner.count(error)
             raise
 
-    def _run(self, plan: Plan, layout: layouts.AnswerFormat) -> Deferred[IO[bytes]]:
-        return self._runner.run(lambda job: self._engine.answer(plan, layout, job))
-
     async def _answer(self, request: Request, plan: Plan, layout: layouts.AnswerFormat) -> None:
-        with await self._run(plan, layout) as answer:
+        def work(job: Job) -> tuple[IO[bytes], list[str]]:
+            return self._engine.answer(plan, layout, job), job.warnings
+
+        answer, warnings = await self._runner.run(work)
+        if warnings:
+            request.setHeader("x-warnings", json.dumps(warnings[:MAX_HEADER_WARNINGS]))
+        with answer:
             await self._send(request, answer, layout.media_type)
 
     async def _send(self, request: Request, answer: IO[bytes], media_type: str) -> None:

@@ -11,8 +11,9 @@ from pbtwist.journal.journal import Journal
 from pbtwist.runtime.component import Apply, Component
 from pbtwist.runtime.ports import service_port
 from pbtwist.runtime.tls import check_certificate, server_options
+from pbtwist.series.compactor import Compactor
+from pbtwist.series.views import SeriesStore
 from pbtwist.sources.senders import Senders
-from pbtwist.stores.contract import Store
 from pbtwist.web import access
 from pbtwist.web.api import Api
 from pbtwist.web.http import Site
@@ -25,12 +26,12 @@ class ApiService(Component):
     title = "the API"
     _factory: IProtocolFactory  # A reload may change it, and with it the certificates, while the port stays open.
 
-    def __init__(self, store: Store, journal: Journal, senders: Senders) -> None:
-        context, settings = store.context, store.context.config.api
+    def __init__(self, series: SeriesStore, compactor: Compactor, journal: Journal, senders: Senders) -> None:
+        context, settings = journal.context, journal.context.config.api
         self._port = service_port(context, settings.listen, lambda peer: self._factory.buildProtocol(peer), self.title)
         super().__init__(context, self._port)
         self._scratch = context.config.data_dir / "queries"
-        self._api = Api(store, self._scratch, journal, senders)
+        self._api = Api(series, compactor, self._scratch, journal, senders)
         self._root = Root(self._api.app.resource())
         self._site = Site(self._root, timeout=IDLE_SECONDS, reactor=self.reactor, parsePOSTFormSubmission=False)
 

@@ -120,25 +120,9 @@ def test_a_reset_gives_no_rate(ask):
     assert ask(rows, "T", "RATE(n)") == [{"T": 20 * S, "RATE(n)": 10}, {"T": 40 * S, "RATE(n)": 10}]
 
 
-def test_an_interval_may_start_15_minutes_before_the_range(ask):
-    rows = [row(100, {U: 0}), row(1100, {U: 5000})]
-    assert ask(rows, "RATE(n)", start_time=1000 * S) == [{"RATE(n)": 5}]
-    assert ask(rows, "RATE(n)", start_time=1000 * S + 1) == []
-
-
-def test_rates_read_the_store_again_only_for_rows_out_of_order(ask):
-    rows = rows_of(U, *range(0, 400, 4))
-    for given, scans in ((rows, 1), (rows[50:] + rows[:50], 2)):
-        store = ListStore(given, batch=10)
-        assert ask(store, "RATE(n)", "INCREASE(n)", limits=Limits(chunk_rows=10)) == [
-            {"RATE(n)": 4, "INCREASE(n)": 396}
-        ]
-        assert len(store.scans) == scans
-
-
 def test_entries_that_tie_are_told_apart_even_where_a_batch_ends(ask):
     rows = [row(t, {U: t * (entry + 1)}, t, entry) for t in range(1, 1001) for entry in range(3)]
-    answer = ask(ListStore(rows, batch=100), "RATE(n)", "INCREASE(n)", limits=Limits(chunk_rows=100))
+    answer = ask(ListStore(rows, batch=100, bundle=99), "RATE(n)", "INCREASE(n)", limits=Limits(window_rows=100))
     assert answer == [{"RATE(n)": 6, "INCREASE(n)": 999 * 6}]
 
 
@@ -252,7 +236,7 @@ def test_mistakes_are_named(fails, select, more, status, text):
 
 def test_csv_keeps_text_as_text(tmp_path):
     texts = ["=1+1", "-x", 'a,"b"\r\nc', "", None]
-    engine = Engine(ListStore([row(1, {NAME: text, D: -0.5}) for text in texts]), tmp_path, Limits())
+    engine = Engine(ListStore([row(1, {NAME: text, D: -0.5}) for text in texts]).series, tmp_path, Limits())
     pieces = []
     engine.stream_csv(plan_of(engine, "UUID", "name", "n AS =a,b"), Job(), pieces.append)
     text = b"".join(pieces).decode()
@@ -265,7 +249,7 @@ def test_csv_keeps_text_as_text(tmp_path):
 
 
 def test_arrow_has_a_column_for_each_type(tmp_path):
-    engine = Engine(ListStore([row(1, {U: 2**64 - 1}), row(2, {D: 0.5})]), tmp_path, Limits())
+    engine = Engine(ListStore([row(1, {U: 2**64 - 1}), row(2, {D: 0.5})]).series, tmp_path, Limits())
     pieces = []
     engine.stream_arrow(plan_of(engine, "T", "UUID", "n"), Job(), pieces.append)
     table = pa.ipc.open_stream(b"".join(pieces)).read_all()

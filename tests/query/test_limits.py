@@ -10,8 +10,8 @@ import pytest
 from pbtwist.query import layouts
 from pbtwist.query.engine import Engine, Job, Limits
 from pbtwist.query.errors import TooSlow
-from pbtwist.stores.contract import StoreAway
-from tests.query.support import ListStore, attribute, plan_of, row
+from pbtwist.stores.contract import Bundle, StoreAway
+from tests.query.support import NOW, ListStore, attribute, plan_of, row
 
 BATCH = 50_000
 
@@ -22,11 +22,12 @@ class Counting(ListStore):
     def __init__(self, batches=None, then=None, backwards=False):
         super().__init__([row(1, {attribute("n"): 1})])
         self.starts = range(batches)[:: -1 if backwards else 1] if batches else itertools.count()
+        self.bundles = {Bundle("all", 1, NOW, BATCH): None}
         self.then = then
         self.given = self.open = 0
         self.under_way = threading.Event()
 
-    def scan(self, scan):
+    def scan(self, rows, scan):
         self.open += 1
         try:
             for start in self.starts:
@@ -70,7 +71,7 @@ def test_a_query_spills_to_disk_up_to_its_limit(ask, fails, tmp_path):
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
-def test_rates_of_unordered_rows_sort_on_disk(ask):
+def test_rates_of_many_rows_may_come_in_any_order(ask):
     assert ask(Counting(40, backwards=True), "INCREASE(n)", limits=Limits(memory=64_000_000)) == [
         {"INCREASE(n)": 1_999_999}
     ]
@@ -83,7 +84,7 @@ def test_an_answer_may_not_fill_the_disk(fails):
 @pytest.mark.parametrize("select", [["SUM(n)"], ["RATE(n)", "MAX(n)"], ["PERCENTILES(n)"]])
 def test_another_thread_can_stop_a_query(tmp_path, select):
     store, job = Counting(), Job()
-    engine = Engine(store, tmp_path, Limits())
+    engine = Engine(store.series, tmp_path, Limits())
     plan = plan_of(engine, *select)
     threading.Thread(target=lambda: store.under_way.wait() and job.stop(TooSlow("enough"))).start()
     with pytest.raises(TooSlow, match="enough"):

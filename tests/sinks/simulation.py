@@ -7,7 +7,9 @@ next life starts from the copy, so whatever the dead one's objects do afterwards
 import os
 import shutil
 from collections import deque
+from contextlib import nullcontext
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -75,13 +77,16 @@ class SegmentStore(Store):
             columns.setdefault(segment.partition.table, {}).update({column.key: column for column in own})
         return [Table(name, tuple(own.values())) for name, own in columns.items()]
 
-    def scan(self, scan):
+    def snapshot(self, table, variant, start, end):
+        return nullcontext(SimpleNamespace(bundles=[], scan=self._scan))
+
+    def _scan(self, raw, scan):
         for segment, _ in self.segments.values():
             if segment.partition.table == scan.table:
                 arrays = Decoder(scan.table, scan.columns or [TIME]).decode([segment.text], [segment.rows])
                 yield pa.record_batch(arrays, scan.schema)
 
-    span = drop = None
+    span = drop = flush = replace = leave = None
 
 
 class ListSink(Sink):

@@ -22,6 +22,7 @@ from pbtwist.stores.contract import Scan
 from pbtwist.stores.embedded.store import EmbeddedStore
 from pbtwist.tap import DIALECTS
 from pbtwist.wire.envelope import Envelope
+from testbed.stores import scanned
 from tests.sinks.simulation import EPOCH, Life, ListSink, SegmentStore
 from tests.support import proto
 
@@ -148,7 +149,7 @@ class World:
         life, stored, parts = self.life, Counter(), Counter()
         for table in life.store.tables():
             column = Column(f"{table.name.stat_attr}.n", "uint")
-            for batch in life.store.scan(Scan(table.name, [column])):
+            for batch in scanned(life.store, Scan(table.name, [column])):
                 (parts if "." in table.name.stat_attr else stored).update(batch.column(0).to_pylist())
         rejects = [
             (self.sent[each.data], each.reason) for _, _, each in life.journal._db.rejects.newest({}, 10**6, True)

@@ -11,6 +11,7 @@ from pbtwist.core.rows import Column, TableName
 from pbtwist.decoding import limits
 from pbtwist.stores.contract import Scan
 from pbtwist.stores.embedded.store import EmbeddedStore
+from testbed.stores import scanned
 from tests.sinks.simulation import Life, SegmentStore
 from tests.support import proto
 
@@ -30,7 +31,7 @@ def send(life, *frames):
 
 def stored(life, field):
     scan = Scan(TableName("Stats", "Stats"), [Column(f"Stats.{field}", "uint")])
-    return sorted(value for batch in life.store.scan(scan) for value in batch.column(0).to_pylist() if value)
+    return sorted(value for batch in scanned(life.store, scan) for value in batch.column(0).to_pylist() if value)
 
 
 def reasons(life):

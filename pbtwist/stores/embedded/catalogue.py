@@ -10,6 +10,7 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from pbtwist.core.rows import SYSTEM_COLUMNS, Column, TableName
+from pbtwist.stores.contract import Table
 
 COLUMNS = """(table_id INTEGER, stat_name VARCHAR, stat_attr VARCHAR,
     position INTEGER, name VARCHAR, kind VARCHAR, tag BOOLEAN, series BOOLEAN, counter BOOLEAN)"""
@@ -20,6 +21,9 @@ class Entry(NamedTuple):
 
     id: int
     columns: dict[tuple[str, str], tuple[int, Column]]  # Each name and kind has a position, and its newest flags.
+
+    def table(self, name: TableName) -> Table:
+        return Table(name, tuple(column for _, column in self.columns.values()))
 
     def field(self, column: Column) -> str | None:
         """Return the column's generated name."""

@@ -87,13 +87,16 @@ class ScanFilter:
             for tags in (scan.tags if usable else ())
         ]
         self.fields = sorted(filter(None, {TIME_FIELD, *self._wanted, *(name for tags in self._tags for name in tags)}))
-        self.compared = sorted(
-            {name for tags in self._tags for name, value in tags.items() if name and value.type == pa.string()}
-        )
-        """These strings are best read as dictionaries, since most of their rows are dropped."""
+        compared = {name for tags in self._tags for name, value in tags.items() if name and value.type == pa.string()}
+        self._encoded = {entry.field(column) for column in scan.columns if scan.encoded and column.is_text_tag}
+        self.dictionaries = sorted(filter(None, compared | self._encoded))
+        """These strings are best read as dictionaries, as they are wanted so, or most of their rows are dropped."""
 
     def overlaps(self, first_time: int, last_time: int) -> bool:
         return last_time >= self._scan.start and first_time <= self._scan.end
+
+    def needed(self, table: pa.Table) -> pa.Table:
+        return table.select(sorted(set(self.fields).intersection(table.column_names)))
 
     def apply(self, tables: Iterable[pa.Table], extent: Extent) -> Iterator[pa.RecordBatch]:
         start, end = self._scan.start, self._scan.end
@@ -110,7 +113,13 @@ class ScanFilter:
                     _whole(present[name]) if name in present else pa.nulls(len(table), field.type)
                     for name, field in zip(self._wanted, self._schema, strict=True)
                 ]
-                yield pa.record_batch(columns, self._schema.names).cast(self._schema)
+                typed = zip(self._wanted, columns, self._schema.types, strict=True)
+                columns = [values if name in self._encoded else values.cast(type) for name, values, type in typed]
+                yield (
+                    pa.record_batch(columns, self._schema.names)
+                    if columns
+                    else table.combine_chunks().to_batches()[0].select([])
+                )
 
     def _tagged(self, table: pa.Table) -> pa.Table:
         choices = [

@@ -1,4 +1,4 @@
-"""The bulk of the rows: Parquet files, which never change once written.
+"""The bulk of the rows: Parquet files of raw rows, and blocks. Neither changes once written.
 
 A file counts only while the catalogue lists it. It is named after the transaction that wrote it.
 """
@@ -17,10 +17,12 @@ from duckdb import DuckDBPyConnection
 from pbtwist.core.errors import SetupError
 from pbtwist.core.rows import TableName
 from pbtwist.runtime.datadir import sync
+from pbtwist.stores.contract import Bundle
 from pbtwist.stores.embedded.catalogue import Entry
 from pbtwist.stores.embedded.chunks import EXTENT_COLUMNS, TIME_FIELD, Extent, ScanFilter
 
-COLUMNS = f"(table_id INTEGER, number BIGINT, {EXTENT_COLUMNS})"
+COLUMNS = f"(table_id INTEGER, number BIGINT, {EXTENT_COLUMNS}, header BLOB, scattered BOOLEAN)"
+RAW = "header = ''"
 
 _ROW_GROUP = 1 << 17
 _BATCH_BYTES = 16 << 20
@@ -35,14 +37,21 @@ class File(NamedTuple):
     table_id: int
     number: int
     extent: Extent
+    header: bytes = b""  # Only a block has one.
+    scattered: bool = False
 
     def path(self, folder: Path) -> Path:
-        return folder / f"t{self.table_id}" / f"{self.number}.parquet"
+        return folder / f"t{self.table_id}" / f"{self.number}.{'block' if self.header else 'parquet'}"
+
+    @property
+    def bundle(self) -> Bundle:
+        first, last, _, _, rows, _ = self.extent
+        return Bundle(f"t{self.table_id}/{self.number}", first, last, rows, self.header, scattered=self.scattered)
 
 
 def listed(db: DuckDBPyConnection, where: str) -> list[File]:
     found = db.execute(f"FROM files WHERE {where}").fetchall()
-    return [File(table_id, number, Extent(*extent)) for table_id, number, *extent in found]
+    return [File(table_id, number, Extent(*rest[:-2]), *rest[-2:]) for table_id, number, *rest in found]
 
 
 def write(folder: Path, number: int, name: TableName, entry: Entry, table: pa.Table) -> File:
@@ -84,7 +93,7 @@ def read(folder: Path, file: File, selection: ScanFilter | None = None) -> Itera
         names, groups, encoded = None, list(range(metadata.num_row_groups)), []
         if selection:
             present = metadata.schema.names
-            names, encoded = selection.fields, [name for name in selection.compared if name in present]
+            names, encoded = selection.fields, [name for name in selection.dictionaries if name in present]
             times = [metadata.row_group(group).column(present.index(TIME_FIELD)).statistics for group in groups]
             groups = [group for group in groups if selection.overlaps(times[group].min, times[group].max)]
         with pq.ParquetFile(
@@ -98,7 +107,11 @@ def read(folder: Path, file: File, selection: ScanFilter | None = None) -> Itera
 
 def strays(folder: Path, listed: set[tuple[int, int]], last: int) -> list[Path]:
     """After a crash, delete what the transaction after `last` wrote, and return the files that were replaced."""
-    paths = [path for path in folder.glob("t*/*.parquet") if (path.stem + path.parent.name[1:]).isdecimal()]
+    paths = [
+        path
+        for path in folder.glob("t*/*")
+        if path.suffix in (".parquet", ".block") and (path.stem + path.parent.name[1:]).isdecimal()
+    ]
     if any(int(path.stem) > last + 1 for path in paths):
         raise SetupError(f"{folder} is newer than the catalogue in {folder}.duckdb; restore the two together")
     found = []

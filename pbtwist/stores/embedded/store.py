@@ -1,26 +1,27 @@
 """The default store, in the data folder.
 
 rows.duckdb holds all that changes, in one transaction: the catalogue, the cursors, the newest rows of each table,
-and the list of the Parquet files in rows/, which hold the rest.
+and the list of the files in rows/, which hold the rest.
 """
 
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import duckdb
-import pyarrow as pa
 
 from pbtwist.core.batches import Batch
 from pbtwist.core.errors import SetupError, TooMuch
-from pbtwist.core.rows import Rows, TableName
+from pbtwist.core.rows import LATEST_TIME, Rows, TableName
 from pbtwist.runtime.component import Context
-from pbtwist.runtime.datadir import EMBEDDED_STORE, RESERVE, Disk, keep_reserve
-from pbtwist.stores.contract import Scan, Store, StoreAway, Table, WriteSummary
-from pbtwist.stores.embedded import chunks, files, migrations, recent
+from pbtwist.runtime.datadir import EMBEDDED_STORE, RESERVE, Disk, keep_reserve, sync
+from pbtwist.stores.contract import Bundle, NewBlock, Snapshot, Store, StoreAway, Table, WriteSummary
+from pbtwist.stores.embedded import files, migrations, recent
+from pbtwist.stores.embedded.catalogue import Entry
+from pbtwist.stores.embedded.snapshot import EmbeddedSnapshot
 from pbtwist.stores.embedded.writing import EmbeddedDatabase, first_line
 
 T = TypeVar("T")
@@ -42,8 +43,8 @@ class EmbeddedStore(Store):
         self._thread = context.worker(self.reactor, "store")
         self._writing = threading.Lock()
         self._database: EmbeddedDatabase | None = None
-        self._scans: set[object] = set()
-        self._doomed: list[tuple[list[Path], set[object]]] = []  # Each has files, and the scans that may yet open them.
+        self._readers: set[object] = set()
+        self._doomed: list[tuple[list[Path], set[object]]] = []  # Each has files, and the readers that may open them.
 
     def claim(self) -> None:
         """Refuse a bad file at once. A connection would not survive the fork."""
@@ -66,37 +67,60 @@ class EmbeddedStore(Store):
         return await self._thread(self._change, lambda database: database.has(write.runs, write.positions[1]))
 
     async def adopt(self, batches: Sequence[Batch], rows: Sequence[Rows]) -> list[int]:
-        return await self._thread(self._change, lambda database: migrations.adopt(database, batches))
+        def adopt(database: EmbeddedDatabase) -> list[int]:
+            stored = migrations.stored_by_format_1(database.db, database.folder, batches)
+            database.rewind({batch.run for batch in batches}, batches[0].start)
+            return stored
+
+        return await self._thread(self._change, adopt)
 
     def tables(self) -> list[Table]:
-        entries = self._opened().catalogue.items()
-        return [Table(name, tuple(column for _, column in entry.columns.values())) for name, entry in entries]
+        exists = self._database or self._path.exists()
+        return [entry.table(name) for name, entry in self._opened().catalogue.items()] if exists else []
 
-    def scan(self, scan: Scan) -> Generator[pa.RecordBatch, None, None]:
-        database = self._opened()
-        if (entry := database.catalogue.get(scan.table)) is None:
-            return
-        selection = chunks.ScanFilter(entry, scan)
-        self._scans.add(selection)
+    def table(self, name: TableName) -> Table | None:
+        entry = self._opened().catalogue.get(name)
+        return entry.table(name) if entry else None
+
+    @contextmanager
+    def snapshot(self, table: TableName, variant: str, start: int = 0, end: int = LATEST_TIME) -> Iterator[Snapshot]:
+        self._readers.add(reader := object())
         try:
-            with self._snapshot() as db:
-                within = f"table_id = {entry.id} AND last_time >= {scan.start:d} AND first_time <= {scan.end:d}"
-                listed, pieces = files.listed(db, f"{within} ORDER BY oldest, number"), recent.pieces(db, entry.id)
-            for file in listed:
-                yield from selection.apply(files.read(database.folder, file, selection), file.extent)
-            for extent, data in pieces:
-                if selection.overlaps(extent.first_time, extent.last_time):
-                    yield from selection.apply([recent.unpack(data)], extent)
-        except files.Unreadable as error:
-            raise StoreAway(str(error)) from None
+            database, listed, pieces = self._opened(), [], []
+            if entry := database.catalogue.get(table):
+                with self._transaction() as db:
+                    within = f"table_id = {entry.id} AND last_time >= {start:d} AND first_time <= {end:d}"
+                    listed, pieces = files.listed(db, f"{within} ORDER BY oldest, number"), recent.pieces(db, entry.id)
+                latest = self._opened().catalogue.get(table)  # A write may have added columns meanwhile.
+                entry = latest if latest and latest.id == entry.id else entry
+            retention = self.context.config.retention
+            expired_until = int((self.context.now() - retention) * 1e6) if retention else 0
+            yield EmbeddedSnapshot(database.folder, entry or Entry(0, {}), listed, pieces, expired_until)
         finally:
-            self._scans.discard(selection)
+            self._readers.discard(reader)
+            if self._doomed and self._writing.acquire(blocking=False):
+                try:
+                    self._delete()
+                finally:
+                    self._writing.release()
+
+    def flush(self, table: TableName) -> None:
+        self._require_room()
+        self._change(lambda database: database.flush(table))
+
+    def replace(self, table: TableName, old: Sequence[Bundle], new: Sequence[NewBlock]) -> None:
+        for block in new:
+            sync(block.path)
+        self._change(lambda database: database.replace(table, old, new))
+
+    def leave(self, table: TableName, raw: Sequence[Bundle]) -> None:
+        self._change(lambda database: database.leave(table, raw))
 
     def span(self, table: TableName) -> tuple[int, int] | None:
         if (entry := self._opened().catalogue.get(table)) is None:
             return None
         own = f"SELECT first_time, last_time FROM {{}} WHERE table_id = {entry.id}".format
-        with self._snapshot() as db:
+        with self._transaction() as db:
             both = f"{own('files')} UNION ALL {own('recent')}"
             ((first, last),) = db.execute(f"SELECT min(first_time), max(last_time) FROM ({both})").fetchall()
         return None if first is None else (first, last)
@@ -108,7 +132,7 @@ class EmbeddedStore(Store):
         return self._database or self._change(lambda database: database)
 
     @contextmanager
-    def _snapshot(self) -> Iterator[duckdb.DuckDBPyConnection]:
+    def _transaction(self) -> Iterator[duckdb.DuckDBPyConnection]:
         """Give a connection on which rows don't move between one statement and the next."""
         try:
             with self._opened().db.cursor() as db:
@@ -159,7 +183,10 @@ class EmbeddedStore(Store):
             try:
                 self._database = database = self._database or EmbeddedDatabase(self._path)
                 result = change(database)
-                self._delete(database)
+                if database.unlisted:
+                    self._doomed.append((database.unlisted, self._readers.copy()))
+                    database.unlisted = []
+                self._delete()
             except SetupError as error:
                 raise StoreAway(str(error)) from None
             except Exception as error:
@@ -167,11 +194,8 @@ class EmbeddedStore(Store):
                 raise StoreAway(f"the embedded store failed: {first_line(error)}") from error
             return result
 
-    def _delete(self, database: EmbeddedDatabase) -> None:
-        if database.unlisted:
-            self._doomed.append((database.unlisted, self._scans.copy()))
-            database.unlisted = []
-        while self._doomed and self._doomed[0][1].isdisjoint(self._scans.copy()):
+    def _delete(self) -> None:
+        while self._doomed and self._doomed[0][1].isdisjoint(self._readers.copy()):
             for path in self._doomed.pop(0)[0]:
                 path.unlink(missing_ok=True)
                 with suppress(OSError):  # The folder goes with the table's last file.

@@ -14,12 +14,13 @@ import pyarrow.compute as pc
 
 from pbtwist.core.errors import SetupError
 from pbtwist.core.rows import Rows, TableName
-from pbtwist.runtime.datadir import Disk
+from pbtwist.runtime.datadir import Disk, sync
+from pbtwist.stores.contract import Bundle, NewBlock
 from pbtwist.stores.embedded import catalogue, chunks, files, recent
 from pbtwist.stores.embedded.catalogue import Catalogue, Entry
+from pbtwist.stores.embedded.chunks import Extent
 from pbtwist.stores.embedded.files import File, Unreadable
-
-FORMAT = 1
+from pbtwist.stores.embedded.migrations import FORMAT, migrate
 
 _SCHEMA = f"""BEGIN;
 CREATE TABLE format AS SELECT {FORMAT} AS version;
@@ -58,10 +59,7 @@ class EmbeddedDatabase:
             self.db = db = duckdb.connect(path, config=_SETTINGS)
             if not db.execute("SELECT 1 FROM duckdb_tables() LIMIT 1").fetchall():
                 db.execute(_SCHEMA)
-            ((version,),) = db.execute("FROM format").fetchall()
-            if version > FORMAT:
-                db.close()
-                raise SetupError(f"{path} has format {version}, from a newer pbtwist; this one reads up to {FORMAT}")
+            migrate(db, path)
             self.catalogue = catalogue.load(db)
             self.recent = recent.Recent(db)
             self._cursors: dict[int, int] = dict(db.execute("FROM cursors").fetchall())
@@ -127,6 +125,34 @@ class EmbeddedDatabase:
                 self._unlist(files.listed(self.db, f"table_id = {entry.id}"))
                 self.recent.remove([entry.id])
 
+    def flush(self, name: TableName) -> None:
+        """Move a table's pieces to a file."""
+        if (entry := self.catalogue.get(name)) and entry.id in self.recent.waiting:
+            with self._transaction():
+                self._move({name: entry}, {})
+
+    def replace(self, name: TableName, old: Sequence[Bundle], new: Sequence[NewBlock]) -> None:
+        """The blocks' numbers are committed first, so that after a crash their files count as replaced."""
+        if len(found := self._files_of(name, old)) < len(old):
+            return
+        with self._transaction():
+            self._last_file += len(new)
+        written = []
+        for number, block in enumerate(new, self._last_file - len(new) + 1):
+            extent = Extent(*block.times, *block.arrivals, block.rows, 0)
+            written.append(file := File(found[0].table_id, number, extent, block.header))
+            sync(block.path.rename(file.path(self.folder)).parent)
+        with self._transaction():
+            self._unlist(found)
+            self._list(written)
+
+    def leave(self, name: TableName, raw: Sequence[Bundle]) -> None:
+        if found := self._files_of(name, raw):
+            numbers = ", ".join(str(file.number) for file in found)
+            self.db.execute(
+                f"UPDATE files SET scattered = true WHERE table_id = {found[0].table_id} AND number IN ({numbers})"
+            )
+
     def discard_expired(self, before: int) -> list[TableName]:
         """Unlist the files whose rows all arrived before then, which needs next to no room on the disk.
 
@@ -140,13 +166,12 @@ class EmbeddedDatabase:
         return [name for name, entry in self.catalogue.items() if entry.id in touched]
 
     def trim(self, name: TableName, before: int) -> None:
-        """Write a table's oldest rows again without those that have expired, and drop it if none are left."""
+        """Write a table's oldest raw rows again without those that have expired, and drop it if none are left."""
         if (entry := self.catalogue.get(name)) is None:
             return
         if self.recent.waiting.get(entry.id, recent.Waiting()).oldest < before:
-            with self._transaction():
-                self._move({name: entry}, {})
-        for file in files.listed(self.db, f"table_id = {entry.id} AND oldest < {before}"):
+            self.flush(name)
+        for file in files.listed(self.db, f"table_id = {entry.id} AND oldest < {before} AND {files.RAW}"):
             with suppress(Unreadable):  # It goes when all of it has expired.
                 table = pa.concat_tables(files.read(self.folder, file))
                 table = table.filter(pc.greater_equal(table[chunks.ARRIVED_FIELD], before))
@@ -158,6 +183,12 @@ class EmbeddedDatabase:
         if entry.id not in self.recent.waiting and not files.listed(self.db, f"table_id = {entry.id} LIMIT 1"):
             self.drop(name)
 
+    def _files_of(self, name: TableName, bundles: Sequence[Bundle]) -> list[File]:
+        ids, entry = {bundle.id for bundle in bundles}, self.catalogue.get(name)
+        return (
+            [file for file in files.listed(self.db, f"table_id = {entry.id}") if file.bundle.id in ids] if entry else []
+        )
+
     def _new_entry(self) -> Entry:
         self._last_table += 1
         return Entry(self._last_table, {})
@@ -165,8 +196,8 @@ class EmbeddedDatabase:
     def _move(self, entries: Catalogue, new: dict[int, pa.Table]) -> None:
         """Put each table's waiting rows, and any new ones, in a file."""
         among = ", ".join(str(entry.id) for entry in entries.values())
-        small = f"table_id IN ({among}) AND rows < {_SMALL_ROWS} AND raw_size < {_SMALL_BYTES} ORDER BY newest"
-        last_small = {file.table_id: file for file in files.listed(self.db, small)}
+        small = f"table_id IN ({among}) AND rows < {_SMALL_ROWS} AND raw_size < {_SMALL_BYTES} AND {files.RAW}"
+        last_small = {file.table_id: file for file in files.listed(self.db, f"{small} ORDER BY newest")}
         written, absorbed = [], []
         for name, entry in entries.items():
             parts = []
@@ -184,7 +215,7 @@ class EmbeddedDatabase:
 
     def _list(self, written: Sequence[File]) -> None:
         self._last_file += 1
-        catalogue.insert(self.db, "files", [(file.table_id, file.number, *file.extent) for file in written])
+        catalogue.insert(self.db, "files", [(*file[:2], *file.extent, *file[3:]) for file in written])
 
     def _unlist(self, old: Sequence[File]) -> None:
         if old:
@@ -205,14 +236,14 @@ class EmbeddedDatabase:
 
     @contextmanager
     def _transaction(self) -> Iterator[Catalogue]:
-        """Give a copy of the catalogue, which readers see once it has committed. Closing rolls a failed one back."""
+        """Give a copy of the catalogue, which readers see just before its rows. Closing rolls a failed one back."""
         entries, counters = dict(self.catalogue), (self._last_file, self._last_table)
         self.db.begin()
         yield entries
         if counters != (self._last_file, self._last_table):
             self.db.execute(f"UPDATE counters SET last_file = {self._last_file}, last_table = {self._last_table}")
-        self.db.commit()
         self.catalogue = entries
+        self.db.commit()
         self.unlisted += [file.path(self.folder) for file in self._replaced]
         self._replaced = []
 

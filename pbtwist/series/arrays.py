@@ -1,0 +1,92 @@
+"""A few operations on numpy arrays, which the rest of the package is written in."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+Ints = npt.NDArray[Any]
+Hashes = npt.NDArray[Any]  # They are unsigned, and have 64 bits.
+Mask = npt.NDArray[np.bool_]
+Numbers = npt.NDArray[Any]
+
+SECOND = 1_000_000
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
+NEVER = 1 << 62
+"""This is later than any row's time."""
+
+
+def offsets(counts: Ints) -> Ints:
+    """Return where each of some runs starts, and where the last ends: [2, 3] gives [0, 2, 5]."""
+    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64, copy=False)
+
+
+def ranges(starts: Ints, counts: Ints) -> Ints:
+    """Return ranges of numbers end to end: the starts [5, 20] and the counts [2, 3] give [5, 6, 20, 21, 22]."""
+    bounds = offsets(counts)
+    return np.repeat(starts - bounds[:-1], counts) + np.arange(bounds[-1])
+
+
+def runs(*keys: Numbers) -> Ints:
+    """Return the offsets of the runs in which no key changes: [4, 4, 7] gives [0, 2, 3]."""
+    changes = np.ones(len(keys[0]) + 1, bool)
+    changes[1:-1] = keys[0][1:] != keys[0][:-1]
+    for key in keys[1:]:
+        changes[1:-1] |= key[1:] != key[:-1]
+    return np.flatnonzero(changes)
+
+
+def owners(bounds: Ints) -> Ints:
+    """Return the run that each item is in: the offsets [0, 2, 3] give [0, 0, 1]."""
+    return np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+
+
+def count_in(mask: Mask, bounds: Ints) -> Ints:
+    """Count the true items of each run, which may be empty."""
+    return np.diff(np.flatnonzero(mask).searchsorted(bounds))
+
+
+def numbered(values: Ints) -> tuple[Ints, Ints]:
+    """Number values as they first appear, and say where that is: [70, 70, 5, 70] gives [0, 0, 1, 0] and [0, 2]."""
+    encoded = pa.array(values).dictionary_encode()
+    numbers = encoded.indices.to_numpy().astype(np.int64)
+    firsts = np.empty(len(encoded.dictionary), np.int64)
+    firsts[numbers[::-1]] = np.arange(len(numbers))[::-1]  # Of several writes to one place, the last stays.
+    return numbers, firsts
+
+
+def stable_order(numbers: Ints) -> Ints:
+    """Do a stable `argsort` of small numbers, several times faster, by sorting each with its place attached."""
+    return np.sort(numbers << 32 | np.arange(len(numbers))) & 0xFFFFFFFF
+
+
+def look_up(ascending: Ints, wanted: Ints) -> tuple[Ints, Mask]:
+    """Return where each wanted value is or would be, and whether it is there."""
+    places = ascending.searchsorted(wanted)
+    return places, ascending.take(places, mode="clip") == wanted if len(ascending) else np.zeros(len(wanted), bool)
+
+
+def around(starts: Ints, ends: Ints, size: int) -> Ints:
+    """Return, once each, the places below `size` that are in some range. The ends must not descend."""
+    ends = np.clip(ends, 0, size)
+    starts = np.minimum(ends, np.maximum(starts, np.append(0, ends[:-1])))
+    return ranges(starts, ends - starts)
+
+
+def portions(weights: Ints, limit: int) -> Iterator[slice]:
+    """Cut items into consecutive portions, each of which is within the limit or has a single item."""
+    filled, start = offsets(weights), 0
+    while start < len(weights):
+        end = max(start + 1, int(filled.searchsorted(filled[start] + limit, "right")) - 1)
+        yield slice(start, end)
+        start = end
+
+
+def mix(values: Hashes) -> Hashes:
+    """Scramble each number, so that a sum of such numbers is as unlikely to recur as any one of them."""
+    values = (values ^ values >> 31) * np.uint64(0x9E3779B97F4A7C15)
+    values = (values ^ values >> 29) * np.uint64(0xD6E8FEB86659FD93)
+    return values ^ values >> 32

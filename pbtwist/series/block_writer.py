@@ -1,0 +1,237 @@
+"""Writes a block and its summaries, a slab of whole series at a time. `blocks` defines the format."""
+
+import io
+import shutil
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import xxhash
+
+from pbtwist.core.rows import ARRIVED, SYSTEM_COLUMNS
+from pbtwist.series.arrays import HOUR, Ints, Mask, Numbers, numbered, owners, runs
+from pbtwist.series.blocks import EXTENT_FIELDS, Header, Layout, Section
+from pbtwist.series.frames import NUMBER_KINDS, Frame, T, column_of, compacted, field, joined, numbers, whole
+from pbtwist.series.linking import find_links
+from pbtwist.series.ordered import Directory, Spans
+from pbtwist.series.thinning import Grid, Thinner, present, skips
+from pbtwist.series.totals import TOTALLED_KINDS, condensed
+from pbtwist.stores.contract import NewBlock
+
+PAGE_ROWS = 1 << 16
+_PAGE_BYTES = 8 << 20
+_BUFFERED_BYTES = 32 << 20
+"""Summaries wait for a full page, unless all of them together take more than this."""
+
+_SYSTEM = {*map(field, SYSTEM_COLUMNS)}
+_HOURS = Grid(width=HOUR)
+_WORTHWHILE = 4
+"""A summary must be this many times shorter than its rows."""
+
+
+class BlockWriter:
+    """Rows have `fields`, the first of which is their time. Without `summarise`, the block gets no summaries."""
+
+    def __init__(self, path: Path, fields: Sequence[str], summarise: bool) -> None:
+        self._path, self._fields, self._summarise = path, list(fields), summarise
+        self._parquet: pq.ParquetWriter | None = None
+        self._rest = path.with_suffix(".sections").open("w+b")
+        self._sections: dict[str, list[Section]] = defaultdict(list)
+        self._waiting: dict[str, list[Frame]] = defaultdict(list)
+        self._directory: list[Frame] = []
+        self._spans: dict[str, bytearray] = defaultdict(bytearray)
+        self._counters: dict[str, list[str]] = defaultdict(list)
+        for name in fields:
+            if name not in _SYSTEM and column_of(name).kind in NUMBER_KINDS:
+                self._counters[column_of(name).name].append(name)
+        self._rising: set[str] = set()
+        self._untotalled: set[str] = set()
+        self._rows = self._bytes = self._longest = 0
+        self._arrivals: list[int] = []
+        self._on_the_hour = False
+
+    def close(self) -> None:
+        self._rest.close()
+        if self._parquet:
+            self._parquet.close()
+
+    def add(self, rows: Frame, directory: Directory) -> None:
+        times, bounds = whole(rows[T]).to_numpy(), directory.bounds
+        self._write_rows(rows)
+        self._rows, self._bytes = self._rows + len(rows), self._bytes + rows.nbytes
+        self._longest = max(self._longest, int(np.diff(bounds[runs(directory.keys.key)]).max()))
+        self._arrivals += pc.min_max(rows[field(ARRIVED)]).as_py().values()
+
+        hour = times // HOUR
+        self._on_the_hour |= bool((hour * HOUR == times).any())
+        hours = runs(owners(bounds), hour)
+        if self._summarise:
+            self._add("hours", T=times[hours[:-1]], count=np.diff(hours))
+        extents = (
+            directory.counts,
+            directory.first,
+            directory.last - directory.first,
+            np.diff(hours.searchsorted(bounds)),
+        )
+        tags = directory.tags
+        self._directory.append(
+            pa.table([*map(compacted, tags.columns), *extents], [*tags.column_names, *EXTENT_FIELDS])
+        )
+        thinner = Thinner(times, bounds, directory.keys.key, _HOURS)
+        for name, fields in self._counters.items():
+            self._add_counter(name, fields, rows, directory, thinner, hours)
+        if sum(each.nbytes for frames in self._waiting.values() for each in frames) > _BUFFERED_BYTES:
+            self._flush(*self._waiting)
+
+    def finish(self, variant: str) -> NewBlock | None:
+        """Return the block, unless it has no rows."""
+        if not self._parquet:
+            return None
+        self._parquet.close()
+        self._flush(*self._waiting)
+        for name, spans in self._spans.items():
+            self._put(f"spans {name}", spans)
+        directory = joined(self._directory).unify_dictionaries().combine_chunks()
+        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+        with pa.ipc.new_stream(stream := pa.BufferOutputStream(), directory.schema, options=options) as writer:
+            writer.write_table(directory)
+        self._put("directory", stream.getvalue())
+
+        with self._path.open("r+b") as file:
+            end = file.seek(-8, io.SEEK_END) + 8
+            start = file.seek(end - 8 - int.from_bytes(file.read(4), "little"))  # Parquet ends with its footer's size.
+            footer = Section(start, end - start, xxhash.xxh3_64_intdigest(file.read()), 0)
+            sections = {
+                name: [each._replace(offset=end + each.offset) for each in own]
+                for name, own in self._sections.items()
+                if name.removeprefix("totals ") not in self._untotalled
+            }
+            layout = msgspec.msgpack.encode(Layout(self._fields, sections | {"footer": [footer]}, sorted(self._rising)))
+            self._rest.seek(0)
+            shutil.copyfileobj(self._rest, file)
+            last = Section(file.tell(), file.write(layout), xxhash.xxh3_64_intdigest(layout), 0)
+
+        first, length = (directory[name].to_numpy() for name in ("first", "length"))
+        arrivals, width = (min(self._arrivals), max(self._arrivals)), self._bytes // self._rows
+        size = last.offset + last.size
+        header = Header(variant, last, size, len(first), self._longest, width, arrivals, self._on_the_hour)
+        times = int(first.min()), int((first + length).max())
+        return NewBlock(self._path, variant, msgspec.msgpack.encode(header), self._rows, times, arrivals)
+
+    def _write_rows(self, rows: Frame) -> None:
+        named = rows.rename_columns([str(place) for place in range(len(self._fields))])
+        if not self._parquet:
+            system = [str(place) for place, name in enumerate(self._fields) if name in _SYSTEM]
+            self._parquet = _parquet_writer(self._path, named, system, write_statistics=["0"], write_page_checksum=True)
+        pages = max(round(len(rows) / PAGE_ROWS), -(-rows.nbytes // _PAGE_BYTES), 1)
+        self._parquet.write_table(named, -(-len(rows) // pages))
+
+    def _add_counter(
+        self, name: str, fields: Sequence[str], rows: Frame, directory: Directory, thinner: Thinner, hours: Ints
+    ) -> None:
+        values, usable = numbers(rows, fields)
+        times, bounds = present(whole(rows[T]).to_numpy(), directory.bounds, usable)
+        counts, thinned = np.diff(bounds), np.zeros(len(bounds) - 1, np.int64)
+        linked = _linked(times, values, bounds, directory)
+        if self._summarise and len(fields) == 1:
+            thinner = thinner if usable is None else Thinner(times, bounds, directory.keys.key, _HOURS)
+            kept, thinned = thinner.thin(values, linked)
+            gaps = skips(kept)
+            if len(kept) * _WORTHWHILE > len(times):  # It is a gauge, or wraps too often.
+                short = np.repeat(worthwhile := thinned * _WORTHWHILE <= counts, thinned)
+                kept, gaps, thinned = kept[short], gaps[short], thinned * worthwhile
+            at = kept if usable is None else np.flatnonzero(usable)[kept]
+            self._add(f"thin {fields[0]}", T=times[kept], value=whole(rows[fields[0]]).take(at), skips=gaps)
+            self._add_totals(fields[0], rows, values, usable, directory, hours)
+        spans, start, end = Spans.of(times, values, bounds), directory.first, directory.last
+        lines = np.column_stack([*np.subtract(spans, [0 * start, start, end] * 2), thinned, linked])
+        self._spans[name] += pa.compress(lines.ravel().view(np.uint8), "zstd", asbytes=True)
+
+    def _add_totals(
+        self, name: str, rows: Frame, values: Numbers, usable: Mask | None, directory: Directory, hours: Ints
+    ) -> None:
+        """A column has no totals if an entry's sum might overflow, or it has an infinity."""
+        column = column_of(name)
+        if column.kind not in TOTALLED_KINDS or name in self._untotalled:
+            return
+        largest = max(abs(int(values.min(initial=0))), int(values.max(initial=0))) * int(directory.counts.max())
+        if largest >= 1 << (1000 if column.kind == "double" else 63) or (
+            usable is not None and column.kind == "double" and pc.any(pc.is_inf(rows[name])).as_py()
+        ):
+            self._untotalled.add(name)
+            return
+        falls = np.count_nonzero(values[1:] < values[:-1]) - len(directory.first)
+        if falls < len(values) // 64 and np.count_nonzero(values[1:] > values[:-1]) > len(values) // 8 + len(
+            directory.first
+        ):
+            self._rising.add(name)
+        given = {}
+        if usable is not None:
+            given["count"], known = usable.astype(np.int64), values
+            values = np.zeros(len(usable), column.type.to_pandas_dtype())
+            values[usable] = known
+        totals = condensed(
+            given | dict.fromkeys(("sum",) if name in self._rising else ("sum", "min", "max"), values), hours[:-1]
+        )
+        self._add(f"totals {name}", **dict.fromkeys(("count", "sum", "min", "max"), 0 * totals["sum"]) | totals)
+
+    def _add(self, section: str, **columns: Any) -> None:
+        if len(frame := pa.table(columns)):
+            self._waiting[section].append(frame)
+            if sum(map(len, self._waiting[section])) >= PAGE_ROWS:
+                self._flush(section)
+
+    def _flush(self, *sections: str) -> None:
+        for section in sections:
+            frame, page = joined(self._waiting.pop(section)).combine_chunks(), pa.BufferOutputStream()
+            with _parquet_writer(page, frame, ["T"], write_statistics=False) as writer:
+                writer.write_table(frame)
+            self._put(section, page.getvalue(), len(frame))
+
+    def _put(self, section: str, data: Any, rows: int = 0) -> None:
+        offset = self._rest.tell()
+        self._sections[section].append(Section(offset, self._rest.write(data), xxhash.xxh3_64_intdigest(data), rows))
+
+
+def _linked(times: Ints, values: Numbers, bounds: Ints, directory: Directory) -> Mask:
+    """Say which entries are of a family that has a link."""
+    series = runs(directory.keys.key)
+    keys = directory.keys.take(series[:-1])
+    if not keys.soft or len(numbered(keys.family)[1]) == len(keys.family):
+        return np.zeros(len(bounds) - 1, bool)
+    of = owners(bounds[series])
+    before, _ = find_links(times, values, of, keys)
+    return np.isin(directory.keys.family, keys.family[of[before]])
+
+
+def _parquet_writer(sink: Any, sample: Frame, repeating: Sequence[str], **options: Any) -> pq.ParquetWriter:
+    """Choose each field's encoding.
+
+    A series' integers differ little from one row to the next. The `repeating` fields, such as times, are nearly the
+    same in neighbouring series, which the compressor finds if their bytes are split. Rounded doubles are few, and get a
+    dictionary.
+    """
+    encodings = {}
+    for name, values in zip(sample.column_names, sample.columns, strict=True):
+        if name in repeating or (values.type == pa.float64() and len(values.unique()) > len(values) // 8):
+            encodings[name] = "BYTE_STREAM_SPLIT"
+        elif pa.types.is_integer(values.type):
+            encodings[name] = "DELTA_BINARY_PACKED"
+    plain = [name for name in sample.column_names if name not in encodings]
+    return pq.ParquetWriter(
+        sink,
+        sample.schema,
+        compression="zstd",
+        column_encoding=encodings,
+        use_dictionary=plain,
+        write_batch_size=8192,
+        max_rows_per_page=2 * PAGE_ROWS,
+        store_schema=False,
+        **options,
+    )

@@ -1,0 +1,169 @@
+"""A *block* is one file of a table's rows, in order of series and time. This reads blocks, and defines their format.
+
+The file starts as a Parquet file of the rows, without the tags that the directory has. Then come *sections*, each with
+a hash. The last of them is the layout, which says where the others are, and the header that the store keeps points at
+it.
+
+    directory      the entries' tags and extents, as an Arrow stream
+    spans FIELD    for each entry, a line of 64-bit integers about one counter, compressed together
+    thin FIELD     that counter's readings, thinned to hours
+    hours          a row for each hour of each entry, with its first time and its number of rows
+    totals FIELD   for each of those hours, one column's count, sum, and unless it only rises, minimum and maximum
+
+The last three are summaries. Each may have several pages, which are Parquet files, or be missing if it would save
+little.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from pbtwist.series.arrays import Ints, Mask, offsets
+from pbtwist.series.frames import Frame, T, column_of, whole
+from pbtwist.series.identity import Identity
+from pbtwist.series.ordered import Directory, Ordered, Pages, Spans
+from pbtwist.stores.contract import StoreAway
+
+EXTENT_FIELDS = ("rows", "first", "length", "hours")
+SPAN_FIELDS = len(Spans._fields) + 2
+
+
+class Section(NamedTuple):
+    offset: int
+    size: int
+    hash: int
+    rows: int
+
+
+class Header(msgspec.Struct, array_like=True):
+    """It has what is needed to plan work on a block without opening it."""
+
+    variant: str
+    layout: Section
+    size: int  # This is in bytes on disk.
+    entries: int
+    longest: int  # This is how many rows the longest series has.
+    width: int
+    arrivals: tuple[int, int]
+    on_the_hour: bool  # Some row's time is a whole hour.
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Header":
+        return msgspec.msgpack.decode(data, type=cls)
+
+
+class Layout(msgspec.Struct):
+    fields: list[str]  # In Parquet they are called by their places, as "0" and "1".
+    sections: dict[str, list[Section]]
+    rising: list[str]  # These fields' totals have no minimum or maximum.
+
+
+class Counter(NamedTuple):
+    """What a block knows of one counter. Each array has an item for each entry."""
+
+    spans: Spans
+    thinned: Ints  # The summary has this many of the entry's readings, or none if they must be read from the rows.
+    linked: Mask  # Its family has links, so no reading may be left out.
+
+
+Remember = Callable[[str, Callable[[], tuple[Any, int]]], Any]
+"""It returns what was made under a name before, or else calls a function that makes it and gives its size."""
+
+
+class Block(Ordered):
+    def __init__(
+        self, name: str, header: Header, open: Callable[[], pa.NativeFile], identity: Identity, remember: Remember
+    ) -> None:
+        self.header = header
+        self._name, self._open, self._remember = name, open, remember
+        self.layout, self._metadata, counts, self.page_times = remember("layout", self._load_layout)
+        self._summaries: dict[str, Pages] = {}
+        directory, self.hours = remember("directory", lambda: self._load_directory(identity))
+        """These are the offsets of each entry's rows in the summary of hours."""
+        super().__init__(directory, self.layout.fields, Pages(counts, self._read_rows), header.width)
+
+    def counter(self, fields: Sequence[str]) -> Counter:
+        name = column_of(fields[0]).name
+        return self._remember(f"spans {name}", lambda: self._load_counter(name))
+
+    def spans(self, fields: Sequence[str]) -> Spans:
+        return self.counter(fields).spans
+
+    def summary(self, name: str) -> Pages | None:
+        if name not in self._summaries and (sections := self.layout.sections.get(name)):
+            counts = [section.rows for section in sections]
+            self._summaries[name] = Pages(counts, lambda page, fields: self._read_page(sections[page], fields))
+        return self._summaries.get(name)
+
+    @cached_property
+    def _file(self) -> pa.NativeFile:
+        return self._open()
+
+    @cached_property
+    def _parquet(self) -> pq.ParquetFile:
+        return pq.ParquetFile(self._file, metadata=self._metadata, page_checksum_verification=True, pre_buffer=False)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, pa.ArrowException) as error:
+            raise StoreAway(f"the block {self._name} is damaged or missing: {str(error).splitlines()[0]}") from None
+
+    def _read(self, section: Section) -> bytes:
+        with self._reading():
+            data = self._file.read_at(section.size, section.offset)
+            if xxhash.xxh3_64_intdigest(data) != section.hash:
+                raise OSError("a hash differs")
+        return data
+
+    def _read_rows(self, page: int, fields: Sequence[str]) -> Frame:
+        places = {name: place for place, name in enumerate(self.fields)}
+        with self._reading():
+            read = self._parquet.read_row_group(page, [str(places[name]) for name in fields], use_threads=False)
+        return read.rename_columns(fields)
+
+    def _read_page(self, section: Section, fields: Sequence[str]) -> Frame:
+        return pq.ParquetFile(pa.BufferReader(self._read(section)), pre_buffer=False).read(fields, use_threads=False)
+
+    def _load_layout(self) -> tuple[Any, int]:
+        layout = msgspec.msgpack.decode(self._read(self.header.layout), type=Layout)
+        (footer,) = layout.sections["footer"]
+        metadata = pq.read_metadata(pa.BufferReader(self._read(footer)))
+        groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+        times = [group.column(layout.fields.index(T)).statistics for group in groups]
+        found = (
+            layout,
+            metadata,
+            [group.num_rows for group in groups],
+            np.array([(each.min, each.max) for each in times]),
+        )
+        return found, 8 * (footer.size + self.header.layout.size)
+
+    def _load_directory(self, identity: Identity) -> tuple[Any, int]:
+        (section,) = self.layout.sections["directory"]
+        frame = pa.ipc.open_stream(self._read(section), options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
+        counts, first, length, hours = (whole(frame[name]).to_numpy() for name in EXTENT_FIELDS)
+        tags = frame.drop_columns(list(EXTENT_FIELDS))
+        directory = Directory(tags, offsets(counts), first, first + length, identity.keys(tags))
+        return (directory, offsets(hours)), directory.nbytes
+
+    def _load_counter(self, name: str) -> tuple[Counter, int]:
+        """Times are stored as their distances from the entry's own, which are nearly all 0."""
+        lines = np.zeros((self.header.entries, SPAN_FIELDS), np.int64)
+        for section in self.layout.sections.get(f"spans {name}", ()):
+            data = pa.decompress(self._read(section), lines.nbytes, "zstd")
+            lines = np.frombuffer(data, np.int64).reshape(lines.shape)
+        readings, first, last, nonzero, first_nonzero, last_nonzero, thinned, linked = lines.T
+        start, end = self.directory.first, self.directory.last
+        spans = Spans(
+            readings.copy(), start + first, end + last, nonzero.copy(), start + first_nonzero, end + last_nonzero
+        )
+        return Counter(spans, thinned.copy(), linked > 0), lines.nbytes

@@ -1,0 +1,227 @@
+"""Rewrites some bundles as blocks, one for each day, in bounded memory.
+
+Raw rows are put in order a chunk at a time, and each chunk but the last waits in a scratch file. Then the chunks, and
+any blocks among the bundles, are merged a slab of whole series at a time. Nothing here changes the store.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pbtwist.core.rows import ID_HIGH, ID_LOW
+from pbtwist.series.arrays import DAY, HOUR, Ints, offsets, portions, ranges, runs
+from pbtwist.series.block_writer import BlockWriter
+from pbtwist.series.blocks import Header
+from pbtwist.series.frames import Frame, T, column_of, distinct, expanded_size, field, joined, only, plain, whole
+from pbtwist.series.identity import Keys
+from pbtwist.series.ordered import Directory, Ordered, Pages, arrange, ranked, sort_ties, units
+from pbtwist.series.views import SORT_BYTES, View
+from pbtwist.stores.contract import Bundle, NewBlock
+
+_SLAB_ROWS, _SLAB_BYTES = 1 << 18, 32 << 20
+_SUMMARISED_ROWS = 8192
+"""A smaller block is as quick to read whole."""
+_FEW_ROWS, _FEW_DAYS = 4096, 4
+"""Where more than a few days have only a few rows each, as random times give, they share one block."""
+
+
+class Load(NamedTuple):
+    """What some bundles would ask of one compaction."""
+
+    rows: int = 0
+    entries: int = 0
+    longest: int = 0  # The longest series may take this many bytes, and is held in memory whole.
+
+    @classmethod
+    def of(cls, block: Bundle) -> "Load":
+        header = Header.parse(block.header)
+        return cls(block.rows, header.entries, header.longest * header.width)
+
+    def plus(self, other: "Load") -> "Load":
+        return Load(*map(sum, zip(self, other, strict=True)))
+
+    def fits(self) -> bool:
+        return all(own <= limit for own, limit in zip(self, MOST, strict=True))
+
+
+MOST = Load(rows=32_000_000, entries=2_000_000, longest=64 << 20)
+
+
+def day_of(bundle: Bundle) -> int | None:
+    """Return the day that all its rows are in, if there is one."""
+    return bundle.first // DAY if bundle.first // DAY == bundle.last // DAY else None
+
+
+def compact(view: View, bundles: Sequence[Bundle], scratch: Path, room: int) -> tuple[list[Bundle], list[NewBlock]]:
+    """Return the bundles that were used, and the blocks that replace them. The caller empties `scratch` afterwards.
+
+    Raw bundles are taken in the order given, until the work would pass MOST, or scratch files `room` bytes.
+    """
+    sources: dict[int | None, list[Ordered]] = defaultdict(list)
+    used, load, paths = [], Load(), (scratch / str(number) for number in count())
+    for bundle in bundles:
+        if view.in_order(bundle) and day_of(bundle) is not None:
+            block = view.block(bundle)
+            if block.describes(view.identity.columns):  # Otherwise a newer schema has made a tag of one of its fields.
+                sources[day_of(bundle)].append(block)
+                used.append(bundle)
+                load = load.plus(Load.of(bundle))
+
+    rest = [each for each in bundles if each not in used]
+    for frame, taken in _chunks(view, rest):
+        used += rest[: len(taken)]
+        rest = rest[len(taken) :]
+        chunk = {day: _arranged(view, part) for day, part in _by_day(frame)}
+        del frame
+        for rows in chunk.values():
+            directory = rows.directory
+            longest = int(np.diff(directory.bounds[runs(directory.keys.key)]).max())
+            load = load.plus(Load(int(directory.bounds[-1]), len(directory.first), longest * rows.width))
+            room -= 2 * int(directory.bounds[-1]) * rows.width
+        is_last = bool(taken) and not (rest and load.fits() and room > 0)
+        for day in list(chunk):
+            sources[day].append(chunk.pop(day) if is_last else _spilled(chunk.pop(day), next(paths)))
+        if is_last:
+            break
+    blocks = (_merge(view, own, next(paths)) for own in sources.values())
+    return used, list(filter(None, blocks))
+
+
+def _chunks(view: View, bundles: Sequence[Bundle]) -> Iterator[tuple[Frame, list[Bundle]]]:
+    """Give the rows about SORT_BYTES at a time. A chunk that ends with a bundle comes with all that it completes."""
+    frames, size, complete = list[Frame](), 0, list[Bundle]()
+    for bundle in bundles:
+        for part in (parts := view.sortable(bundle)):
+            for frame in view.frames(part, view.table.columns):
+                frames.append(frame)
+                size += expanded_size(frame)
+            complete += [bundle] * (is_end := part is parts[-1])
+            if size >= SORT_BYTES or (is_end and bundle is bundles[-1]):
+                yield _drained(frames), complete if is_end else []
+                size, complete = 0, [] if is_end else complete
+
+
+def _drained(frames: list[Frame]) -> Frame:
+    frame = joined(frames) if frames else pa.table({T: pa.array([], pa.int64())})
+    frames.clear()
+    return frame
+
+
+def _by_day(frame: Frame) -> Iterator[tuple[int | None, Frame]]:
+    days = whole(frame[T]).to_numpy() // DAY
+    if len(days) and days.min() == days.max():
+        yield int(days[0]), frame
+        return
+    found, counts = np.unique(days, return_counts=True)
+    if (few := counts < _FEW_ROWS).sum() > _FEW_DAYS:
+        yield None, frame.filter(np.isin(days, found[few]))
+        found = found[~few]
+    for day in found.tolist():
+        yield day, frame.filter(days == day)
+
+
+def _arranged(view: View, frame: Frame) -> Ordered:
+    return arrange(frame, view.identity, view.identity.describing, [T, *frame.column_names])
+
+
+def _spilled(rows: Ordered, path: Path) -> Ordered:
+    starts, counts = rows.pages.bounds[:-1], np.diff(rows.pages.bounds)
+    pages = (rows.pages.take(rows.fields, starts[n : n + 1], counts[n : n + 1]) for n in range(len(counts)))
+    with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, (first := next(pages)).schema) as writer:
+        writer.write_table(first)
+        for page in pages:
+            writer.write_table(page)
+    reader = pa.ipc.open_file(pa.OSFile(str(path)))
+    spilled = Pages(counts.tolist(), lambda page, fields: pa.table(reader.get_batch(page).select(fields)))
+    return Ordered(rows.directory, rows.fields, spilled, rows.width)
+
+
+def _merge(view: View, sources: Sequence[Ordered], path: Path) -> NewBlock | None:
+    fields = list(dict.fromkeys([T, *(name for rows in sources for name in rows.fields)]))
+    directories = [rows.directory for rows in sources]
+    tags = joined([each.tags.drop_columns(only(each.tags, fields).column_names) for each in directories])
+    tags, keys = tags.combine_chunks(), Keys.joined([each.keys for each in directories])
+    source = np.repeat(np.arange(len(sources)), [len(each.first) for each in directories])
+    start, counts, first, last = (
+        np.concatenate(each)
+        for each in zip(*((d.bounds[:-1], d.counts, d.first, d.last) for d in directories), strict=True)
+    )
+    series, alike = ranked(keys), distinct(tags)[0]
+    order = np.lexsort([first, series])
+    bounds = runs(series[order])
+    sizes = np.add.reduceat(counts[order], bounds[:-1])
+    hours = (np.maximum.reduceat(last[order], bounds[:-1]) - first[order[bounds[:-1]]]) // HOUR + 1
+    summarise = sizes.sum() >= max(_SUMMARISED_ROWS, 8 * hours.sum())
+
+    width = max(rows.width + rows.tag_width(fields) for rows in sources) + 8 * (
+        len(fields) - min(len(each.fields) for each in sources)
+    )
+    most = min(_SLAB_ROWS, _SLAB_BYTES // width + 1)
+    cuts = units(keys.family[order[bounds[:-1]]], sizes, most)
+    with closing(BlockWriter(path, fields, summarise)) as writer:
+        for slab in portions(np.diff(offsets(sizes)[cuts]), most):
+            entries = order[bounds[cuts[slab.start]] : bounds[cuts[slab.stop]]]
+            frame, rows, live = _gather(sources, fields, source[entries], start[entries], counts[entries])
+            view.progress(len(frame))
+            entry = np.repeat(entries, counts[entries])[live[rows]]
+            if not len(rows := rows[live[rows]]):
+                continue
+            times, places = whole(frame[T]).to_numpy()[rows], np.arange(len(rows))
+            halves = (whole(frame[field(half)]).to_numpy()[rows] for half in (ID_HIGH, ID_LOW))
+            if sort_ties(places, runs(series[entry]), times, lambda: list(halves)):  # noqa: B023
+                rows, entry, times = rows[places], entry[places], times[places]
+            edges = runs(alike[entry])
+            own = entry[edges[:-1]]
+            directory = Directory(tags.take(own), edges, times[edges[:-1]], times[edges[1:] - 1], keys.take(own))
+            writer.add(frame.take(rows), directory)
+        return writer.finish(view.variant)
+
+
+def _gather(
+    sources: Sequence[Ordered], fields: Sequence[str], source: Ints, starts: Ints, counts: Ints
+) -> tuple[Frame, Ints, Ints]:
+    """Read some entries. Return their rows, the order that has the entries as given, and which have not expired."""
+    order, columns = np.lexsort([starts, source]), list(map(column_of, fields))
+    frames, live = [], []
+    for own in np.split(order, runs(source[order])[1:-1]):
+        rows = sources[source[own[0]]]
+        frame = rows.rows(fields, starts[own], counts[own])
+        frames.append(frame if frame.column_names == fields == rows.fields else pa.table(plain(frame, columns), fields))
+        live.append(rows.unexpired(frame))
+    places = np.argsort(order)
+    return (
+        pa.concat_tables(frames).combine_chunks(),
+        ranges(offsets(counts[order])[places], counts),
+        np.concatenate(live),
+    )
+
+
+def count_series(view: View, bundles: Sequence[Bundle], enough: float) -> tuple[float, int]:
+    """Estimate how many series some raw rows have, and return that with the number of rows that were read for it.
+
+    Reading stops once a series has `enough` rows on average, or at a quarter of MOST. The estimate is from all rows
+    that have one of a few values of the most varied tag.
+    """
+    name, sample, frames, series, rows = "", pa.array([]), [], 0.0, 0
+    for bundle in bundles:
+        for frame in view.frames(bundle, view.identity.columns):
+            if not name:
+                values = {each: whole(frame[each]).unique().cast(column_of(each).type) for each in frame.column_names}
+                name = max(values, key=lambda each: len(values[each]))
+                sample = values[name][:: len(values[name]) // 500 + 1]
+            rows += len(frame)
+            if name in frame.column_names:
+                kept = frame.filter(pc.is_in(frame[name], sample))
+                frames.append(pa.table(plain(kept, list(map(column_of, kept.column_names))), kept.column_names))
+        sampled = joined(frames) if frames else ()
+        series = rows * len(distinct(sampled)[1]) / len(sampled) if len(sampled) else 0
+        if rows >= series * enough or rows >= MOST.rows // 4:
+            break
+    return series, rows

@@ -1,0 +1,233 @@
+"""Works out the rates of one counter, over any range and in bounded memory."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from cachetools import LRUCache
+
+from pbtwist.core.rows import ID_HIGH, ID_LOW, SOURCE, TIME, Column
+from pbtwist.series.arrays import DAY, HOUR, NEVER, SECOND, Hashes, count_in, mix, runs
+from pbtwist.series.blocks import Block, Header
+from pbtwist.series.confusion import Confusion
+from pbtwist.series.frames import NANO, field, joined
+from pbtwist.series.groups import MAX_SERIES, Groups, TooManySeries
+from pbtwist.series.identity import Keys
+from pbtwist.series.intervals import find_intervals
+from pbtwist.series.ordered import Ordered, Spans, arrange
+from pbtwist.series.rates import Adder, Lives, Totals
+from pbtwist.series.reach import Reach
+from pbtwist.series.readings import Chosen, Counted, Readings, Slab
+from pbtwist.series.thinning import Grid
+from pbtwist.series.views import PIECE_BYTES, Condition, View
+from pbtwist.stores.contract import Bundle
+
+WINDOW_ROWS = 2_000_000
+"""A window holds about this many raw rows, or buckets of single series."""
+_MOST_RAW_ROWS = 16_000_000
+"""Raw bundles that overlap in time can't go in different windows, and may have this many rows."""
+
+_RAW_OUTSIDE = 2_000_000
+_NEW_ENTRIES = 4_000_000
+"""In search of readings beyond its range, a query reads this many raw rows, and entries that are new to it."""
+
+RESULTS = {"rate": pa.float64(), "high": pa.int64(), "low": pa.int64(), "real": pa.float64()}
+"""An increase is `high` * 2**32 + `low` + `real`. For a decimal, the first two are in billionths."""
+
+
+@dataclass(frozen=True)
+class RateQuestion:
+    counter: Sequence[Column]  # It has one for each numeric kind.
+    grid: Grid
+    keys: Sequence[Column]  # These make a group, with the bucket.
+    condition: Condition | None = None
+    narrowing: Condition | None = None  # It is about tags, and all that meets `condition` meets it.
+    increases: bool = True
+    totals: bool = False  # Each group also gets a row for the whole range, whose time is null.
+    window_rows: int = WINDOW_ROWS
+
+
+class _Source(NamedTuple):
+    rows: Ordered
+    spans: Spans
+
+
+class Rates:
+    def __init__(self, view: View, question: RateQuestion) -> None:
+        self.warnings: list[str] = []
+        self._view, self._question = view, question
+        self._counter = Counted(list(map(field, question.counter)))
+        self._groups = Groups(question.keys, question.condition)
+        self._confusion = Confusion(view, question.counter)
+        self._sources: LRUCache[Bundle, _Source | None] = LRUCache(4 * PIECE_BYTES, _size)
+
+    def batches(self) -> Iterator[list[pa.Array]]:
+        """Give the start of each row's bucket, its keys, and the RESULTS."""
+        question, view = self._question, self._view
+        bundles = [
+            part for each in view.snapshot.bundles for part in ([each] if view.in_order(each) else view.sortable(each))
+        ]
+        grid = _without_last_instant(question.grid, bundles)
+        if not any(_overlaps(each, grid) for each in bundles):
+            return
+        reach, bundles = self._survey(bundles, grid)
+        adders = [Adder(width, question.increases) for width in (grid.width, NEVER)[: 1 + question.totals]]
+        for window in self._windows([each for each in bundles if _overlaps(each, grid)], grid):
+            if not any(adder.carries for adder in adders):
+                self._groups.clear()
+            self._add(window, self._choose(window, bundles, reach), adders)
+            for adder in adders:
+                for totals in adder.finish(window, is_last=window.end == grid.end):
+                    yield from self._rows(totals, adder is adders[0])
+        self.warnings += self._confusion.warnings()
+
+    def _survey(self, bundles: Sequence[Bundle], grid: Grid) -> tuple[Reach, list[Bundle]]:
+        """Have the table's Reach take in the bundles, nearest first. Return it, and those that are near enough."""
+        view, near = self._view, []
+        key = view.name, view.variant, self._counter.name
+        reach = view.series.remember(key, lambda: (Reach(), 0))
+        reach = Reach() if len(reach) > 4 * MAX_SERIES else reach
+        raw_rows, entries = _RAW_OUTSIDE, _NEW_ENTRIES
+        with reach.lock:
+            reach.forget_all_but(bundles)
+            for bundle in sorted(bundles, key=lambda each: _distance(each, grid)):
+                if distance := _distance(bundle, grid):
+                    if raw_rows < 0 or entries < 0 or len(reach) > 2 * MAX_SERIES:
+                        self.warnings += [_OUT_OF_REACH] * (distance < 7 * DAY)
+                        break
+                    if not view.in_order(bundle):
+                        raw_rows -= bundle.rows
+                    elif bundle not in reach.known:
+                        entries -= Header.parse(bundle.header).entries
+                near.append(bundle)
+                if bundle not in reach.known and (source := self._source(bundle)):
+                    reach.learn(bundle, source.rows.directory.keys, source.spans)
+                    view.series.keep(key, reach, 56 * len(reach) + 200 * len(reach.known))
+                    if len(reach) > 6 * MAX_SERIES:
+                        raise TooManySeries
+        return reach, near
+
+    def _windows(self, bundles: Sequence[Bundle], grid: Grid) -> Iterator[Grid]:
+        """Cut the range where a bundle starts, and on the hour if that is near, so that summaries serve."""
+        limit, costs = self._question.window_rows, []
+        for bundle in bundles:
+            first, last, cost = max(bundle.first, grid.start), min(bundle.last, grid.end), bundle.rows
+            if self._view.in_order(bundle):
+                header = Header.parse(bundle.header)
+                buckets = (last - first) // grid.width + 1
+                cost = min(bundle.rows, header.entries * buckets) + header.longest
+                costs += [(first, 16 * header.entries)]
+            count = -(-cost // limit) if self._view.in_order(bundle) else 1
+            costs += [(first + (last - first) * n // count, cost // count) for n in range(count)]
+        start, filled, previous = grid.start, 0, 0
+        for time, cost in sorted(costs):
+            if filled + cost > limit and time > previous > 0:
+                cut = time // HOUR * HOUR if time // HOUR * HOUR > previous else time
+                yield Grid(start, cut - 1, grid.width)
+                start, filled = cut, 0
+            filled, previous = filled + cost, time
+        yield grid._replace(start=start)
+
+    def _choose(self, window: Grid, bundles: Sequence[Bundle], reach: Reach) -> list[Chosen]:
+        """Return all that is in the window, and what its rates need from outside it."""
+        inside = [each for each in bundles if _overlaps(each, window)]
+        if sum(each.rows for each in inside if not self._view.in_order(each)) > _MOST_RAW_ROWS:
+            raise TooManySeries
+        held = {each: source for each in inside if (source := self._source(each))}
+
+        def describe(bundle: Bundle) -> tuple[Keys, Spans]:
+            source = held.get(bundle) or self._source(bundle)
+            return (source.rows.directory.keys, source.spans) if source else _NOTHING
+
+        chosen = {each: Chosen(*source, np.arange(len(source.spans.first))) for each, source in held.items()}
+        outside = [each for each in bundles if not _overlaps(each, window)]
+        for bundle, entries in reach.context(window, list(held), outside, describe):
+            chosen[bundle] = Chosen(*self._source(bundle), entries)  # type: ignore[misc,call-arg]
+        return [chosen[each] for each in sorted(chosen, key=lambda each: each.first)]
+
+    def _add(self, window: Grid, chosen: Sequence[Chosen], adders: Sequence[Adder]) -> None:
+        if not chosen:
+            return
+        readings = Readings(self._view, self._counter, window, chosen, self._groups, self._question.narrowing)
+        for slab in readings.slabs():
+            intervals, confused = find_intervals(slab.times, slab.values, slab.series, slab.narrow)
+            self._confusion.note(readings, slab, confused, window)
+            if len(intervals.end):
+                lives = Lives.of(
+                    intervals, readings.group[slab.entry[intervals.reading]], _names(readings, slab, window)
+                )
+                for adder in adders:
+                    adder.add(lives, window)
+
+    def _rows(self, totals: Totals, timed: bool) -> Iterator[list[pa.Array]]:
+        scale, most = NANO if self._counter.in_nanos else 1, min(1 << 17, PIECE_BYTES // (64 + self._groups.width) + 1)
+        for start in range(0, len(totals.group), most):
+            group, bucket, rate, high, low, real = (values[start : start + most] for values in totals)
+            times = pa.array(bucket * self._question.grid.width) if timed else pa.nulls(len(group), pa.int64())
+            yield [times, *self._groups.keys(group), *map(pa.array, (rate * SECOND / scale, high, low, real / scale))]
+
+    def _source(self, bundle: Bundle) -> _Source | None:
+        """Open a block, or put other rows in order. There may turn out to be none."""
+        if bundle in self._sources:
+            return self._sources[bundle]
+        view, identity, asked = self._view, self._view.identity, [*self._groups.columns, *self._question.counter]
+        rows: Ordered | None = view.block(bundle) if view.in_order(bundle) else None
+        if not rows:
+            columns = {each.key: each for each in (*asked, TIME, ID_HIGH, ID_LOW, *identity.columns)}
+            frames, count = [], 0
+            with closing(view.frames(bundle, list(columns.values()))) as read:
+                for frame in read:
+                    frames.append(frame)
+                    if (count := count + len(frame)) > _MOST_RAW_ROWS:
+                        raise TooManySeries
+            describing = [each for each in asked if each.tag and each not in (SOURCE, *identity.columns)]
+            rows = arrange(joined(frames), identity, describing, list(map(field, [TIME, *asked]))) if frames else None
+        self._sources[bundle] = source = _Source(rows, rows.spans(self._counter.fields)) if rows else None
+        return source
+
+
+_NOTHING = Keys(*[np.empty(0, np.uint64)] * 4, {}, {}), Spans(*[np.empty(0, np.int64)] * 6)  # type: ignore[call-arg,arg-type]
+_OUT_OF_REACH = (
+    "There were too many rows around the time range to search them all, so an interval that starts or ends far outside"
+    " it may be missing. If they are not yet compacted, `pbtwist compact` helps."
+)
+
+
+def _size(source: _Source | None) -> int:
+    """Return about the bytes that it holds, but no more than half the room for all."""
+    if not source:
+        return 1
+    rows = source.rows
+    held = 2 << 20 if isinstance(rows, Block) else int(rows.directory.bounds[-1]) * (rows.width + 8)
+    return min(2 * PIECE_BYTES, held + 2 * rows.directory.nbytes)
+
+
+def _overlaps(bundle: Bundle, grid: Grid) -> bool:
+    return bundle.last >= grid.start and bundle.first <= grid.end
+
+
+def _distance(bundle: Bundle, grid: Grid) -> int:
+    return max(0, grid.start - bundle.last, bundle.first - grid.end)
+
+
+def _without_last_instant(grid: Grid, bundles: Sequence[Bundle]) -> Grid:
+    """A range that ends on the hour has a microsecond of the next. Unless that has rows, summaries can serve."""
+    instant = Grid(grid.end, grid.end)
+    used = any(not each.header or Header.parse(each.header).on_the_hour for each in bundles if _overlaps(each, instant))
+    return grid if used or grid.end % HOUR else grid._replace(end=grid.end - 1)
+
+
+def _names(readings: Readings, slab: Slab, window: Grid) -> tuple[Hashes, Hashes]:
+    """Name each series after its last reading before the window, and again after its last before the next window.
+
+    Two windows thus agree on a series' name, though its tags may have changed on the way.
+    """
+    bounds = runs(slab.series)
+    places = (
+        bounds[:-1] + np.maximum(0, count_in(slab.times < cut, bounds) - 1) for cut in (window.start, window.end + 1)
+    )
+    before, after = (mix(readings.key[slab.entry[at]]) + slab.times[at].view(np.uint64) for at in places)
+    return before, after

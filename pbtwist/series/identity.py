@@ -1,0 +1,171 @@
+"""Which rows are of one series, by their own schema's roles and the operator's `keys`.
+
+A *key* is a hash of all the tags that may tell series apart. Some of those are *soft*: they may only describe, which
+`linking` decides from the readings. A *family* is all the keys that differ only in soft tags. Each hash is the sum of
+its tags' hashes, so leaving a tag out is a subtraction.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from pbtwist.config.settings import TypeSettings
+from pbtwist.core.roles import Role, Roles, is_marker, marker, roles_in
+from pbtwist.core.rows import SOURCE, Column, TableName
+from pbtwist.series.arrays import Hashes, Ints, Mask
+from pbtwist.series.frames import Frame, column_of, field, hashed
+from pbtwist.stores.contract import Table
+
+ENTRY = field(Column("_entry", "int"))
+"""Where rows of one message tie, this counts them. It is null for the first."""
+
+_roles_in = lru_cache(1024)(roles_in)
+
+
+class Keys(NamedTuple):
+    """Each array has an item for each row of some frame."""
+
+    key: Hashes
+    family: Hashes
+    outer: Hashes  # It covers the sender and the outermost keys. Equal ones are stored together, as a router's ports.
+    ids: Hashes  # This is the part of `key` that is from integers which are tags by their names.
+    soft: dict[str, Hashes]  # This has the part from each soft tag, outermost first.
+    blank: dict[str, Mask]  # This says where each of those is empty or absent.
+
+    def take(self, which: Ints | slice) -> "Keys":
+        soft = {name: values[which] for name, values in self.soft.items()}
+        blank = {name: values[which] for name, values in self.blank.items()}
+        return Keys(self.key[which], self.family[which], self.outer[which], self.ids[which], soft, blank)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Keys"]) -> "Keys":
+        names = dict.fromkeys(name for part in parts for name in part.soft)
+        soft = {n: np.concatenate([part.soft.get(n, np.zeros_like(part.key)) for part in parts]) for n in names}
+        blank = {n: np.concatenate([part.blank.get(n, np.ones(len(part.key), bool)) for part in parts]) for n in names}
+        key, family, outer, ids = map(np.concatenate, zip(*(part[:4] for part in parts), strict=True))
+        return cls(key, family, outer, ids, soft, blank)
+
+    def order(self) -> Ints:
+        """Return the order in which series are stored. It keeps a family together, and in it those most alike."""
+        return np.lexsort([self.key, *list(self.soft.values())[:1], self.family, self.outer])
+
+
+def configured_keys(table: TableName, types: Mapping[str, TypeSettings]) -> frozenset[str]:
+    """Return the names of the columns that the settings make keys, of the table's own level and those above."""
+    paths = types[table.stat_name].keys if table.stat_name in types else ()
+    names = (f"{table.stat_name}.{path}" for path in paths)
+    return frozenset(name for name in names if f"{table.stat_attr}.".startswith(f"{_level(name)}."))
+
+
+def variant_of(keys: Iterable[str]) -> str:
+    """A block's order holds only for the configured keys that it was made with, which this stands for."""
+    return xxhash.xxh3_64_hexdigest("\n".join(sorted(keys)).encode())
+
+
+class Identity:
+    """It finds the series of one table's rows."""
+
+    def __init__(self, table: Table, configured: frozenset[str]) -> None:
+        self._configured = configured
+        self._names = frozenset(column.name for column in table.columns)
+        self._positions = {column.name: (column.name.count("."), n) for n, column in enumerate(table.columns)}
+        self._released = marker(frozenset(_recorded_roles(table.columns)))
+        self._own_markers = markers = [column for column in table.columns if is_marker(column)]
+        roles = {role for each in (*markers, self._released) for role in self._roles(each)}
+        named = {SOURCE.name, *configured, *(name for role, name in roles if role != Role.NARROW)}
+        single = [column for column in table.columns if not column.kind.endswith("[]")]
+        self.columns = [column for column in single if column.name in named] + markers
+        """A row's series follows from these."""
+        self.describing = [column for column in single if column.tag and column.name not in named]
+
+    def described(self) -> list[dict[str, list[str]]]:
+        """For each different schema of the table's rows, list the `keys` of a series, and the `tags` that may be."""
+        found, overruled = [], set(map(_level, self._configured & self._names))
+        for roles in map(self._roles, self._own_markers or [self._released]):
+            having = {
+                role: {
+                    name for own, name in roles if own == role and (role == Role.KEY or _level(name) not in overruled)
+                }
+                for role in Role
+            }
+            keys = {SOURCE.name, *self._configured & self._names, *having[Role.KEY], *having[Role.FIRST]}
+            tags = having[Role.TAG] | having[Role.ID]
+            found.append(tuple(tuple(sorted(names, key=self._positions.__getitem__)) for names in (keys, tags)))
+        return [{"keys": list(keys), "tags": list(tags)} for keys, tags in dict.fromkeys(found)]
+
+    def marked(self, frame: Frame) -> Frame:
+        """Give rows from 0.1.0 a marker, made from their table's flags."""
+        found = dict(self._markers(frame))
+        unmarked = ~np.any([np.zeros(len(frame), bool), *found.values()], axis=0)
+        if not unmarked.any():
+            return frame
+        name, rows = field(self._released), unmarked | found.get(self._released, False)
+        frame = frame.drop_columns(name) if self._released in found else frame
+        return frame.append_column(name, pa.array(rows, mask=~rows))
+
+    def keys(self, frame: Frame) -> Keys:
+        nothing, nowhere = np.zeros(len(frame), np.uint64), np.zeros(len(frame), bool)
+        having: dict[tuple[Role, str], Mask] = defaultdict(lambda: nowhere)
+        for column, rows in self._markers(frame):
+            for role in self._roles(column):
+                having[role] = having[role] | rows
+        always = {SOURCE.name, column_of(ENTRY).name, *self._configured}
+        used = always | {name for role, name in having if role != Role.NARROW}
+        hashes: dict[str, Hashes] = {}
+        blanks: dict[str, Mask] = {}
+        for name, column in ((name, column_of(name)) for name in frame.column_names):
+            if column.name in used:
+                own, blank = hashed(frame, name)
+                hashes[column.name] = own + hashes.get(column.name, nothing)
+                blanks[column.name] = blank & blanks.get(column.name, True)
+        overruled: dict[str, Mask] = defaultdict(lambda: nowhere)
+        for name in self._configured & hashes.keys():
+            overruled[_level(name)] = overruled[_level(name)] | (hashes[name] != 0)
+
+        family, outer, ids, soft = nothing, nothing, nothing, {}
+        for name in sorted(hashes, key=lambda name: self._positions.get(name, (1 << 30, 0))):
+            undeclared = ~overruled[_level(name)]
+            hard = having[Role.KEY, name] | (having[Role.FIRST, name] & undeclared) | (name in always)
+            outer = np.where(outer == hashes[SOURCE.name], outer + hashes[name] * hard, outer)
+            outer = hashes[name] if name == SOURCE.name else outer
+            family = family + hashes[name] * hard
+            if (is_soft := (having[Role.TAG, name] | having[Role.ID, name]) & undeclared & ~hard).any():
+                soft[name] = hashes[name] * is_soft
+                ids = ids + soft[name] * having[Role.ID, name]
+        return Keys(sum(soft.values(), family), family, outer, ids, soft, {name: blanks[name] for name in soft})
+
+    def narrow(self, frame: Frame, name: str) -> Mask:
+        """Say in which rows the column may wrap at 32 bits."""
+        marked = (rows for column, rows in self._markers(frame) if (Role.NARROW, name) in self._roles(column))
+        return np.any([np.zeros(len(frame), bool), *marked], axis=0)
+
+    def _roles(self, column: Column) -> Roles:
+        return _roles_in(column, self._names)
+
+    def _markers(self, frame: Frame) -> Iterator[tuple[Column, Mask]]:
+        for name in frame.column_names:
+            if is_marker(column := column_of(name)):
+                yield column, frame[name].is_valid().to_numpy()
+
+
+def _level(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _recorded_roles(columns: Sequence[Column]) -> Iterator[tuple[Role, str]]:
+    """0.1.0 recorded no widths, and declared keys only in that the level's other tags did not tell series apart."""
+    levels: dict[str, list[Column]] = defaultdict(list)
+    for column in columns:
+        if "." in column.name:
+            levels[_level(column.name)] += [column] * column.tag
+            if column.kind in ("int", "uint"):
+                yield Role.NARROW, column.name
+    for tags in levels.values():
+        declared = not all(column.series for column in tags)
+        for column in filter(lambda column: column.series, tags):
+            yield Role.KEY if declared else Role.FIRST if column.name == tags[0].name else Role.TAG, column.name

@@ -1,0 +1,113 @@
+"""Joins series across a change in a tag that only describes, as "Tags that only describe" in docs/series.md says.
+
+Readings come in order of key and time. `series` gives each one's key, as a place in `keys`. A *link* says that a
+reading follows one with another key, and not its own key's last.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pbtwist.series.arrays import NEVER, Hashes, Ints, Mask, Numbers, numbered, owners, runs, stable_order
+from pbtwist.series.identity import Keys
+
+PLAUSIBLE = 10
+"""A counter runs on if it rises by at most this many times what the steps beside it suggest."""
+SLACK = 100
+"""A counter that is flat on both sides, such as one of errors, runs on if it rises by at most this."""
+
+
+def shared(hashes: Hashes) -> Mask:
+    """Say which values occur more than once."""
+    numbers, _ = numbered(hashes)
+    return np.bincount(numbers)[numbers] > 1
+
+
+def find_links(times: Ints, values: Numbers, series: Ints, keys: Keys) -> tuple[Ints, Ints]:
+    """Return the readings at which links start, and those at which they end. No reading has two either way."""
+    before = after = np.empty(0, np.int64)
+    for rows, lanes, blanks in _lanes(times, values, series, keys):
+        starts, ends = _links_in(times, values, series, rows, lanes, blanks)
+        free = ~np.isin(starts, before) & ~np.isin(ends, after)
+        before, after = np.append(before, starts[free]), np.append(after, ends[free])
+    return before, after
+
+
+def chained(series: Ints, before: Ints, after: Ints) -> tuple[Ints, Ints]:
+    """Return the order that puts each linked series together, and the offsets of the series in that order.
+
+    The readings are cut at every link, and each piece points at the piece that it follows. Following the pointers of
+    the pointers finds each series' first piece, and how far it is, in a few rounds however long the series is.
+    """
+    begins = np.append(True, series[1:] != series[:-1])
+    begins[after] = True
+    begins[before[before + 1 < len(series)] + 1] = True
+    piece = np.cumsum(begins) - 1
+    root, depth = np.arange(piece[-1] + 1), np.zeros(piece[-1] + 1, np.int64)
+    root[piece[after]], depth[piece[after]] = piece[before], 1
+    while (root != root[root]).any():
+        root, depth = root[root], depth + depth[root]
+    places = np.empty_like(root)
+    places[np.lexsort([depth, root])] = np.arange(len(root))
+    order = stable_order(places[piece])
+    return order, runs(root[piece[order]])
+
+
+def _lanes(times: Ints, values: Numbers, series: Ints, keys: Keys) -> Iterator[tuple[Ints, Ints, Ints]]:
+    """Give ways to look at the readings, in each of which some soft tags are free to change, and the others are not.
+
+    Each has some readings, a number that is equal for those which differ only in the free tags, and for each key a
+    number that is equal for those in which the same free tags are blank. Each tag is free alone, and then with all
+    after it.
+    """
+    if not keys.soft or not shared(keys.family).any():
+        return
+    families = len(numbered(keys.family)[1])
+    varying = [name for name, part in keys.soft.items() if len(numbered(keys.family + part)[1]) > families]
+    for free in [[name] for name in varying] + [varying[first:] for first in reversed(range(len(varying) - 1))]:
+        rest = keys.key - sum(keys.soft[name] for name in free)
+        rows = np.flatnonzero(shared(rest)[series])
+        blanks = sum(keys.blank[name].astype(np.int64) << place % 63 for place, name in enumerate(free))
+        yield rows, numbered(rest)[0][series[rows]], np.asarray(blanks)
+
+    # Where a message has several entries whose ids never recur, the smallest counter follows the smallest, and so on.
+    rows = np.flatnonzero(((np.bincount(series, minlength=len(keys.key)) == 1) & (keys.ids != 0))[series])
+    rest = numbered(keys.key - keys.ids)[0][series[rows]]
+    order = np.lexsort([values[rows], times[rows], rest])
+    rows, rest = rows[order], rest[order]
+    bounds = runs(rest, times[rows])
+    places = np.arange(len(rows)) - bounds[owners(bounds)]
+    yield rows, numbered(rest * len(rows) + places)[0], np.zeros(len(keys.key), np.int64)
+
+
+def _links_in(times: Ints, values: Numbers, series: Ints, rows: Ints, lanes: Ints, blanks: Ints) -> tuple[Ints, Ints]:
+    order = np.lexsort([times[rows], lanes])
+    rows, lanes = rows[order], lanes[order]
+    lengths, level = np.diff(times[rows]), values[rows]
+    in_lane = lanes[1:] == lanes[:-1]
+    # These are about the steps from each reading to the next in its lane, with one more at either end.
+    tied = np.pad(in_lane & (lengths == 0), 1)
+    rising = np.pad(in_lane & (lengths > 0) & (level[1:] >= level[:-1]), 1)
+    changes = rising[1:-1] & (np.diff(series[rows]) != 0) & (level[1:] > 0) & ~tied[:-2] & ~tied[2:]
+    at = np.flatnonzero(changes)
+    if not len(at):
+        return at, at
+    rises = np.diff(level.astype(np.longdouble)).astype(float)
+    rates = np.where(rising, np.pad(rises / np.maximum(lengths, 1), 1), -1)
+    beside = np.maximum(rates[at], rates[at + 2])
+    at = at[rises[at] <= np.where(beside == 0, SLACK, PLAUSIBLE * beside * lengths[at])]
+    old, new = rows[at], rows[at + 1]
+
+    def own(readings: Ints, step: int) -> tuple[Ints, Numbers]:
+        """Return the time and value of a reading of the same key, so many away. Without one, the time is endless."""
+        places = np.clip(readings + step, 0, len(series) - 1)
+        exists = (places == readings + step) & (series[places] == series[readings])
+        return np.where(exists, times[places], NEVER if step > 0 else -NEVER), values[places]
+
+    (last_new, last_value), (next_old, next_value) = own(new, -1), own(old, 1)
+    in_turn = (own(old, -1)[0] <= last_new) & (own(new, 1)[0] >= next_old)
+    in_turn &= ((last_new > -NEVER) | (next_old < NEVER)) & (blanks[series[old]] == blanks[series[new]])
+    contradicted = (last_new > -NEVER) & (last_new >= own(old, -2)[0]) & (last_value > values[old])
+    contradicted |= (next_old < NEVER) & (next_old <= own(new, 2)[0]) & (next_value < values[new])
+    linked = ~in_turn & ~contradicted
+    return old[linked], new[linked]

@@ -1,0 +1,139 @@
+"""Reads a table's rows, or totals of them, and uses the blocks' directories and summaries to read less."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from pbtwist.core.rows import TIME, Column
+from pbtwist.series.arrays import HOUR, NEVER, Ints, portions, runs
+from pbtwist.series.blocks import Block
+from pbtwist.series.frames import Frame, T, field, only, plain, whole
+from pbtwist.series.totals import Statistic, condensed
+from pbtwist.series.views import PIECE_BYTES, Condition, View
+from pbtwist.stores.contract import Scan
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """A reader that groups rows by the scan's columns, and by buckets of time, can take many rows as one.
+
+    It gets a field for each of the `statistics` after those columns, and `T` is then the time of any of those rows.
+    """
+
+    statistics: Sequence[Statistic] = ()
+    width: int = NEVER
+
+
+def scan(
+    view: View, wanted: Scan, narrowing: Condition | None = None, grouped: Grouped | None = None
+) -> Generator[pa.RecordBatch, None, None]:
+    """Give batches in no particular order and in bounded memory. Rows that fail `narrowing` may be left out."""
+    statistics = grouped.statistics if grouped else ()
+    columns = list(dict.fromkeys([*wanted.columns, *(each.column for each in statistics)]))
+    names = [f"c{place}" for place in range(len(wanted.columns) + len(statistics))]
+
+    def of_rows(arrays: Sequence[pa.Array]) -> pa.RecordBatch:
+        own = [each.of_each(arrays[columns.index(each.column)]) for each in statistics]
+        return pa.record_batch([*(arrays[columns.index(column)] for column in wanted.columns), *own], names)
+
+    bundles = [each for each in view.snapshot.bundles if each.last >= wanted.start and each.first <= wanted.end]
+    for block in (view.block(each) for each in bundles if each.header):
+        entries, start, end = matching(block, narrowing), wanted.start, wanted.end
+        rest = [(entries, start, end)]
+        if grouped and not block.expired_until and block.describes([each for each in wanted.columns if each != TIME]):
+            if not statistics and grouped.width == NEVER:
+                listed = _heard(block, entries, start, end)
+                yield from (pa.record_batch(each, names) for each in _listing(block, entries[listed], wanted))
+                rest = [(entries[~listed], start, end)]
+            elif _has_totals(block, grouped) and (low := -(-start // HOUR) * HOUR) < (high := _last_hour(block, end)):
+                for arrays in _totals(view, block, entries, replace(wanted, start=low, end=high - 1), grouped):
+                    yield pa.record_batch(arrays, names)
+                rest = [(entries, start, low - 1), *[(entries, high, end)] * (high != end or block.header.on_the_hour)]
+        for entries, start, end in rest:
+            for frame in view.block_rows(block, entries, list(map(field, columns)), start, end) if start <= end else ():
+                yield of_rows(plain(frame, columns)) if columns else frame.combine_chunks().to_batches()[0].select([])
+
+    with closing(
+        view.snapshot.scan([each for each in bundles if not each.header], replace(wanted, columns=columns))
+    ) as raw:
+        for batch in raw:
+            view.progress(len(batch))
+            yield of_rows(batch.columns) if columns else batch
+
+
+def matching(block: Block, condition: Condition | None) -> Ints:
+    """Return the entries that may have rows that meet the condition."""
+    if condition and block.describes(condition.columns):
+        return np.flatnonzero(condition.test(only(block.directory.tags, map(field, condition.columns))))
+    return np.arange(block.header.entries)
+
+
+def _heard(block: Block, entries: Ints, start: int, end: int) -> Ints:
+    """Say which entries are sure to have a row in the time range."""
+    first, last = block.directory.first[entries], block.directory.last[entries]
+    return ((start <= first) & (first <= end)) | ((start <= last) & (last <= end))
+
+
+def _tags(block: Block, entries: Ints, times: Ints, columns: Sequence[Column]) -> list[pa.Array]:
+    tags: Frame = block.directory.tags
+    return plain(
+        only(tags, [tags.column_names[0], *map(field, columns)]).take(entries).append_column(T, [times]), columns
+    )
+
+
+def _most_rows(block: Block, wanted: Scan) -> int:
+    return min(1 << 17, PIECE_BYTES // (64 + block.tag_width(list(map(field, wanted.columns)))))
+
+
+def _listing(block: Block, entries: Ints, wanted: Scan) -> Iterator[list[pa.Array]]:
+    for some in portions(np.ones(len(entries), np.int64), _most_rows(block, wanted)):
+        yield _tags(block, entries[some], np.full(len(entries[some]), wanted.start), wanted.columns)
+
+
+def _last_hour(block: Block, end: int) -> int:
+    """Return the end of the last whole hour up to this time. A range may also take in all the rest of the block."""
+    return (end + 1) // HOUR * HOUR if end < block.directory.last.max() else NEVER
+
+
+def _has_totals(block: Block, grouped: Grouped) -> bool:
+    def has(column: Column, function: str) -> bool:
+        extreme = function in ("min", "max") and field(column) in block.layout.rising
+        return not extreme and _section(column) in block.layout.sections
+
+    wanted = [(TIME, "count"), *grouped.statistics]
+    return (grouped.width == NEVER or grouped.width % HOUR == 0) and all(has(*each) for each in wanted)
+
+
+def _section(column: Column) -> str:
+    return "hours" if column == TIME else f"totals {field(column)}"
+
+
+def _totals(view: View, block: Block, entries: Ints, wanted: Scan, grouped: Grouped) -> Iterator[list[pa.Array]]:
+    """Give a row for each entry and bucket, from the summaries of hours."""
+    functions: dict[Column, list[str]] = {TIME: ["T"]}
+    for column, function in grouped.statistics:
+        functions[column] = list(dict.fromkeys([*functions.get(column, ()), "count", function]))
+    starts, counts = block.hours[entries], np.diff(block.hours)[entries]
+    for some in portions(counts, _most_rows(block, wanted)):
+        read = {}
+        for column, names in functions.items():
+            frame = block.summary(_section(column)).take(names, starts[some], counts[some])  # type: ignore[union-attr]
+            read[column] = {name: whole(frame[name]).to_numpy() for name in names}
+        view.progress(len(times := read[TIME].pop("T")))
+        inside = np.flatnonzero((times >= wanted.start) & (times <= wanted.end))
+        if not len(inside):
+            continue
+        entry, times = np.repeat(entries[some], counts[some])[inside], times[inside]
+        firsts = runs(entry, times // grouped.width)[:-1]
+        totals = {
+            column: condensed({name: values[inside] for name, values in own.items()}, firsts)
+            for column, own in read.items()
+            if own
+        }
+        yield _tags(block, entry[firsts], times[firsts], wanted.columns) + [
+            pa.array(totals[column][function], mask=None if function == "count" else totals[column]["count"] == 0)
+            for column, function in grouped.statistics
+        ]

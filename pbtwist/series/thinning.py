@@ -1,0 +1,77 @@
+"""Leaves out the readings of a counter that can make no difference to an answer.
+
+Where a counter only rises, the intervals that end in a bucket add up to one, from the last reading before the bucket to
+the last in it. So those readings are enough, with the real steps around any place where a rule may have to look closer.
+The rules then run on what is left just as they would on all. A block's summary of a counter is its readings thinned to
+hours.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pbtwist.series.arrays import NEVER, Ints, Mask, Numbers, around, count_in, ranges
+
+CONTEXT = 16
+"""This many readings stay on each side of a fall. A rule looks eight steps away, and a period five more."""
+
+_HEAD, _TAIL = 3, 6
+"""So many stay at the ends of an entry: enough to judge a change of tags, and to find the period of a series."""
+
+
+class Grid(NamedTuple):
+    """A time range, both ends included, and the width of its buckets."""
+
+    start: int = 0
+    end: int = NEVER - 1
+    width: int = NEVER
+
+    def buckets(self, times: Ints) -> Ints:
+        """Number each time's bucket. All that is before the range is one bucket, and so is all that is after."""
+        numbers = times // self.width
+        if len(times) and (times.min() < self.start or times.max() > self.end):
+            numbers[times < self.start] = self.start // self.width - 1
+            numbers[times > self.end] = self.end // self.width + 1
+        return numbers
+
+
+class Thinner:
+    """It thins any counters that were read at these times. `bounds` are the offsets of entries, which may be empty."""
+
+    def __init__(self, times: Ints, bounds: Ints, keys: Numbers, grid: Grid) -> None:
+        self._bounds = bounds
+        counts, steps = np.diff(bounds), np.diff(grid.buckets(times))
+        self._keep = keep = np.ones(len(times), bool)
+        keep[:-1] = steps != 0
+        keep[1:] |= steps > 1  # This is the first after an empty bucket, which has the rate of the step that covers it.
+        keep[ranges(bounds[:-1], np.minimum(counts, _HEAD))] = True
+        keep[ranges(bounds[1:] - np.minimum(counts, _TAIL), np.minimum(counts, _TAIL))] = True
+        self._ties = times[1:] == times[:-1]
+        seams = bounds[1:-1][keys[1:] != keys[:-1]]
+        self._seams = seams[(seams > 0) & (seams < len(times))] - 1
+
+    def thin(self, values: Numbers, whole: Mask) -> tuple[Ints, Ints]:
+        """Return the readings that stay, and how many each entry has. The entries that are `whole` keep all."""
+        keep, odd = self._keep.copy(), (values[1:] < values[:-1]) | self._ties
+        odd[self._seams] = False
+        steps = np.flatnonzero(odd)
+        keep[around(steps + 1 - CONTEXT, steps + 1 + CONTEXT, len(keep))] = True
+        zero = values == 0
+        leaves_zero = zero[:-1] > zero[1:]
+        keep[:-1] |= leaves_zero
+        keep[1:] |= leaves_zero
+        keep[ranges(self._bounds[:-1][whole], np.diff(self._bounds)[whole])] = True
+        kept = np.flatnonzero(keep)
+        return kept, np.diff(kept.searchsorted(self._bounds))
+
+
+def skips(kept: Ints) -> Mask:
+    """Say which of the readings that stay follow some that don't."""
+    return np.diff(kept, prepend=-1) > 1
+
+
+def present(times: Ints, bounds: Ints, usable: Mask | None) -> tuple[Ints, Ints]:
+    """Return the times and the entries' offsets again, for just the rows that have a reading."""
+    if usable is None:
+        return times, bounds
+    return times[usable], np.append(0, np.cumsum(count_in(usable, bounds)))

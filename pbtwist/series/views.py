@@ -1,0 +1,158 @@
+"""Opens a table for reading, whatever mixture of raw rows and blocks it is."""
+
+import threading
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from cachetools import LRUCache
+
+from pbtwist.config.settings import TypeSettings
+from pbtwist.core.rows import ARRIVED, LATEST_TIME, SYSTEM_COLUMNS, Column, TableName
+from pbtwist.series.arrays import Ints, Mask
+from pbtwist.series.blocks import Block, Header
+from pbtwist.series.frames import Frame, T, field, whole
+from pbtwist.series.identity import Identity, configured_keys, variant_of
+from pbtwist.stores.contract import Bundle, Scan, Snapshot, Store, Table
+
+CACHE_BYTES = 96 << 20
+"""This much is kept of blocks' directories, and of when each series has readings. No answer is ever kept."""
+
+PIECE_BYTES = 16 << 20
+SORT_BYTES = 64 << 20
+"""About this much is put in order at once."""
+
+
+class Condition(NamedTuple):
+    """`test` is given a frame with any of these columns that are not null, and says which of its rows match."""
+
+    columns: Sequence[Column]
+    test: Callable[[Frame], Mask]
+
+
+class SeriesStore:
+    """A store, with what is known of its series. Its methods block, and several threads may call them at once."""
+
+    def __init__(self, store: Store, types: Callable[[], Mapping[str, TypeSettings]] = dict) -> None:
+        self.store = store
+        self._types = types
+        self._cache: LRUCache[Hashable, tuple[Any, int]] = LRUCache(CACHE_BYTES, lambda item: item[1] + 1000)
+        self._lock = threading.Lock()
+
+    def keys(self, table: TableName) -> frozenset[str]:
+        return configured_keys(table, self._types())
+
+    @contextmanager
+    def view(
+        self, table: TableName, start: int = 0, end: int = LATEST_TIME, progress: Callable[[int], None] = lambda _: None
+    ) -> Iterator["View"]:
+        """`progress` is told of the rows that are read, and may raise to stop the work."""
+        keys = self.keys(table)
+        with self.store.snapshot(table, variant_of(keys), start, end) as snapshot:
+            yield View(self, table, keys, snapshot, progress)
+
+    def remember(self, key: Hashable, make: Callable[[], tuple[Any, int]]) -> Any:
+        with self._lock:
+            found = self._cache.get(key)
+        return found[0] if found else self.keep(key, *make())
+
+    def keep(self, key: Hashable, value: Any, size: int) -> Any:
+        with self._lock:
+            self._cache[key] = value, min(size, CACHE_BYTES // 2)
+        return value
+
+
+class View:
+    """One table at one moment, for one thread."""
+
+    def __init__(
+        self,
+        series: SeriesStore,
+        name: TableName,
+        keys: frozenset[str],
+        snapshot: Snapshot,
+        progress: Callable[[int], None],
+    ) -> None:
+        self.series, self.name, self.snapshot, self.progress = series, name, snapshot, progress
+        self.variant = variant_of(keys)
+        self._keys = keys
+
+    @cached_property
+    def table(self) -> Table:
+        """It is read after the snapshot, and so has every column of its rows."""
+        return self.series.store.table(self.name) or Table(self.name, SYSTEM_COLUMNS)
+
+    @cached_property
+    def identity(self) -> Identity:
+        return Identity(self.table, self._keys)
+
+    def in_order(self, bundle: Bundle) -> bool:
+        """Say whether it is a block that was made with today's keys."""
+        return bool(bundle.header) and Header.parse(bundle.header).variant == self.variant
+
+    def block(self, bundle: Bundle) -> Block:
+        def remember(part: str, make: Callable[[], tuple[Any, int]]) -> Any:
+            return self.series.remember((self.name, self.variant, bundle.header, part), make)
+
+        header = Header.parse(bundle.header)
+        block = Block(
+            f"{bundle.id} of {self.name}", header, partial(self.snapshot.open, bundle), self.identity, remember
+        )
+        if header.arrivals[0] < self.snapshot.expired_until:
+            block.expired_until = self.snapshot.expired_until
+        return block
+
+    def sortable(self, bundle: Bundle) -> list[Bundle]:
+        """Cut a block that must be put in another order into ranges of time, each small enough for that."""
+        count = -(-bundle.rows * Header.parse(bundle.header).width // SORT_BYTES) if bundle.header else 1
+        cuts = sorted({bundle.first + (bundle.last + 1 - bundle.first) * n // count for n in range(count + 1)})
+        return [replace(bundle, first=first, last=end - 1, rows=bundle.rows // count) for first, end in pairwise(cuts)]
+
+    def frames(self, bundle: Bundle, columns: Sequence[Column]) -> Generator[Frame, None, None]:
+        """Give the rows of any bundle, or of what `sortable` has cut from one."""
+        if bundle.header:
+            block, fields = self.block(bundle), list(map(field, columns))
+            for frame in self.block_rows(block, np.arange(block.header.entries), fields, bundle.first, bundle.last):
+                present = [column for column in columns if field(column) in frame.column_names]
+                yield _frame(present, [whole(frame[field(column)]) for column in present])
+            return
+        with closing(self.snapshot.scan([bundle], Scan(self.name, columns, encoded=True))) as batches:
+            for batch in batches:
+                self.progress(len(batch))
+                yield _frame(columns, batch.columns)
+
+    def block_rows(self, block: Block, entries: Ints, fields: Sequence[str], start: int, end: int) -> Iterator[Frame]:
+        """Give the rows of some ascending entries that are in a time range, and have not expired."""
+        directory = block.directory
+        entries = entries[(directory.last[entries] >= start) & (directory.first[entries] <= end)]
+        inside = (directory.first[entries] >= start).all() and (directory.last[entries] <= end).all()
+        needed = [*fields, T, *[field(ARRIVED)] * bool(block.expired_until)]
+        most = min(1 << 17, max(1, PIECE_BYTES // (block.width + block.tag_width(fields))))
+        for starts, counts in block.in_pieces(entries, most):
+            pages = block.pages.bounds.searchsorted([starts[0], starts[-1] + counts[-1] - 1], "right")
+            times = block.page_times[pages[0] - 1 : pages[1]]
+            if times[:, 1].max() < start or times[:, 0].min() > end:
+                continue
+            frame = block.rows(needed, starts, counts)
+            self.progress(len(frame))
+            if not inside or block.expired_until:
+                times = whole(frame[T]).to_numpy()
+                frame = frame.filter((times >= start) & (times <= end) & block.unexpired(frame))
+            if len(frame):
+                yield frame
+
+
+def _frame(columns: Sequence[Column], arrays: Sequence[pa.Array]) -> Frame:
+    """Tags that are text have dictionaries, and nothing else has, so that any two frames can be joined."""
+    return pa.table(
+        {
+            field(column): values.dictionary_encode() if column.is_text_tag else values.cast(column.type)
+            for column, values in zip(columns, arrays, strict=True)
+            if values.null_count < len(values)
+        }
+    )

@@ -291,6 +291,20 @@ def test_a_warm_listing_is_one_query_and_a_write_has_only_its_day_read_again(col
     assert (len(one.bundles()), len(queries)) == (51, 4)
 
 
+def test_a_day_that_is_one_block_is_listed_without_its_partitions_until_its_rows_change(collector):
+    one, other, queries = collector(), collector(), []
+    one.write(first := row(1), row(2))
+    one.compact()
+    other.store._connection._session.add_request_init_listener(queries.append)
+    assert (other.kinds(), len(queries)) == (["block"], 2)
+    one.write(row(3))
+    assert other.kinds() == ["block", "raw"]
+    one.compact()
+    one.sweep()
+    one.retract(summary(first))
+    assert other.values() == [2, 3]
+
+
 def test_collectors_that_write_and_compact_at_once_see_each_confirmed_row_once(collector, count):
     collectors, confirmed = [collector() for _ in range(3)], []
 

@@ -1,10 +1,17 @@
 """Three nodes and two collectors. It needs 4 GB of memory, so it runs only when named: `make test-cluster`."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
+from pbtwist.config.cassandra import CassandraSettings
 from testbed import jvm
 from testbed.cassandra import cluster
 from testbed.collector import Collector, wait_for
+from testbed.stores import cassandra_store
+from tests.released import keyspaces
+from tests.released.support import read
+from tests.stores.test_cassandra_migration import check_whole_and_compactable
 from tests.stores.traffic import Traffic, audit, wait_for_more
 from tests.support import need
 
@@ -48,3 +55,17 @@ def test_losing_one_node_loses_nothing_and_stops_nothing(tmp_path, request):
         for collector, length in zip(collectors, said, strict=True):
             audit(collector, [*first.sent, *second.sent])
             assert "Cassandra at" not in collector.log[length:]
+
+
+@pytest.mark.timeout(600)
+def test_collectors_on_different_nodes_upgrade_together_and_compact_without_one(tmp_path, reactor, opened):
+    need(jvm.available(), "Java and Maven, to run Cassandra")
+    dump = read("keyspace")
+    dump["ddl"][0] = dump["ddl"][0].replace(": 1}", ": 3}")
+    with cluster(tmp_path) as nodes, ThreadPoolExecutor(3) as pool:
+        keyspace = keyspaces.load(nodes[0], dump)
+        settings = [CassandraSettings(hosts=(node.address,), keyspace=keyspace) for node in nodes]
+        stores = list(pool.map(lambda each: opened(cassandra_store(reactor, each)), settings))
+        nodes[2].kill()
+        with nodes[0].session() as session:
+            check_whole_and_compactable(stores[1], session, keyspace, tmp_path)

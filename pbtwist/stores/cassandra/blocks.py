@@ -32,6 +32,8 @@ class Manifest(msgspec.Struct, frozen=True):
     inputs: bytes  # These are the versions of the partitions whose rows it has, end to end.
     expires: int  # This is when the first of those rows does.
     ready_until: int
+    seal: list[tuple[int, int]] | None
+    """A block that has all of its day's rows keeps the day's `directory.seal`, as it was before that was checked."""
 
     @property
     def versions(self) -> set[bytes]:

@@ -3,14 +3,13 @@
 import math
 import os
 import secrets
-from collections import deque
 from collections.abc import Sequence
 from typing import BinaryIO
 
 from pbtwist.core.rows import TableName
 from pbtwist.stores.cassandra import blocks, directory
 from pbtwist.stores.cassandra.blocks import Manifest, StoredBlock
-from pbtwist.stores.cassandra.bundles import BlockBundle, Inputs
+from pbtwist.stores.cassandra.bundles import BlockBundle, DayView
 from pbtwist.stores.cassandra.connection import ClusterConnection
 from pbtwist.stores.cassandra.listing import Listings
 from pbtwist.stores.cassandra.segments import DAY, HOUR, TableDay
@@ -32,25 +31,28 @@ def replace(
 ) -> None:
     day = TableDay(table, old[0].first // DAY)
 
-    def inputs() -> list[Inputs]:
-        """Return those of each old bundle, or none if any bundle has changed or gone."""
-        (view,) = listings.read(connection, [day], new.variant)
+    def unchanged() -> DayView | None:
+        view = listings.read(connection, day, new.variant)
         if all(bundle.id in view.inputs for bundle in old):
-            return [view.inputs[bundle.id] for bundle in old]
+            return view
         listings.forget(day, new.variant)  # Whoever changed it may have been killed before announcing that.
-        return []
+        return None
 
-    if not (found := inputs()):
+    changes = directory.changes(connection, table, old[0].first, old[0].first)
+    if not (view := unchanged()):
         return
-    versions, expiries, readiness = zip(*found, strict=True)
-    manifest = Manifest(new.variant, new.header, new.rows, new.times, b"".join(versions), min(expiries), min(readiness))
+    versions, expiries, readiness = zip(*(view.inputs[bundle.id] for bundle in old), strict=True)
+    seal = directory.seal(changes) if len(old) == len(view.bundles) else None
+    manifest = Manifest(
+        new.variant, new.header, new.rows, new.times, b"".join(versions), min(expiries), min(readiness), seal
+    )
     ttl = max(0, math.ceil((manifest.expires - directory.now()) / 1e6)) + GRACE
     ttl = ttl if ttl <= _LONGEST_TTL else 0
     made = max([directory.now(), *(each.stored.made + 1 for each in old if isinstance(each, BlockBundle))])
     block = StoredBlock(day, made, secrets.randbits(63), os.fstat(file.fileno()).st_size)
     blocks.begin(connection, block, ttl)
     # A drop deletes partitions and then looks for blocks. So either it finds this one, or this finds the inputs gone.
-    if inputs():
+    if unchanged():
         blocks.finish(connection, block, ttl, file, manifest)
     else:
         blocks.delete(connection, [block])
@@ -70,7 +72,8 @@ def leave(connection: ClusterConnection, table: TableName, raw: Sequence[Bundle]
 def sweep(connection: ClusterConnection, listings: Listings, grace: float = GRACE) -> None:
     """Delete the blocks that have long been unused. Their days are read again first, in case one is back in use."""
     due = set(listings.unused(grace))
-    deque(listings.read(connection, list({block.day for block in due}), variant=""), maxlen=0)
+    for day in {block.day for block in due}:
+        listings.read(connection, day, variant="")
     blocks.delete(connection, [block for block in listings.unused(grace) if block in due])
 
 

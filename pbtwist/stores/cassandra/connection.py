@@ -27,7 +27,8 @@ class ClusterConnection:
     def __init__(self, session: Session, keyspace: str) -> None:
         self._session = session
         self.cql = schema.prepare(session, keyspace)
-        self.id = secrets.randbits(63)
+        self.id = -1 - secrets.randbits(62)
+        """Changes to blocks are announced under this. Writers of rows have ids that are not negative."""
 
     def close(self) -> None:
         self._session.cluster.shutdown()

@@ -161,6 +161,11 @@ def changes(connection: ClusterConnection, table: TableName, start: int = 0, end
     return connection.rows(connection.cql.changes, shelf(table), *table, start // DAY, end // DAY)
 
 
+def seal(of_one_day: Iterable[CqlRow]) -> list[tuple[int, int]]:
+    """Return the changes to rows, and not to blocks. While these stay the same, so do the day's confirmed rows."""
+    return [(writer, stamp) for _, writer, stamp in of_one_day if writer >= 0]
+
+
 def announcement(connection: ClusterConnection, day: TableDay, writer: int, ttl: int) -> BoundStatement:
     """Return a statement that makes every collector list a day again. Call this only once the change is confirmed.
 

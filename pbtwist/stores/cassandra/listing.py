@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
@@ -11,9 +11,9 @@ from cachetools import RRCache
 
 from pbtwist.core.rows import TableName
 from pbtwist.stores.cassandra import blocks, directory
-from pbtwist.stores.cassandra.blocks import StoredBlock
+from pbtwist.stores.cassandra.blocks import Manifest, StoredBlock
 from pbtwist.stores.cassandra.bundles import DayView, RawBundle, choose
-from pbtwist.stores.cassandra.connection import ClusterConnection
+from pbtwist.stores.cassandra.connection import ClusterConnection, CqlRow
 from pbtwist.stores.cassandra.directory import PartitionState
 from pbtwist.stores.cassandra.segments import Partition, TableDay
 from pbtwist.stores.contract import Bundle
@@ -50,8 +50,9 @@ class Listings:
     def bundles(
         self, connection: ClusterConnection, table: TableName, variant: str, start: int, end: int
     ) -> list[Bundle]:
-        changes = groupby(directory.changes(connection, table, start, end), itemgetter(0))
-        stamps = {TableDay(table, day): hash(tuple(rows)) for day, rows in changes}
+        found = groupby(directory.changes(connection, table, start, end), itemgetter(0))
+        changes = {TableDay(table, day): tuple(rows) for day, rows in found}
+        stamps = {day: hash(rows) for day, rows in changes.items()}
         now, flushed = directory.now(), self._flushed.get(table, 0)
         with self._lock:
             days = {
@@ -62,18 +63,46 @@ class Listings:
                 and known.until > now
                 and known.flushed in (None, flushed)
             }
-        stale = [day for day in stamps if day not in days]
-        for day, view in zip(stale, self.read(connection, stale, variant), strict=True):
+        stale = {day: rows for day, rows in changes.items() if day not in days}
+        for day, view in self._read_unless_sealed(connection, stale, variant):
             waiting = not all(bundle.ready for bundle in view.bundles)
             days[day] = _Remembered(view.bundles, view.until, stamps[day], flushed if waiting else None)
             with self._lock:
                 self._days[day, variant] = days[day]
         return [each for day in stamps for each in days[day].bundles if each.last >= start and each.first <= end]
 
-    def read(self, connection: ClusterConnection, days: Sequence[TableDay], variant: str) -> Iterator[DayView]:
-        """Yield each of these days as Cassandra has it now."""
-        found = zip(days, directory.partitions_by_day(connection, days), blocks.by_day(connection, days), strict=True)
-        for day, partitions, stored in found:
+    def read(self, connection: ClusterConnection, day: TableDay, variant: str) -> DayView:
+        """Return a day as Cassandra has it now, with every block checked against its inputs."""
+        (stored,) = blocks.by_day(connection, [day])
+        ((_, view),) = self._check(connection, {day: stored}, variant)
+        return view
+
+    def _read_unless_sealed(
+        self, connection: ClusterConnection, changes: Mapping[TableDay, Sequence[CqlRow]], variant: str
+    ) -> Iterator[tuple[TableDay, DayView]]:
+        """Most past days are one block, whose seal saves reading a thousand rows of `partitions` after each start."""
+        unsealed = {}
+        for day, stored in zip(changes, blocks.by_day(connection, changes), strict=True):
+            now, seal = directory.now(), directory.seal(changes[day])
+            match list(stored.items()):
+                case [(block, Manifest() as only)] if (only.variant, only.seal) == (
+                    variant,
+                    seal,
+                ) and only.expires > now:
+                    (view := DayView(now, flushed=0)).add_block(block, only)
+                    self._note_unused(day, [])
+                    yield day, view
+                case _:
+                    unsealed[day] = stored
+        yield from self._check(connection, unsealed, variant)
+
+    def _check(
+        self,
+        connection: ClusterConnection,
+        days: Mapping[TableDay, Mapping[StoredBlock, Manifest | None]],
+        variant: str,
+    ) -> Iterator[tuple[TableDay, DayView]]:
+        for (day, stored), partitions in zip(days.items(), directory.partitions_by_day(connection, days), strict=True):
             now = directory.now()
             view, chosen = DayView(now, self._flushed.get(day.table, 0)), choose(stored, partitions, now)
             self._note_unused(day, [block for block in stored if block not in chosen])
@@ -84,7 +113,7 @@ class Listings:
                     covered |= manifest.versions
             raw = {partition: state for partition, state in partitions.items() if state.version not in covered}
             view.add_raw(raw | _with_arrivals(connection, raw))
-            yield view
+            yield day, view
 
     def forget(self, day: TableDay, variant: str) -> None:
         with self._lock:

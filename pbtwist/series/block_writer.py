@@ -17,7 +17,7 @@ import xxhash
 from pbtwist.core.rows import ARRIVED, SYSTEM_COLUMNS
 from pbtwist.series.arrays import HOUR, Ints, Mask, Numbers, numbered, owners, runs
 from pbtwist.series.blocks import EXTENT_FIELDS, Header, Layout, Section
-from pbtwist.series.frames import NUMBER_KINDS, Frame, T, column_of, compacted, field, joined, numbers, whole
+from pbtwist.series.frames import NANO, NUMBER_KINDS, Frame, T, column_of, compacted, field, joined, numbers, whole
 from pbtwist.series.linking import find_links
 from pbtwist.series.ordered import Directory, Spans
 from pbtwist.series.thinning import Grid, Thinner, present, skips
@@ -135,10 +135,11 @@ class BlockWriter:
     def _add_counter(
         self, name: str, fields: Sequence[str], rows: Frame, directory: Directory, thinner: Thinner, hours: Ints
     ) -> None:
-        values, usable = numbers(rows, fields)
+        in_nanos = any(column_of(each).kind == "decimal" for each in fields)
+        values, usable = numbers(rows, fields, in_nanos)
         times, bounds = present(whole(rows[T]).to_numpy(), directory.bounds, usable)
         counts, thinned = np.diff(bounds), np.zeros(len(bounds) - 1, np.int64)
-        linked = _linked(times, values, bounds, directory)
+        linked = _linked(times, values, bounds, directory, NANO if in_nanos else 1)
         if self._summarise and len(fields) == 1:
             thinner = thinner if usable is None else Thinner(times, bounds, directory.keys.key, _HOURS)
             kept, thinned = thinner.thin(values, linked)
@@ -199,14 +200,14 @@ class BlockWriter:
         self._sections[section].append(Section(offset, self._rest.write(data), xxhash.xxh3_64_intdigest(data), rows))
 
 
-def _linked(times: Ints, values: Numbers, bounds: Ints, directory: Directory) -> Mask:
+def _linked(times: Ints, values: Numbers, bounds: Ints, directory: Directory, unit: int) -> Mask:
     """Say which entries are of a family that has a link."""
     series = runs(directory.keys.key)
     keys = directory.keys.take(series[:-1])
     if not keys.soft or len(numbered(keys.family)[1]) == len(keys.family):
         return np.zeros(len(bounds) - 1, bool)
     of = owners(bounds[series])
-    before, _ = find_links(times, values, of, keys)
+    before, _ = find_links(times, values, of, keys, unit)
     return np.isin(directory.keys.family, keys.family[of[before]])
 
 

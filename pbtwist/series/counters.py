@@ -13,7 +13,7 @@ from pbtwist.core.rows import ID_HIGH, ID_LOW, SOURCE, TIME, Column
 from pbtwist.series.arrays import DAY, HOUR, NEVER, SECOND, Hashes, count_in, mix, runs
 from pbtwist.series.blocks import Block, Header
 from pbtwist.series.confusion import Confusion
-from pbtwist.series.frames import NANO, field, joined
+from pbtwist.series.frames import field, joined
 from pbtwist.series.groups import MAX_SERIES, Groups, TooManySeries
 from pbtwist.series.identity import Keys
 from pbtwist.series.intervals import find_intervals
@@ -153,7 +153,7 @@ class Rates:
             return
         readings = Readings(self._view, self._counter, window, chosen, self._groups, self._question.narrowing)
         for slab in readings.slabs():
-            intervals, confused = find_intervals(slab.times, slab.values, slab.series, slab.narrow)
+            intervals, confused = find_intervals(slab.times, slab.values, slab.series, slab.narrow, self._counter.unit)
             self._confusion.note(readings, slab, confused, window)
             if len(intervals.end):
                 lives = Lives.of(
@@ -163,7 +163,7 @@ class Rates:
                     adder.add(lives, window)
 
     def _rows(self, totals: Totals, timed: bool) -> Iterator[list[pa.Array]]:
-        scale, most = NANO if self._counter.in_nanos else 1, min(1 << 17, PIECE_BYTES // (64 + self._groups.width) + 1)
+        scale, most = self._counter.unit, min(1 << 17, PIECE_BYTES // (64 + self._groups.width) + 1)
         for start in range(0, len(totals.group), most):
             group, bucket, rate, high, low, real = (values[start : start + most] for values in totals)
             times = pa.array(bucket * self._question.grid.width) if timed else pa.nulls(len(group), pa.int64())

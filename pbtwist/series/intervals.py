@@ -29,22 +29,22 @@ class Intervals(NamedTuple):
 
 
 def find_intervals(
-    times: Ints, values: Numbers, series: Ints, narrow: Callable[[Ints], Mask]
+    times: Ints, values: Numbers, series: Ints, narrow: Callable[[Ints], Mask], unit: int
 ) -> tuple[Intervals, Ints]:
     """Return the intervals, and the readings at which a step ends that rule 3 leaves out.
 
     Readings are in order of series, time and value, with no exact repeats. `narrow` says which of some readings may
-    wrap.
+    wrap. `unit` is the value that stands for 1.
     """
     usable = series[1:] == series[:-1]
     falls = np.flatnonzero(usable & (values[1:] < values[:-1]))
     kept, confused = None, falls[:0]
     if len(falls):
         zero = values == 0
-        wraps = _wraps(times, values, series, falls[narrow(falls) & narrow(falls + 1)])
+        wraps = _wraps(times, values, zero, series, falls[narrow(falls) & narrow(falls + 1)], WRAP * unit)
         if len(wraps):
             turns = np.cumsum(np.bincount(wraps + 1, minlength=len(values)))
-            values = values + ((turns - turns[series.searchsorted(series)]) * WRAP).astype(values.dtype)
+            values = values + (turns - turns[series.searchsorted(series)]).astype(values.dtype) * (WRAP * unit)
             falls = np.setdiff1d(falls, wraps, assume_unique=True)
         confused = _confused(series, falls[~zero[falls + 1]])
         usable[confused] = False
@@ -73,22 +73,31 @@ def _within(series: Ints, readings: Ints, step: int | Ints) -> tuple[Ints, Mask]
     return places, (places == readings + step) & (series[places] == series[readings])
 
 
-def _wraps(times: Ints, values: Numbers, series: Ints, falls: Ints) -> Ints:
+def _resumes(zero: Mask, falls: Ints) -> Ints:
+    """Return the reading after the one to which each step falls, or after all of a run of zeros."""
+    after_zeros = np.append(np.flatnonzero(zero[:-1] > zero[1:]) + 1, len(zero))
+    return np.where(zero[falls + 1], after_zeros[after_zeros.searchsorted(falls + 2)], falls + 2)
+
+
+def _wraps(times: Ints, values: Numbers, zero: Mask, series: Ints, falls: Ints, turn: int) -> Ints:
+    if not len(falls):
+        return falls
+    following, exists = _within(series, falls, _resumes(zero, falls) - falls)
+    falls = falls[~(zero[falls + 1] & exists & (values[following] > values[falls]))]
     rate = np.full(len(falls), np.nan)
-    for step in (*range(-1, -REACH - 1, -1), *range(1, REACH + 1)) if len(falls) else ():
+    for step in (*range(-1, -REACH - 1, -1), *range(1, REACH + 1)):
         (start, has_start), (end, has_end) = _within(series, falls, step), _within(series, falls, step + 1)
         found = np.isnan(rate) & has_start & has_end & (values[end] >= values[start]) & (times[end] > times[start])
-        found &= (step < 0) | (values[falls + 1] != 0)
+        found &= (step < 0) | ~zero[falls + 1]
         start, end = start[found], end[found]
         rate[found] = _gap(values[start], values[end]) / (times[end] - times[start])
-    implied = _gap(values[falls], values[falls + 1]) + WRAP
+    implied = _gap(values[falls], values[falls + 1]) + turn
     return falls[(implied > 0) & (implied <= WRAP_RATIO * rate * (times[falls + 1] - times[falls]))]
 
 
 def _ignored(values: Numbers, zero: Mask, series: Ints, falls: Ints) -> Ints:
     """Return the zeros, the single lower readings and the single higher ones that rule 2 ignores."""
-    after_zeros = np.append(np.flatnonzero(zero[:-1] > zero[1:]) + 1, len(values))
-    resumes = np.where(zero[falls + 1], after_zeros[after_zeros.searchsorted(falls + 2)], falls + 2)
+    resumes = _resumes(zero, falls)
     following, exists = _within(series, falls, resumes - falls)
     dips = exists & (values[following] >= values[falls])
 

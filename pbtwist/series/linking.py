@@ -23,11 +23,14 @@ def shared(hashes: Hashes) -> Mask:
     return np.bincount(numbers)[numbers] > 1
 
 
-def find_links(times: Ints, values: Numbers, series: Ints, keys: Keys) -> tuple[Ints, Ints]:
-    """Return the readings at which links start, and those at which they end. No reading has two either way."""
+def find_links(times: Ints, values: Numbers, series: Ints, keys: Keys, unit: int) -> tuple[Ints, Ints]:
+    """Return the readings at which links start, and those at which they end. No reading has two either way.
+
+    `unit` is the value that stands for 1.
+    """
     before = after = np.empty(0, np.int64)
     for rows, lanes, blanks in _lanes(times, values, series, keys):
-        starts, ends = _links_in(times, values, series, rows, lanes, blanks)
+        starts, ends = _links_in(times, values, series, rows, lanes, blanks, SLACK * unit)
         free = ~np.isin(starts, before) & ~np.isin(ends, after)
         before, after = np.append(before, starts[free]), np.append(after, ends[free])
     return before, after
@@ -80,8 +83,10 @@ def _lanes(times: Ints, values: Numbers, series: Ints, keys: Keys) -> Iterator[t
     yield rows, numbered(rest * len(rows) + places)[0], np.zeros(len(keys.key), np.int64)
 
 
-def _links_in(times: Ints, values: Numbers, series: Ints, rows: Ints, lanes: Ints, blanks: Ints) -> tuple[Ints, Ints]:
-    order = np.lexsort([times[rows], lanes])
+def _links_in(
+    times: Ints, values: Numbers, series: Ints, rows: Ints, lanes: Ints, blanks: Ints, slack: int
+) -> tuple[Ints, Ints]:
+    order = np.lexsort([values[rows], times[rows], lanes])
     rows, lanes = rows[order], lanes[order]
     lengths, level = np.diff(times[rows]), values[rows]
     in_lane = lanes[1:] == lanes[:-1]
@@ -95,7 +100,7 @@ def _links_in(times: Ints, values: Numbers, series: Ints, rows: Ints, lanes: Int
     rises = np.diff(level.astype(np.longdouble)).astype(float)
     rates = np.where(rising, np.pad(rises / np.maximum(lengths, 1), 1), -1)
     beside = np.maximum(rates[at], rates[at + 2])
-    at = at[rises[at] <= np.where(beside == 0, SLACK, PLAUSIBLE * beside * lengths[at])]
+    at = at[rises[at] <= np.where(beside == 0, slack, PLAUSIBLE * beside * lengths[at])]
     old, new = rows[at], rows[at + 1]
 
     def own(readings: Ints, step: int) -> tuple[Ints, Numbers]:

@@ -82,8 +82,8 @@ class Adder:
         return self._carried is not None
 
     def add(self, lives: Lives, window: Grid) -> None:
-        width, (_, _, start, end, rise), firsts = self._width, lives.intervals, lives.bounds[:-1]
-        lasts, wanted = lives.bounds[1:] - 1, lives.group >= 0
+        width, (_, _, start, end, exact), firsts = self._width, lives.intervals, lives.bounds[:-1]
+        lasts, wanted, rise = lives.bounds[1:] - 1, lives.group >= 0, exact.astype(float)
         extent = {
             "group": lives.group,
             "start": lives.start,
@@ -103,7 +103,7 @@ class Adder:
         cells = runs(life, np.where(early, -1, np.where(late, -2, bucket)) if early.any() or late.any() else bucket)[
             :-1
         ]
-        summed = {"rise": rise.astype(float), "length": lengths, **(_split(rise) if len(self._sums) > 2 else {})}
+        summed = {"rise": rise, "length": lengths, **(_split(exact) if len(self._sums) > 2 else {})}
         sums = {name: _sum_runs(values, cells) for name, values in summed.items()}
         of, at = life[cells], bucket[cells]
         counted = alive[of] & ~(early[cells] | late[cells])

@@ -13,7 +13,7 @@ import numpy as np
 from pbtwist.core.rows import ARRIVED
 from pbtwist.series.arrays import HOUR, NEVER, Ints, Mask, Numbers, around, numbered, offsets, owners, ranges, runs
 from pbtwist.series.blocks import Block
-from pbtwist.series.frames import T, column_of, end_to_end, field, joined, numbers, only, whole
+from pbtwist.series.frames import NANO, T, column_of, end_to_end, field, joined, numbers, only, whole
 from pbtwist.series.groups import MAX_SERIES, Groups, TooManySeries
 from pbtwist.series.identity import Keys
 from pbtwist.series.linking import chained, find_links, shared
@@ -59,6 +59,10 @@ class Counted(NamedTuple):
     @property
     def in_nanos(self) -> bool:
         return any(column_of(name).kind == "decimal" for name in self.fields)
+
+    @property
+    def unit(self) -> int:
+        return NANO if self.in_nanos else 1
 
 
 class Readings:
@@ -167,7 +171,7 @@ class Readings:
             order = order[np.append(True, ~repeats)]
             times, values, gaps, entry, series = times[order], values[order], gaps[order], entry[order], series[order]
 
-        before, after = find_links(times, values, series, self._keys.take(slice(first, end)))
+        before, after = find_links(times, values, series, self._keys.take(slice(first, end)), self._counter.unit)
         doubtful = entry[_near_gaps(np.append(before, after), gaps, series)]
         if len(before):
             order, bounds = chained(series, before, after)

@@ -38,14 +38,14 @@ def row(seconds, values, message=None, entry=0, source="10.0.0.1"):
 class ListSnapshot(Snapshot):
     def __init__(self, store):
         self.bundles, self.expired_until = list(store.bundles), store.expired_until
-        self._store, self._contents = store, dict(store.bundles)
+        self._store, self._contents = store, {each.id: contents for each, contents in store.bundles.items()}
 
     def scan(self, raw, scan):
         for bundle in raw:
-            yield from self._store.scan(self._contents[bundle], scan)
+            yield from self._store.scan(self._contents[bundle.id], scan)
 
     def open(self, block):
-        return pa.BufferReader(self._contents[block])
+        return pa.BufferReader(self._contents[block.id])
 
 
 class ListStore:
@@ -94,6 +94,7 @@ class ListStore:
             each
             for each in rows
             if scan.start <= each[TIME.key] <= scan.end
+            and each[ARRIVED.key] >= self.expired_until
             and (not scan.tags or any(all(each.get(c.key) == v for c, v in tags.items()) for tags in scan.tags))
         ]
         for start in range(0, len(rows), self.batch):

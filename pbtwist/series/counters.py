@@ -61,6 +61,7 @@ class Rates:
         self._view, self._question = view, question
         self._counter = Counted(list(map(field, question.counter)))
         self._groups = Groups(question.keys, question.condition)
+        self._followed = np.empty(0, np.uint64)  # These families may have series in a bucket that is carried over.
         self._confusion = Confusion(view, question.counter)
         self._sources: LRUCache[Bundle, _Source | None] = LRUCache(4 * PIECE_BYTES, _size)
 
@@ -78,6 +79,7 @@ class Rates:
         for window in self._windows([each for each in bundles if _overlaps(each, grid)], grid):
             if not any(adder.carries for adder in adders):
                 self._groups.clear()
+                self._followed = self._followed[:0]
             self._add(window, self._choose(window, bundles, reach), adders)
             for adder in adders:
                 for totals in adder.finish(window, is_last=window.end == grid.end):
@@ -151,14 +153,19 @@ class Rates:
     def _add(self, window: Grid, chosen: Sequence[Chosen], adders: Sequence[Adder]) -> None:
         if not chosen:
             return
-        readings = Readings(self._view, self._counter, window, chosen, self._groups, self._question.narrowing)
+        readings = Readings(
+            self._view, self._counter, window, chosen, self._groups, self._question.narrowing, self._followed
+        )
+        if self._question.condition:
+            self._followed = np.union1d(self._followed, readings.families)
         for slab in readings.slabs():
             intervals, confused = find_intervals(slab.times, slab.values, slab.series, slab.narrow, self._counter.unit)
             self._confusion.note(readings, slab, confused, window)
+            names = _names(readings, slab, window)
+            for adder in adders:
+                adder.rename(names)
             if len(intervals.end):
-                lives = Lives.of(
-                    intervals, readings.group[slab.entry[intervals.reading]], _names(readings, slab, window)
-                )
+                lives = Lives.of(intervals, readings.group[slab.entry[intervals.reading]], names)
                 for adder in adders:
                     adder.add(lives, window)
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbtwist.series.arrays import NEVER, Hashes, Ints, Numbers, count_in, mix, numbered, owners, runs
+from pbtwist.series.arrays import NEVER, Hashes, Ints, Numbers, count_in, look_up, mix, numbered, owners, runs
 from pbtwist.series.intervals import Intervals
 from pbtwist.series.thinning import Grid
 
@@ -80,6 +80,13 @@ class Adder:
     @property
     def carries(self) -> bool:
         return self._carried is not None
+
+    def rename(self, names: tuple[Hashes, Hashes]) -> None:
+        """Take in both names of some series. One that was carried into the window may have no life in it."""
+        if self._carried:
+            edges, order = self._carried[0], np.argsort(names[0])
+            places, found = look_up(names[0][order], edges["name"])
+            edges["next_name"][found] = names[1][order[places[found]]]
 
     def add(self, lives: Lives, window: Grid) -> None:
         width, (_, _, start, end, exact), firsts = self._width, lives.intervals, lives.bounds[:-1]
@@ -158,7 +165,7 @@ class Adder:
         if not is_last and (window.end + 1) % self._width:
             unfinished = window.end // self._width
             carried = _where(edges, edges["bucket"] == unfinished)
-            carried["name"] = carried["next_name"]
+            carried["name"] = carried["next_name"].copy()
             self._carried = carried, _where(shares, shares["bucket"] == unfinished)
             edges, shares = (_where(each, each["bucket"] != unfinished) for each in (edges, shares))
         if len(inner["group"]) or edges["length"].any():
@@ -251,7 +258,6 @@ def _by_series(edges: Columns) -> Columns:
     numbers, firsts = numbered(_pair(_pair(edges["group"], edges["bucket"]), edges["name"]))
     merged = _where(edges, firsts)
     if len(firsts) < len(numbers):
-        merged["next_name"][numbers] = edges["next_name"]
         for name in edges.keys() & _SUMMED:
             merged[name][:] = 0
             np.add.at(merged[name], numbers, edges[name])

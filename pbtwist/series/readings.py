@@ -11,7 +11,20 @@ from typing import NamedTuple
 import numpy as np
 
 from pbtwist.core.rows import ARRIVED
-from pbtwist.series.arrays import HOUR, NEVER, Ints, Mask, Numbers, around, numbered, offsets, owners, ranges, runs
+from pbtwist.series.arrays import (
+    HOUR,
+    NEVER,
+    Hashes,
+    Ints,
+    Mask,
+    Numbers,
+    around,
+    numbered,
+    offsets,
+    owners,
+    ranges,
+    runs,
+)
 from pbtwist.series.blocks import Block
 from pbtwist.series.frames import NANO, T, column_of, end_to_end, field, joined, numbers, only, whole
 from pbtwist.series.groups import MAX_SERIES, Groups, TooManySeries
@@ -76,7 +89,9 @@ class Readings:
         chosen: Sequence[Chosen],
         groups: Groups,
         narrowing: Condition | None,
+        followed: Hashes,
     ) -> None:
+        """The `followed` families are read even if the query wants none of their rows here."""
         self._view, self._counter, self._window = view, counter, window
         self._sources = [each.rows for each in chosen]
         parts = _grouped(view, chosen, groups, narrowing)
@@ -84,7 +99,7 @@ class Readings:
             [each.rows.directory.keys.family[part[0]] for each, part in zip(chosen, parts, strict=True)]
         )
         needed = np.concatenate([part[3] >= 0 for part in parts])
-        needed = np.isin(family, family[needed]) if not needed.all() else needed
+        needed = np.isin(family, np.append(family[needed], followed)) if not needed.all() else needed
         cuts = offsets(np.array([len(part[0]) for part in parts]))
         parts = [tuple(values[needed[cuts[n] : cuts[n + 1]]] for values in part) for n, part in enumerate(parts)]
         keys = Keys.joined([rows.directory.keys.take(part[0]) for rows, part in zip(self._sources, parts, strict=True)])
@@ -111,6 +126,10 @@ class Readings:
         if len(order):
             family = numbered(self._keys.family)[0][owners(self._series)]
             self._whole |= _interleaved(family, self._source, first[order], last[order])
+
+    @property
+    def families(self) -> Hashes:
+        return self._keys.family
 
     def slabs(self) -> Iterator[Slab]:
         done = 0

@@ -121,7 +121,7 @@ class Component(MultiService):
         self._tasks = [each for each in (*self._tasks, task) if not each.called]
         return task
 
-    def every(self, seconds: float, work: Callable[[], Awaitable[object] | None]) -> None:
+    def every(self, seconds: float, work: Callable[[], Awaitable[object] | None]) -> Deferred[None]:
         """Do some work again and again. If it fails, that is logged, and it is done again all the same."""
 
         async def repeat() -> None:
@@ -134,7 +134,7 @@ class Component(MultiService):
                 except Exception as error:
                     self.throttled.warn("A task of {title} failed: {why}", self, title=self.title, why=repr(error))
 
-        self.run(repeat())
+        return self.run(repeat())
 
     def configure(self) -> None:
         """Put the settings in force for the first time."""

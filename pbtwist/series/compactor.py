@@ -55,7 +55,7 @@ class Compactor(Component):
     def start(self) -> None:
         self._next_sweep = self.reactor.seconds() + DELAY
         self.every(0.5, self._regulate)
-        self.every(2, self._work)
+        self.task = self.every(2, self._work)
 
     def status(self) -> Iterator[Problem]:
         yield from [Problem(self._trouble)] if self._trouble else ()

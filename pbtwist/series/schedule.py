@@ -56,7 +56,8 @@ def tasks(
             yield from (Task([each], over) for each in stale)
         elif raw and (over or len(raw) >= FEW or sum(each.rows for each in raw) >= RAW_ROWS):
             together = over and _fits(blocks) and (quiet or _is_balanced(own))
-            yield Task(blocks * together + raw, over)
+            cool = [] if over else [each for each in raw if each.last < newest - HOUR]
+            yield Task(blocks * together + (cool or raw), over)
         elif over:
             yield from (Task(run, True) for run in _runs(blocks, bool if quiet else _is_balanced))
         else:

@@ -110,6 +110,7 @@ def test_tables_shows_columns_tags_and_span(filled):
     assert run(filled, "tables", "OCTETS", TZ="UTC").stdout.splitlines() == [
         "StatTable.Switch.Switch.ports",
         f"  from {first} to {last}",
+        "  a series is Source, name, port",
         "  column  type",
         "  Source  string  tag",
         "  name    string  tag",

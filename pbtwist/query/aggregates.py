@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from pbtwist.query.fields import SelectedField
-from pbtwist.query.inputs import Input, RateInput, RowInput
+from pbtwist.query.inputs import Fields, RateInput, RowInput
 from pbtwist.query.values import (
     DECIMAL,
     NUMBERS,
@@ -46,28 +46,21 @@ class Subquery(NamedTuple):
 class Grouping:
     keys: Sequence[Selected]
     time: Selected | None  # This is one of the keys.
-    totals: bool = False  # If set, each group also gets a row for the whole range, whose time is null.
+    timeless: bool = False  # If set, each group has one row for the whole range, whose time is null.
 
     @property
     def width(self) -> int:
         """A bucket is this many microseconds long."""
-        return self.time.field.bucket or 1 if self.time else NEVER
+        return self.time.field.bucket or 1 if self.time and not self.timeless else NEVER
 
-    def values(self, source: Input) -> dict[str, SqlValue]:
-        values = {}
-        for field, column, label in self.keys:
-            value = source.value(column or "")
-            if field.bucket:
-                value = {"int": f"({value['int']} // {field.bucket} * {field.bucket})"}
-            values[label] = scaled(value, field.factor, field.key)
-        return values
+    def values(self, source: Fields) -> dict[str, SqlValue]:
+        return {key.label: self._value(key, source) for key in self.keys}
 
-    def clause(self, keys: Mapping[str, SqlValue], *more: str) -> str:
-        every = [*more, *names(keys)]
-        if not (self.totals and self.time):
-            return f"GROUP BY {', '.join(every) or '()'}"
-        timeless = [name for name in every if name not in names({self.time.label: keys[self.time.label]})]
-        return f"GROUP BY GROUPING SETS (({', '.join(every)}), ({', '.join(timeless)}))"
+    def _value(self, key: Selected, source: Fields) -> SqlValue:
+        field, value = key.field, source.value(key.column or "")
+        if key is self.time and (self.timeless or field.bucket):
+            value = {"int": "NULL::BIGINT" if self.timeless else f"({value['int']} // {field.bucket} * {field.bucket})"}
+        return scaled(value, field.factor, field.key)
 
 
 def names(values: Mapping[str, SqlValue]) -> list[str]:
@@ -85,14 +78,15 @@ def plain(source: RowInput, grouping: Grouping, aggregates: Sequence[Selected], 
         for field, column, label in aggregates
     }
     rows = f"SELECT *, {_list(keys)} FROM {source.rows}" if keys else f"FROM {source.rows}"
-    sql = f"SELECT {_list(results, names(keys))} FROM ({rows}) {grouping.clause(keys)} HAVING count(*) > 0"
+    by = ", ".join(names(keys)) or "()"
+    sql = f"SELECT {_list(results, names(keys))} FROM ({rows}) GROUP BY {by} HAVING count(*) > 0"
     return _subquery(sql, keys | results)
 
 
 def rates(source: RateInput, grouping: Grouping, aggregates: Sequence[Selected]) -> Subquery:
     """Select RATE and INCREASE of one counter. The input has worked them out for each group already."""
     kinds = numbers(merge({column.kind: "" for column in source.kinds}), repr(aggregates[0].field.key))
-    source.width, source.totals = grouping.width, grouping.totals and bool(grouping.time)
+    source.width = grouping.width
     source.increases = any(each.field.function == "INCREASE" for each in aggregates)
     exact = "(high::HUGEINT * 4294967296 + low)"
     if "decimal" in kinds:
@@ -128,6 +122,16 @@ def percentiles(source: RowInput, grouping: Grouping, aggregate: Selected) -> Su
     results: dict[str, SqlValue] = {label: {"json": json_object(members)}}
     sql = f"SELECT {_list(results, names(keys))} FROM ({ranks}) GROUP BY ALL HAVING count(*) > 0"
     return _subquery(sql, keys | results)
+
+
+def among_best(grouping: Grouping, source: Fields) -> str:
+    """Return a condition that holds for the groups in the table `best`, whose columns are named as the keys are."""
+    same = (
+        f"best.{name} IS NOT DISTINCT FROM {value[kind]}"
+        for label, value in grouping.values(source).items()
+        for kind, name in named(value, label).items()
+    )
+    return f"EXISTS (FROM best WHERE {' AND '.join(same)})"
 
 
 def together(passes: Sequence[Subquery], grouping: Grouping) -> Subquery:

@@ -8,7 +8,7 @@ import secrets
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +20,7 @@ import pyarrow as pa
 from pbtwist.query import layouts
 from pbtwist.query.errors import QueryError, QueryTooLarge
 from pbtwist.query.feeds import Feeds
+from pbtwist.query.inputs import RateInput, RowInput
 from pbtwist.query.names import find_table
 from pbtwist.query.plan import Plan
 from pbtwist.query.request import Query
@@ -49,7 +50,8 @@ class Job:
 
     def __init__(self) -> None:
         self.rows_read = 0
-        self.warnings: list[str] = []
+        self.warnings: Callable[[], list[str]] = list
+        """It gives those of the query, once all its inputs have been read."""
         self._reason: Exception | None = None
         self._connections: set[DuckDBPyConnection] = set()
         self._lock = threading.Lock()
@@ -178,11 +180,20 @@ class Engine:
 
                 db, feeds = connect(), Feeds(self._series, plan.table, connect, job.has_read, self._limits.window_rows)
                 job.warnings = feeds.warnings
-                for source in plan.inputs:
-                    batches = scans.enter_context(closing(feeds.of(source)))
-                    db.register(source.name, _ArrowStream(source.schema, batches, failures))
+
+                def feed(inputs: Sequence[RowInput | RateInput]) -> None:
+                    for source in inputs:
+                        batches = scans.enter_context(closing(feeds.of(source)))
+                        db.register(source.name, _ArrowStream(source.schema, batches, failures))
+
+                if plan.ranking:
+                    feed(plan.ranking[1])
+                    db.execute(f"CREATE TABLE best AS {plan.ranking[0]}")
+                feed(plan.inputs)
                 with db.sql(sql).to_arrow_reader(_BATCH_ROWS) as reader:
                     consume(reader)
+                if plan.ranking:
+                    db.execute("DROP TABLE best")
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             job.check()
             raise _explained(failures[0] if failures else error) from None
@@ -226,7 +237,7 @@ def _texts(layout: layouts.AnswerFormat, batches: Iterable[pa.RecordBatch], job:
             text = _joined(rows)
             yield count + len(rows), bytes(text) if count else layout.head + text[layout.skip :]
             count += len(rows)
-    tail = layout.tail(job.warnings)
+    tail = layout.tail(job.warnings())
     yield count, tail if count else layout.head + tail
 
 

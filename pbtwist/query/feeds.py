@@ -33,9 +33,13 @@ class Feeds:
         progress: Callable[[int], None],
         window_rows: int,
     ) -> None:
-        self.warnings: list[str] = []
+        self._warnings: dict[str, list[str]] = {}
         self._series, self._table, self._connect, self._progress = series, table, connect, progress
         self._window_rows = window_rows
+
+    def warnings(self) -> list[str]:
+        """Each counter's are from the first pass over it, which for a `top` is the one that sees all series."""
+        return list(dict.fromkeys(warning for own in self._warnings.values() for warning in own))
 
     def of(self, source: RowInput | RateInput) -> Generator[pa.RecordBatch, None, None]:
         query, schema = source.query, source.schema
@@ -51,9 +55,7 @@ class Feeds:
             return
         grid, keys = Grid(query.start, query.end, source.width), list(source.fields)[1:]
         condition = self._condition(source.condition)
-        question = RateQuestion(
-            source.counter, grid, keys, condition, narrowing, source.increases, source.totals, self._window_rows
-        )
+        question = RateQuestion(source.counter, grid, keys, condition, narrowing, source.increases, self._window_rows)
         try:
             with self._series.view(self._table, progress=self._progress) as view:
                 rates = Rates(view, question)
@@ -62,10 +64,10 @@ class Feeds:
             raise QueryTooLarge(
                 "the rate spans too many series or groups; narrow the time range, name a key's value, or declare keys"
             ) from None
-        self.warnings += rates.warnings
+        self._warnings.setdefault(source.counter[0].name, rates.warnings)
 
-    def _condition(self, own: Filter | None) -> Condition | None:
-        if not own:
+    def _condition(self, own: Filter) -> Condition | None:
+        if not own.fields:
             return None
         db, columns = self._connect(), list(own.fields)
 

@@ -1,6 +1,6 @@
 """Describes what a query's SQL reads from: passes over a table's rows, and the rates of its counters."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
@@ -41,7 +41,10 @@ class Filter(Fields):
 
     def __init__(self, columns: Columns, clauses: Sequence[AnyOf]) -> None:
         super().__init__(columns)
-        self.sql = self._test(clauses)
+        self.sql = self._test(clauses) or "true"
+
+    def require(self, test: Callable[[Fields], str]) -> None:
+        self.sql += f" AND {test(self)}"
 
 
 class Input(Fields):
@@ -49,15 +52,12 @@ class Input(Fields):
         super().__init__(columns, TIME)
         self.name, self.query = name, query
         self._clauses = query.where, query.filter
-
-        def is_tag(spelled: str) -> bool:
-            kinds = columns.by_name[columns.find(spelled)]
-            return bool(kinds) and all(column.tag for column in kinds)
-
-        on_tags = ([[term for term in terms if is_tag(term.name)] for terms in clause] for clause in self._clauses)
-        usable = [clause for clause in on_tags if clause and all(clause)]
-        self.narrowing = Filter(columns, usable) if usable else None
+        on_tags = (
+            [[t for t in terms if columns.is_tag(columns.find(t.name))] for terms in each] for each in self._clauses
+        )
+        self.narrowing = Filter(columns, [clause for clause in on_tags if clause and all(clause)])
         """It has the terms on tags, where a matching row must meet some of those."""
+        self.filters = [self.narrowing]
 
     @property
     def schema(self) -> pa.Schema:
@@ -113,8 +113,9 @@ class RateInput(Input):
         super().__init__(name, columns, query)
         self.kinds = columns.by_name[counter]
         self.counter = [column for column in self.kinds if column.kind in NUMBER_KINDS]
-        self.condition = Filter(columns, self._clauses) if any(self._clauses) else None
-        self.width, self.increases, self.totals = NEVER, False, False
+        self.condition = Filter(columns, self._clauses)
+        self.filters.append(self.condition)
+        self.width, self.increases = NEVER, False
 
     @property
     def schema(self) -> pa.Schema:

@@ -51,6 +51,9 @@ class Columns:
         found = [spelled] if spelled in r2 else _matches(spelled, r2)
         return _the_one(found, "column", spelled, r2, BadField)
 
+    def is_tag(self, name: str) -> bool:
+        return bool(self.by_name[name]) and all(column.tag for column in self.by_name[name])
+
     def _without_root(self, name: str) -> str:
         return name.removeprefix(f"{self.table.stat_name}.")
 

@@ -1,8 +1,9 @@
 """Turns a query and a table's columns into one SQL statement, and the scans that it reads. Nothing here does I/O."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 from pbtwist.query import aggregates
 from pbtwist.query.aggregates import Grouping, Selected, Subquery
@@ -12,7 +13,7 @@ from pbtwist.query.fields import BUCKET, SelectedField, parse_field
 from pbtwist.query.inputs import RateInput, RowInput
 from pbtwist.query.names import UUID, Columns
 from pbtwist.query.request import Query
-from pbtwist.query.values import NUMBERS, SqlValue, scaled, sort_keys, without_nan
+from pbtwist.query.values import SqlValue, scaled, sort_keys, without_nan
 from pbtwist.stores.contract import Table
 
 MAX_PASSES = 16
@@ -24,7 +25,6 @@ class Plan:
 
     def __init__(self, query: Query, table: Table) -> None:
         self.query = query
-        self.inputs: list[RowInput | RateInput] = []
         self.table = table.name
         self._columns = Columns(table)
         fields = list(dict.fromkeys(query.fields))
@@ -43,10 +43,15 @@ class Plan:
         # A filter that names an aggregate is about the answer's rows. Any other is about the table's.
         late = any(self._is_result(term.name) for all_of in query.filter for term in all_of)
         self._early = replace(query, filter=()) if late else query
-        self._groups = self._group()
+        self.inputs: list[RowInput | RateInput] = []
+        self._groups = self._group(Grouping(self._keys, self._time), self.inputs)
         self._values = self._groups.values | self._classes()
         self._having = condition(query.filter if late else (), self._filtered)
         self._order = self._sorting()
+        self.ranking: tuple[str, list[RowInput | RateInput]] | None = None
+        """A `top` with buckets first finds its groups, as the table `best`. This has that SQL and its inputs."""
+        if self._ranked_by and self._time:
+            self._rank_first()
 
     @property
     def outputs(self) -> list[tuple[SelectedField, str | None, SqlValue]]:
@@ -88,7 +93,8 @@ class Plan:
             if field.function in _RATES and column == UUID:
                 raise QueryError(f"{field.key!r} needs numbers, and this column holds uuid")
 
-    def _group(self) -> Subquery:
+    def _group(self, grouping: Grouping, inputs: list[RowInput | RateInput]) -> Subquery:
+        """Return the SQL that makes a row of each group, and add what it reads to `inputs`."""
         counters: dict[str | None, list[Selected]] = {}
         for each in self._aggregates:
             if each.field.function in _RATES:
@@ -98,24 +104,17 @@ class Plan:
         if len(counters) + len(spreads) > MAX_PASSES:
             raise QueryError(f"a query may have rates or percentiles of at most {MAX_PASSES} columns")
 
-        def grouping(of: Sequence[Selected]) -> Grouping:
-            return Grouping(self._keys, self._time, totals=self._ranked_by in of)
+        def rows() -> RowInput:
+            inputs.append(source := RowInput(f"input{len(inputs)}", self._columns, self._early))
+            return source
 
-        passes = [aggregates.percentiles(self._input(), grouping([]), each) for each in spreads]
+        passes = [aggregates.percentiles(rows(), grouping, each) for each in spreads]
         for column, of in counters.items():
-            self.inputs.append(
-                source := RateInput(f"input{len(self.inputs)}", self._columns, self._early, column or "")
-            )
-            passes.append(aggregates.rates(source, grouping(of), of))
+            inputs.append(source := RateInput(f"input{len(inputs)}", self._columns, self._early, column or ""))
+            passes.append(aggregates.rates(source, grouping, of))
         if others or not passes:
-            passes.append(
-                aggregates.plain(self._input(), grouping(others), others, self.query.merge and not self._uuid)
-            )
-        return aggregates.together(passes, grouping([]))
-
-    def _input(self) -> RowInput:
-        self.inputs.append(source := RowInput(f"input{len(self.inputs)}", self._columns, self._early))
-        return source
+            passes.append(aggregates.plain(rows(), grouping, others, self.query.merge and not self._uuid))
+        return aggregates.together(passes, grouping)
 
     def _classes(self) -> dict[str, SqlValue]:
         classes = {}
@@ -156,23 +155,30 @@ class Plan:
                 return each
         raise QueryError("`top` needs an aggregate to rank by, such as SUM(name) or RATE(name)")
 
-    def _top(self) -> str:
+    def _best(self, groups: Subquery) -> str:
+        """Return SQL for the rows of the groups that rank highest, each with its `place`."""
         assert self._ranked_by
-        keys = {key.label: self._values[key.label] for key in self._keys if key is not self._time}
-        names = aggregates.names(keys)
         order = sort_keys(without_nan(self._values[self._ranked_by.label]), descending=True)
-        order += [sort_key for value in keys.values() for sort_key in sort_keys(value)]
-        totals = rows = self._having
-        if self._time:
-            time = next(
-                self._values[self._time.label][kind] for kind in NUMBERS if kind in self._values[self._time.label]
-            )
-            totals, rows = f"{time} IS NULL", f"{time} IS NOT NULL AND {rows}"
+        order += [each for key in self._keys if key is not self._time for each in sort_keys(self._values[key.label])]
+        best = f"FROM ({groups.sql}) WHERE {self._having} ORDER BY {', '.join(order)} LIMIT {self.query.top}"
+        return f"SELECT *, row_number() OVER (ORDER BY {', '.join(order)}) AS place FROM ({best})"
+
+    def _rank_first(self) -> None:
+        """Ranking over the whole range can use summaries, and then only the best groups are read in detail."""
+        inputs: list[RowInput | RateInput] = []
+        self.ranking = self._best(self._group(Grouping(self._keys, self._time, timeless=True), inputs)), inputs
+        if tags := [key for key in self._keys if self._columns.is_tag(key.column or "")]:
+            for source in self.inputs:
+                for each in source.filters:
+                    each.require(partial(aggregates.among_best, Grouping(tags, None)))
+
+    def _top(self) -> str:
+        if not self.ranking:
+            return self._best(self._groups)
+        names = aggregates.names({key.label: self._values[key.label] for key in self._keys if key is not self._time})
         same = " AND ".join(f"groups.{name} IS NOT DISTINCT FROM best.{name}" for name in names) or "true"
-        return f"""WITH groups AS MATERIALIZED ({self._groups.sql}),
-            best AS (SELECT {", ".join([*names, f"row_number() OVER (ORDER BY {', '.join(order)}) AS place"])}
-                FROM groups WHERE {totals} QUALIFY place <= {self.query.top})
-            FROM (SELECT groups.*, place FROM groups JOIN best ON {same}) WHERE {rows}"""
+        placed = f"SELECT groups.*, place FROM ({self._groups.sql}) AS groups JOIN best ON {same}"
+        return f"FROM ({placed}) WHERE {self._having}"
 
     def _sorting(self) -> list[str]:
         """Every tie is broken, so that an answer doesn't depend on the order in which a store gave its rows."""

@@ -7,6 +7,7 @@ any blocks among the bundles, are merged a slab of whole series at a time. Nothi
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import reduce
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -25,7 +26,7 @@ from pbtwist.series.ordered import Directory, Ordered, Pages, arrange, ranked, s
 from pbtwist.series.views import SORT_BYTES, View
 from pbtwist.stores.contract import Bundle, NewBlock
 
-_SLAB_ROWS, _SLAB_BYTES = 1 << 18, 32 << 20
+_SLAB_ROWS, _SLAB_BYTES = 1 << 18, 16 << 20
 _SUMMARISED_ROWS = 8192
 """A smaller block is as quick to read whole."""
 _FEW_ROWS, _FEW_DAYS = 4096, 4
@@ -43,6 +44,11 @@ class Load(NamedTuple):
     def of(cls, block: Bundle) -> "Load":
         header = Header.parse(block.header)
         return cls(block.rows, header.entries, header.longest * header.width)
+
+    @classmethod
+    def of_rows(cls, rows: Ordered) -> "Load":
+        bounds, keys = rows.directory.bounds, rows.directory.keys
+        return cls(int(bounds[-1]), len(keys.key), int(np.diff(bounds[runs(keys.key)]).max()) * rows.width)
 
     def plus(self, other: "Load") -> "Load":
         return Load(*map(sum, zip(self, other, strict=True)))
@@ -80,11 +86,8 @@ def compact(view: View, bundles: Sequence[Bundle], scratch: Path, room: int) -> 
         rest = rest[len(taken) :]
         chunk = {day: _arranged(view, part) for day, part in _by_day(frame)}
         del frame
-        for rows in chunk.values():
-            directory = rows.directory
-            longest = int(np.diff(directory.bounds[runs(directory.keys.key)]).max())
-            load = load.plus(Load(int(directory.bounds[-1]), len(directory.first), longest * rows.width))
-            room -= 2 * int(directory.bounds[-1]) * rows.width
+        load = reduce(Load.plus, map(Load.of_rows, chunk.values()), load)
+        room -= sum(2 * int(rows.directory.bounds[-1]) * rows.width for rows in chunk.values())
         is_last = bool(taken) and not (rest and load.fits() and room > 0)
         for day in list(chunk):
             sources[day].append(chunk.pop(day) if is_last else _spilled(chunk.pop(day), next(paths)))
@@ -109,9 +112,12 @@ def _chunks(view: View, bundles: Sequence[Bundle]) -> Iterator[tuple[Frame, list
 
 
 def _drained(frames: list[Frame]) -> Frame:
+    """Join the frames into one whose fields are each one array. Each field is let go as soon as it has been copied."""
     frame = joined(frames) if frames else pa.table({T: pa.array([], pa.int64())})
+    pieces = dict(zip(frame.column_names, frame.columns, strict=True))
     frames.clear()
-    return frame
+    del frame
+    return pa.table({name: whole(pieces.pop(name)) for name in list(pieces)})
 
 
 def _by_day(frame: Frame) -> Iterator[tuple[int | None, Frame]]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from cachetools import LRUCache
 
 from pbtwist.core.rows import ID_HIGH, ID_LOW, SOURCE, TIME, Column
-from pbtwist.series.arrays import DAY, HOUR, NEVER, SECOND, Hashes, count_in, mix, runs
+from pbtwist.series.arrays import DAY, HOUR, SECOND, Hashes, count_in, mix, runs
 from pbtwist.series.blocks import Block, Header
 from pbtwist.series.confusion import Confusion
 from pbtwist.series.frames import field, joined
@@ -46,7 +46,6 @@ class RateQuestion:
     condition: Condition | None = None
     narrowing: Condition | None = None  # It is about tags, and all that meets `condition` meets it.
     increases: bool = True
-    totals: bool = False  # Each group also gets a row for the whole range, whose time is null.
     window_rows: int = WINDOW_ROWS
 
 
@@ -75,15 +74,14 @@ class Rates:
         if not any(_overlaps(each, grid) for each in bundles):
             return
         reach, bundles = self._survey(bundles, grid)
-        adders = [Adder(width, question.increases) for width in (grid.width, NEVER)[: 1 + question.totals]]
+        adder = Adder(grid.width, question.increases)
         for window in self._windows([each for each in bundles if _overlaps(each, grid)], grid):
-            if not any(adder.carries for adder in adders):
+            if not adder.carries:
                 self._groups.clear()
                 self._followed = self._followed[:0]
-            self._add(window, self._choose(window, bundles, reach), adders)
-            for adder in adders:
-                for totals in adder.finish(window, is_last=window.end == grid.end):
-                    yield from self._rows(totals, adder is adders[0])
+            self._add(window, self._choose(window, bundles, reach), adder)
+            for totals in adder.finish(window, is_last=window.end == grid.end):
+                yield from self._rows(totals)
         self.warnings += self._confusion.warnings()
 
     def _survey(self, bundles: Sequence[Bundle], grid: Grid) -> tuple[Reach, list[Bundle]]:
@@ -150,7 +148,7 @@ class Rates:
             chosen[bundle] = Chosen(*self._source(bundle), entries)  # type: ignore[misc,call-arg]
         return [chosen[each] for each in sorted(chosen, key=lambda each: each.first)]
 
-    def _add(self, window: Grid, chosen: Sequence[Chosen], adders: Sequence[Adder]) -> None:
+    def _add(self, window: Grid, chosen: Sequence[Chosen], adder: Adder) -> None:
         if not chosen:
             return
         readings = Readings(
@@ -162,18 +160,15 @@ class Rates:
             intervals, confused = find_intervals(slab.times, slab.values, slab.series, slab.narrow, self._counter.unit)
             self._confusion.note(readings, slab, confused, window)
             names = _names(readings, slab, window)
-            for adder in adders:
-                adder.rename(names)
+            adder.rename(names)
             if len(intervals.end):
-                lives = Lives.of(intervals, readings.group[slab.entry[intervals.reading]], names)
-                for adder in adders:
-                    adder.add(lives, window)
+                adder.add(Lives.of(intervals, readings.group[slab.entry[intervals.reading]], names), window)
 
-    def _rows(self, totals: Totals, timed: bool) -> Iterator[list[pa.Array]]:
+    def _rows(self, totals: Totals) -> Iterator[list[pa.Array]]:
         scale, most = self._counter.unit, min(1 << 17, PIECE_BYTES // (64 + self._groups.width) + 1)
         for start in range(0, len(totals.group), most):
             group, bucket, rate, high, low, real = (values[start : start + most] for values in totals)
-            times = pa.array(bucket * self._question.grid.width) if timed else pa.nulls(len(group), pa.int64())
+            times = pa.array(bucket * self._question.grid.width)
             yield [times, *self._groups.keys(group), *map(pa.array, (rate * SECOND / scale, high, low, real / scale))]
 
     def _source(self, bundle: Bundle) -> _Source | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import pyarrow as pa
 from cachetools import LRUCache, TTLCache
 
 from pbtwist.core.rows import TableName
@@ -86,7 +87,9 @@ class Upkeep:
             self._failed.clear()
             raise
         finally:
-            shutil.rmtree(self._scratch, ignore_errors=True)
+            if self._scratch.exists():
+                shutil.rmtree(self._scratch, ignore_errors=True)
+                pa.default_memory_pool().release_unused()
 
     def _next(self, view: View, outstanding: set[str] | None) -> Task | None:
         def is_quiet(day: int | None, bundles: Sequence[Bundle]) -> bool:

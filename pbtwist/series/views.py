@@ -24,7 +24,7 @@ CACHE_BYTES = 96 << 20
 """This much is kept of blocks' directories, and of when each series has readings. No answer is ever kept."""
 
 PIECE_BYTES = 16 << 20
-SORT_BYTES = 64 << 20
+SORT_BYTES = 40 << 20
 """About this much is put in order at once."""
 
 

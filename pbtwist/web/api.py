@@ -228,7 +228,7 @@ class Api:
 
     async def _answer(self, request: Request, plan: Plan, layout: layouts.AnswerFormat) -> None:
         def work(job: Job) -> tuple[IO[bytes], list[str]]:
-            return self._engine.answer(plan, layout, job), job.warnings
+            return self._engine.answer(plan, layout, job), job.warnings()
 
         answer, warnings = await self._runner.run(work)
         if warnings:

@@ -25,7 +25,9 @@ class Cost(NamedTuple):
 
 @contextmanager
 def collector(*flags: object, **options: Any) -> Iterator[Collector]:
+    """Its compaction is held, as the series benchmark measures that."""
     with tempfile.TemporaryDirectory() as folder, Collector(Path(folder), *flags, **options) as running:
+        running.hold_compaction()
         yield running
 
 

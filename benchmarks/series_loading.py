@@ -86,7 +86,7 @@ def collector_with(
         with Collector(folder, *flags) as collector:
             wait_for(lambda: collector.metric("pbtwist_store_up"), "the store", 120)
             if held:
-                _hold_compaction(collector)
+                collector.hold_compaction()
             yield collector
             if held and collector.metric("pbtwist_compaction_rows_total"):
                 raise RuntimeError("compaction ran although it was held")
@@ -115,11 +115,6 @@ def collector_with(
 
 def clock_of(collector: Collector) -> CpuClock:
     return cpu_clock(collector.process.pid)
-
-
-def _hold_compaction(collector: Collector) -> None:
-    line = "next(each for each in services.walk() if type(each).__name__ == 'Compactor').task.cancel()"
-    collector.cli("shell", "--data-dir", collector.data_dir, input=line).check_returncode()
 
 
 def _wait_for_compaction(collector: Collector) -> None:

@@ -167,6 +167,11 @@ class Collector:
     def release(self, sink: str = "store") -> None:
         self._with_runner(sink, "start()")
 
+    def hold_compaction(self) -> None:
+        """Stop compaction in the background, until the next start."""
+        line = "[each.task.cancel() for each in services.walk() if each.title == 'compaction']"
+        self.cli("shell", "--data-dir", self.data_dir, input=line).check_returncode()
+
     def _with_runner(self, sink: str, call: str) -> None:
         found = f"next(each for each in services.walk() if getattr(each, 'sink_name', '') == {sink!r}).parent"
         self.cli("shell", "--data-dir", self.data_dir, input=f"{found}.{call}").check_returncode()

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -50,8 +51,7 @@ class Job:
 
     def __init__(self) -> None:
         self.rows_read = 0
-        self.warnings: Callable[[], list[str]] = list
-        """It gives those of the query, once all its inputs have been read."""
+        self.warnings_by_counter: dict[str, list[str]] = {}
         self._reason: Exception | None = None
         self._connections: set[DuckDBPyConnection] = set()
         self._lock = threading.Lock()
@@ -65,6 +65,9 @@ class Job:
     def check(self) -> None:
         if self._reason:
             raise self._reason
+
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(chain.from_iterable(self.warnings_by_counter.values())))
 
     def has_read(self, rows: int) -> None:
         self.check()
@@ -178,8 +181,8 @@ class Engine:
                 def connect() -> "DuckDBPyConnection":
                     return connections.enter_context(job.watching(database.cursor()))
 
-                db, feeds = connect(), Feeds(self._series, plan.table, connect, job.has_read, self._limits.window_rows)
-                job.warnings = feeds.warnings
+                db, window = connect(), self._limits.window_rows
+                feeds = Feeds(self._series, plan.table, connect, job.has_read, job.warnings_by_counter, window)
 
                 def feed(inputs: Sequence[RowInput | RateInput]) -> None:
                     for source in inputs:

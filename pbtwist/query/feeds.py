@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 
 
 class Feeds:
-    """`connect` gives a connection beside the query's own, and `progress` is told of the rows that are read."""
+    """`connect` gives a connection beside the query's own, and `progress` is told of the rows that are read.
+
+    `warnings` gets each counter's from the first pass over it, which for a `top` is the one that sees all series.
+    """
 
     def __init__(
         self,
@@ -31,15 +34,12 @@ class Feeds:
         table: TableName,
         connect: Callable[[], "DuckDBPyConnection"],
         progress: Callable[[int], None],
+        warnings: dict[str, list[str]],
         window_rows: int,
     ) -> None:
-        self._warnings: dict[str, list[str]] = {}
+        self._warnings = warnings
         self._series, self._table, self._connect, self._progress = series, table, connect, progress
         self._window_rows = window_rows
-
-    def warnings(self) -> list[str]:
-        """Each counter's are from the first pass over it, which for a `top` is the one that sees all series."""
-        return list(dict.fromkeys(warning for own in self._warnings.values() for warning in own))
 
     def of(self, source: RowInput | RateInput) -> Generator[pa.RecordBatch, None, None]:
         query, schema = source.query, source.schema

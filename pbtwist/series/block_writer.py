@@ -20,6 +20,7 @@ from pbtwist.series.blocks import EXTENT_FIELDS, Header, Layout, Section
 from pbtwist.series.frames import NANO, NUMBER_KINDS, Frame, T, column_of, compacted, field, joined, numbers, whole
 from pbtwist.series.linking import find_links
 from pbtwist.series.ordered import Directory, Spans
+from pbtwist.series.packing import PACKED_KINDS, pack
 from pbtwist.series.thinning import Grid, Thinner, present, skips
 from pbtwist.series.totals import TOTALLED_KINDS, condensed
 from pbtwist.stores.contract import NewBlock
@@ -45,7 +46,7 @@ class BlockWriter:
         self._sections: dict[str, list[Section]] = defaultdict(list)
         self._waiting: dict[str, list[Frame]] = defaultdict(list)
         self._directory: list[Frame] = []
-        self._spans: dict[str, bytearray] = defaultdict(bytearray)
+        self._lines: dict[str, bytearray] = defaultdict(bytearray)
         self._counters: dict[str, list[str]] = defaultdict(list)
         for name in fields:
             if name not in _SYSTEM and column_of(name).kind in NUMBER_KINDS:
@@ -63,7 +64,7 @@ class BlockWriter:
 
     def add(self, rows: Frame, directory: Directory) -> None:
         times, bounds = whole(rows[T]).to_numpy(), directory.bounds
-        self._write_rows(rows)
+        self._write_rows(rows, bounds)
         self._rows, self._bytes = self._rows + len(rows), self._bytes + rows.nbytes
         self._longest = max(self._longest, int(np.diff(bounds[runs(directory.keys.key)]).max()))
         self._arrivals += pc.min_max(rows[field(ARRIVED)]).as_py().values()
@@ -95,8 +96,8 @@ class BlockWriter:
             return None
         self._parquet.close()
         self._flush(*self._waiting)
-        for name, spans in self._spans.items():
-            self._put(f"spans {name}", spans)
+        for section, lines in self._lines.items():
+            self._put(section, lines)
         directory = joined(self._directory).unify_dictionaries().combine_chunks()
         options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
         with pa.ipc.new_stream(stream := pa.BufferOutputStream(), directory.schema, options=options) as writer:
@@ -124,11 +125,22 @@ class BlockWriter:
         times = int(first.min()), int((first + length).max())
         return NewBlock(self._path, variant, msgspec.msgpack.encode(header), self._rows, times, arrivals)
 
-    def _write_rows(self, rows: Frame) -> None:
-        named = rows.rename_columns([str(place) for place in range(len(self._fields))])
-        if not self._parquet:
-            system = [str(place) for place, name in enumerate(self._fields) if name in _SYSTEM]
-            self._parquet = _parquet_writer(self._path, named, system, write_statistics=["0"], write_page_checksum=True)
+    def _write_rows(self, rows: Frame, bounds: Ints) -> None:
+        arrays, encodings = [], {}
+        for place, (name, values) in enumerate(zip(self._fields, rows.columns, strict=True)):
+            if (
+                name in _SYSTEM
+            ):  # These are nearly the same in neighbouring series, which the compressor finds this way.
+                encodings[str(place)] = "BYTE_STREAM_SPLIT"
+            elif column_of(name).kind in PACKED_KINDS:
+                encodings[str(place)] = "DELTA_BINARY_PACKED"
+                values, recipes = pack(whole(values), bounds)
+                self._add_lines(f"recipes {name}", recipes)
+            arrays.append(values)
+        named = pa.table(arrays, list(map(str, range(len(arrays)))))
+        self._parquet = self._parquet or _parquet_writer(
+            self._path, named.schema, encodings, write_statistics=["0"], write_page_checksum=True
+        )
         pages = max(round(len(rows) / PAGE_ROWS), -(-rows.nbytes // _PAGE_BYTES), 1)
         self._parquet.write_table(named, -(-len(rows) // pages))
 
@@ -152,7 +164,7 @@ class BlockWriter:
             self._add_totals(fields[0], rows, values, usable, directory, hours)
         spans, start, end = Spans.of(times, values, bounds), directory.first, directory.last
         lines = np.column_stack([*np.subtract(spans, [0 * start, start, end] * 2), thinned, linked])
-        self._spans[name] += pa.compress(lines.ravel().view(np.uint8), "zstd", asbytes=True)
+        self._add_lines(f"spans {name}", lines)
 
     def _add_totals(
         self, name: str, rows: Frame, values: Numbers, usable: Mask | None, directory: Directory, hours: Ints
@@ -182,6 +194,9 @@ class BlockWriter:
         )
         self._add(f"totals {name}", **dict.fromkeys(("count", "sum", "min", "max"), 0 * totals["sum"]) | totals)
 
+    def _add_lines(self, section: str, lines: Ints) -> None:
+        self._lines[section] += pa.compress(lines.ravel().view(np.uint8), "zstd", asbytes=True)
+
     def _add(self, section: str, **columns: Any) -> None:
         if len(frame := pa.table(columns)):
             self._waiting[section].append(frame)
@@ -191,8 +206,10 @@ class BlockWriter:
     def _flush(self, *sections: str) -> None:
         for section in sections:
             frame, page = joined(self._waiting.pop(section)).combine_chunks(), pa.BufferOutputStream()
-            with _parquet_writer(page, frame, ["T"], write_statistics=False) as writer:
-                writer.write_table(frame)
+            schema = pa.schema(each.with_nullable(False) for each in frame.schema)
+            encodings = {each.name: "BYTE_STREAM_SPLIT" for each in schema if each.type != pa.bool_()}
+            with _parquet_writer(page, schema, encodings, write_statistics=False) as writer:
+                writer.write_table(frame.cast(schema))
             self._put(section, page.getvalue(), len(frame))
 
     def _put(self, section: str, data: Any, rows: int = 0) -> None:
@@ -211,26 +228,13 @@ def _linked(times: Ints, values: Numbers, bounds: Ints, directory: Directory, un
     return np.isin(directory.keys.family, keys.family[of[before]])
 
 
-def _parquet_writer(sink: Any, sample: Frame, repeating: Sequence[str], **options: Any) -> pq.ParquetWriter:
-    """Choose each field's encoding.
-
-    A series' integers differ little from one row to the next. The `repeating` fields, such as times, are nearly the
-    same in neighbouring series, which the compressor finds if their bytes are split. Rounded doubles are few, and get a
-    dictionary.
-    """
-    encodings = {}
-    for name, values in zip(sample.column_names, sample.columns, strict=True):
-        if name in repeating or (values.type == pa.float64() and len(values.unique()) > len(values) // 8):
-            encodings[name] = "BYTE_STREAM_SPLIT"
-        elif pa.types.is_integer(values.type):
-            encodings[name] = "DELTA_BINARY_PACKED"
-    plain = [name for name in sample.column_names if name not in encodings]
+def _parquet_writer(sink: Any, schema: pa.Schema, encodings: dict[str, str], **options: Any) -> pq.ParquetWriter:
     return pq.ParquetWriter(
         sink,
-        sample.schema,
+        schema,
         compression="zstd",
         column_encoding=encodings,
-        use_dictionary=plain,
+        use_dictionary=[name for name in schema.names if name not in encodings],
         write_batch_size=8192,
         max_rows_per_page=2 * PAGE_ROWS,
         store_schema=False,

@@ -5,7 +5,8 @@ a hash. The last of them is the layout, which says where the others are, and the
 it.
 
     directory      the entries' tags and extents, as an Arrow stream
-    spans FIELD    for each entry, a line of 64-bit integers about one counter, compressed together
+    recipes FIELD  for each entry, a line of 64-bit integers that says how `packing` has changed a field's numbers
+    spans NAME     another such line, about the readings of one counter
     thin FIELD     that counter's readings, thinned to hours
     hours          a row for each hour of each entry, with its first time and its number of rows
     totals FIELD   for each of those hours, one column's count, sum, and unless it only rises, minimum and maximum
@@ -16,7 +17,7 @@ little.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -29,6 +30,7 @@ from pbtwist.series.arrays import Ints, Mask, offsets
 from pbtwist.series.frames import Frame, T, column_of, whole
 from pbtwist.series.identity import Identity
 from pbtwist.series.ordered import Directory, Ordered, Pages, Spans
+from pbtwist.series.packing import unpack
 from pbtwist.stores.contract import StoreAway
 
 EXTENT_FIELDS = ("rows", "first", "length", "hours")
@@ -88,6 +90,15 @@ class Block(Ordered):
         directory, self.hours = remember("directory", lambda: self._load_directory(identity))
         """These are the offsets of each entry's rows in the summary of hours."""
         super().__init__(directory, self.layout.fields, Pages(counts, self._read_rows), header.width)
+
+    def rows(self, fields: Sequence[str], starts: Ints, counts: Ints) -> Frame:
+        frame, entries = super().rows(fields, starts, counts), self.directory.bounds.searchsorted(starts, "right") - 1
+        for place, name in enumerate(frame.column_names):
+            if (section := f"recipes {name}") in self.layout.sections:
+                recipes = self._remember(section, partial(self._load_lines, section, 2))
+                values = unpack(whole(frame[name]), column_of(name).type, recipes[entries], counts)
+                frame = frame.set_column(place, name, values)
+        return frame
 
     def counter(self, fields: Sequence[str]) -> Counter:
         name = column_of(fields[0]).name
@@ -155,15 +166,20 @@ class Block(Ordered):
         directory = Directory(tags, offsets(counts), first, first + length, identity.keys(tags))
         return (directory, offsets(hours)), directory.nbytes
 
+    def _load_lines(self, name: str, width: int) -> tuple[Ints, int]:
+        lines = np.zeros((self.header.entries, width), np.int64)
+        for section in self.layout.sections.get(name, ()):
+            lines = np.frombuffer(pa.decompress(self._read(section), lines.nbytes, "zstd"), np.int64).reshape(
+                lines.shape
+            )
+        return lines, lines.nbytes
+
     def _load_counter(self, name: str) -> tuple[Counter, int]:
         """Times are stored as their distances from the entry's own, which are nearly all 0."""
-        lines = np.zeros((self.header.entries, SPAN_FIELDS), np.int64)
-        for section in self.layout.sections.get(f"spans {name}", ()):
-            data = pa.decompress(self._read(section), lines.nbytes, "zstd")
-            lines = np.frombuffer(data, np.int64).reshape(lines.shape)
+        lines, size = self._load_lines(f"spans {name}", SPAN_FIELDS)
         readings, first, last, nonzero, first_nonzero, last_nonzero, thinned, linked = lines.T
         start, end = self.directory.first, self.directory.last
         spans = Spans(
             readings.copy(), start + first, end + last, nonzero.copy(), start + first_nonzero, end + last_nonzero
         )
-        return Counter(spans, thinned.copy(), linked > 0), lines.nbytes
+        return Counter(spans, thinned.copy(), linked > 0), size

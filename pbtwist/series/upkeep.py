@@ -35,6 +35,7 @@ class Upkeep:
         self.backlog: dict[TableName, int] = {}
         """This has the rows of each table that were due when it was last looked at."""
         self._series, self._scratch, self._retention, self._now = series, scratch, retention, now
+        self._next_release = 0.0
         self._unchanged: LRUCache[tuple[TableName, int | None], tuple[int, float]] = LRUCache(200_000)
         self._undecided: LRUCache[tuple[TableName, str], int] = LRUCache(100_000)
         self._failed: TTLCache[tuple[TableName, str], bool] = TTLCache(100_000, QUIET)
@@ -56,6 +57,8 @@ class Upkeep:
         def progress(_: int) -> None:
             check()
             self._room()
+            if time.monotonic() > self._next_release:
+                self._release_memory()
 
         shutil.rmtree(self._scratch, ignore_errors=True)
         try:
@@ -89,7 +92,7 @@ class Upkeep:
         finally:
             if self._scratch.exists():
                 shutil.rmtree(self._scratch, ignore_errors=True)
-                pa.default_memory_pool().release_unused()
+                self._release_memory()
 
     def _next(self, view: View, outstanding: set[str] | None) -> Task | None:
         def is_quiet(day: int | None, bundles: Sequence[Bundle]) -> bool:
@@ -119,6 +122,11 @@ class Upkeep:
         series, rows = count_series(view, raw, _READINGS)
         usual = max((Header.parse(each.header).entries for each in view.snapshot.bundles if each.header), default=0)
         return series > max(rows / _READINGS, _FEW_SERIES, usual), rows
+
+    def _release_memory(self) -> None:
+        """Large buffers come and go between small ones that stay, and the holes would soon outgrow the buffers."""
+        pa.default_memory_pool().release_unused()
+        self._next_release = time.monotonic() + 0.4
 
     def _room(self) -> int:
         """The journal and the store come first, so compaction stops long before the disk is full."""

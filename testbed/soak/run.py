@@ -2,10 +2,13 @@
 
 import random
 import subprocess
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from http.client import HTTPException
 from pathlib import Path
 from typing import NamedTuple
 
@@ -150,6 +153,9 @@ class Soak:
                 if stream.kind is not self._surge
             ]
 
+            if self._random.random() < 0.5:  # The fault then falls in a compaction, which may fail in any way.
+                threading.Thread(target=self._compact, daemon=True).start()
+
             def finished() -> bool:
                 if not all(each.done() for each in sending):
                     return False
@@ -174,6 +180,10 @@ class Soak:
             for stream in streams:
                 stream.read = stream.kind is not UDP or self._taken()[1] == before[1]
         return alive
+
+    def _compact(self) -> None:
+        with suppress(OSError, HTTPException):
+            http(f"{self._collector.api}/analytics/compact", method="POST")
 
     def _taken(self) -> tuple[float, float]:
         """Return how many frames the collector has read since it started, and how many datagrams it has dropped."""

@@ -100,6 +100,15 @@ def test_a_released_folder_gives_the_same_answers_on_each_start_and_goes_on_work
         assert not differences(narrowed(collector.rejects(), afterwards["rejects"]), afterwards["rejects"])
 
 
+def test_compaction_converts_released_rows_and_changes_no_answer(collector, expected):
+    with collector:
+        collector.drain()
+        rows = check_store(collector, expected)
+        assert collector.cli("compact").stdout.startswith("Rewrote ")
+        compacted = check_store(collector, expected)
+        assert not any(differences(compacted[name], own) for name, own in rows.items())
+
+
 def test_a_schema_that_is_added_with_the_upgrade_loses_and_doubles_nothing(collector, expected):
     """c62dc7a refused a message for want of it, stored its neighbours, and was killed before it confirmed."""
     collector.config_file.write_text(collector.settings(("known", "late")))

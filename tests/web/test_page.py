@@ -11,7 +11,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import need
+from tests.support import need, proto
 from tests.web.browser import chromium, find_chromium
 from tests.web.support import BASE, MARKUP, RATES, body, get, report
 
@@ -185,3 +185,18 @@ def test_another_sites_page_gets_nothing(page, filled, tmp_path):
     assert outcomes == ["rejected"] * 4
     assert filled.metric("pbtwist_queries_total") == before
     assert len(get(filled, "/analytics/tables")) == 4
+
+
+def test_a_rate_of_what_is_not_one_counter_has_a_warning_until_the_function_changes(page, start):
+    collector, now = start(), int(time.time())
+    workers = proto('syntax = "proto3"; message Worker { string name = 1; uint32 pid = 2; uint64 served = 3; }')
+    reports = [{"name": MARKUP, "pid": 1 + n % 2, "served": 10**6 * (n % 2) + n} for n in range(1, 21)]
+    collector.send_tcp(*(workers.envelope("Worker", each, (now - 60 + n) * 10**6) for n, each in enumerate(reports)))
+    collector.settle(len(reports))
+    page.goto(collector.api)
+    page.get_by_role("button", name="served").click()
+    page.locator("#fn").select_option("RATE")
+    expect(page.locator("#warnings")).to_contain_text("pid would tell them apart")
+    assert page.locator("#warnings img").count() == 0
+    page.locator("#fn").select_option("AVG")
+    expect(page.locator("#warnings")).to_be_empty()

@@ -29,7 +29,8 @@ export const query = async (body, signal) =>
 
 export async function series(parameters, signal) {
   const { value, headers } = await call(`series?${new URLSearchParams(parameters)}`, { signal });
-  return { points: value, bucket: Number(headers.get("x-bucket-seconds")) };
+  const warnings = JSON.parse(headers.get("x-warnings") ?? "[]");
+  return { points: value, bucket: Number(headers.get("x-bucket-seconds")), warnings };
 }
 
 // The first and last time of a table's rows, in milliseconds, or undefined.

@@ -60,9 +60,11 @@ export class Explorer {
     this.#drawTags(table, state);
     $("plot").ariaBusy = String(!isRefresh);
     try {
-      const lines = state.column ? await this.#lines(table, state, signal) : [];
+      const { lines, warnings } = state.column ? await this.#lines(table, state, signal) : { lines: [], warnings: [] };
       const rows = await this.#rows(table, state, lines, signal);
-      const nothing = (state.column ? !lines.length : !rows.length) && await this.#whyNothing(table, state, rows, signal);
+      const isEmpty = state.column ? !lines.length && !warnings.length : !rows.length;
+      const nothing = isEmpty && await this.#whyNothing(table, state, rows, signal);
+      fill($("warnings"), warnings.map((warning) => element("p", { className: "warning" }, warning)));
       $("nothing").hidden = !nothing;
       if (nothing) fill($("nothing"), nothing);
       $("plot").hidden = !lines.length;
@@ -104,7 +106,7 @@ export class Explorer {
   }
 
   async #lines(table, state, signal) {
-    const { points, bucket } = await api.series([
+    const { points, bucket, warnings } = await api.series([
       ["table", table.name], ["from", this.#range[0]], ["to", this.#range[1]], ["top", state.top], ["points", state.points],
       ...state.split.map((tag, place) => ["select", `${tag} AS tag${place}`]),
       ["select", `${aggregate(state, state.column)} AS value`],
@@ -123,7 +125,7 @@ export class Explorer {
       times: group.map((point) => point.time),
       values: group.map((point) => Number(point.value)),
     }));
-    return lines.sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
+    return { lines: lines.sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true })), warnings };
   }
 
   // The chart's last points usually hold enough rows, and then the rest of the range needn't be read again.

@@ -162,7 +162,7 @@ class Rates:
             names = _names(readings, slab, window)
             adder.rename(names)
             if len(intervals.end):
-                adder.add(Lives.of(intervals, readings.group[slab.entry[intervals.reading]], names), window)
+                adder.add(Lives.of(intervals, readings.group[slab.entry[intervals.reading]], names, confused), window)
 
     def _rows(self, totals: Totals) -> Iterator[list[pa.Array]]:
         scale, most = self._counter.unit, min(1 << 17, PIECE_BYTES // (64 + self._groups.width) + 1)

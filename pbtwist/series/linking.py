@@ -24,16 +24,16 @@ def shared(hashes: Hashes) -> Mask:
 
 
 def find_links(times: Ints, values: Numbers, series: Ints, keys: Keys, unit: int) -> tuple[Ints, Ints]:
-    """Return the readings at which links start, and those at which they end. No reading has two either way.
+    """Return the readings at which links start, and those at which they end. A reading has only its shortest each way.
 
     `unit` is the value that stands for 1.
     """
-    before = after = np.empty(0, np.int64)
-    for rows, lanes, blanks in _lanes(times, values, series, keys):
-        starts, ends = _links_in(times, values, series, rows, lanes, blanks, SLACK * unit)
-        free = ~np.isin(starts, before) & ~np.isin(ends, after)
-        before, after = np.append(before, starts[free]), np.append(after, ends[free])
-    return before, after
+    found = [_links_in(times, values, series, *lane, SLACK * unit) for lane in _lanes(times, values, series, keys)]
+    before, after = (np.concatenate([np.empty(0, np.int64), *(each[n] for each in found)]) for n in (0, 1))
+    order = np.argsort(times[after] - times[before], kind="stable")
+    before, after = before[order], after[order]
+    shortest = np.intersect1d(numbered(before)[1], numbered(after)[1], assume_unique=True)
+    return before[shortest], after[shortest]
 
 
 def chained(series: Ints, before: Ints, after: Ints) -> tuple[Ints, Ints]:

@@ -34,13 +34,14 @@ class Lives(NamedTuple):
     names: tuple[Hashes, Hashes]  # The window before knew the series by the first, and the next will by the second.
 
     @classmethod
-    def of(cls, intervals: Intervals, groups: Ints, names: tuple[Hashes, Hashes]) -> "Lives":
-        """`groups` has an item for each interval, and `names` for each series."""
-        _, series, start, end, _ = intervals
+    def of(cls, intervals: Intervals, groups: Ints, names: tuple[Hashes, Hashes], confused: Ints) -> "Lives":
+        """`groups` has an item for each interval, and `names` for each series. `confused` is from `find_intervals`."""
+        reading, series, start, end, _ = intervals
         followed = np.append((series[1:] == series[:-1]) & (start[1:] == end[:-1]), False)
         lasts = np.flatnonzero(~followed | np.append(groups[1:] != groups[:-1], True))
         recent = lasts[:, None] - np.arange(PERIOD_OF)
         own = (recent >= 0) & (series[recent.clip(0)] == series[lasts, None])
+        own &= confused.searchsorted(reading[recent.clip(0)]) == confused.searchsorted(reading[lasts, None])
         lengths = np.sort(np.where(own, end[recent.clip(0)] - start[recent.clip(0)], NEVER), axis=1)
         period = lengths[np.arange(len(lasts)), own.sum(axis=1) // 2]
         following = np.minimum(lasts + 1, len(series) - 1)

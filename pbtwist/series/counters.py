@@ -79,8 +79,10 @@ class Rates:
             if not adder.carries:
                 self._groups.clear()
                 self._followed = self._followed[:0]
-            self._add(window, self._choose(window, bundles, reach), adder)
-            for totals in adder.finish(window, is_last=window.end == grid.end):
+            is_last = window.end == grid.end
+            weighed = window._replace(end=question.grid.end) if is_last else window
+            self._add(window, weighed, self._choose(window, bundles, reach), adder)
+            for totals in adder.finish(weighed, is_last):
                 yield from self._rows(totals)
         self.warnings += self._confusion.warnings()
 
@@ -148,7 +150,8 @@ class Rates:
             chosen[bundle] = Chosen(*self._source(bundle), entries)  # type: ignore[misc,call-arg]
         return [chosen[each] for each in sorted(chosen, key=lambda each: each.first)]
 
-    def _add(self, window: Grid, chosen: Sequence[Chosen], adder: Adder) -> None:
+    def _add(self, window: Grid, weighed: Grid, chosen: Sequence[Chosen], adder: Adder) -> None:
+        """`weighed` is the window with the last instant of the range, in which series are alive but have no rows."""
         if not chosen:
             return
         readings = Readings(
@@ -162,7 +165,7 @@ class Rates:
             names = _names(readings, slab, window)
             adder.rename(names)
             if len(intervals.end):
-                adder.add(Lives.of(intervals, readings.group[slab.entry[intervals.reading]], names, confused), window)
+                adder.add(Lives.of(intervals, readings.group[slab.entry[intervals.reading]], names, confused), weighed)
 
     def _rows(self, totals: Totals) -> Iterator[list[pa.Array]]:
         scale, most = self._counter.unit, min(1 << 17, PIECE_BYTES // (64 + self._groups.width) + 1)

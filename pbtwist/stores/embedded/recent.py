@@ -91,11 +91,11 @@ class Recent:
             self._db.execute(f"DELETE FROM recent WHERE table_id IN ({', '.join(map(str, ids))})")
 
     def repack(self) -> None:
-        """Write the table afresh if it is mostly dead. This needs room on the disk, and a transaction of its own."""
+        """Write the table afresh if it is mostly dead. This needs room on the disk, and waits for any reader."""
         live = sum(each.size for each in self.waiting.values())
         if live <= MAX_BYTES and self._dead > max(MAX_BYTES // 8, live):
             self._db.execute(
-                f"""CHECKPOINT; BEGIN; CREATE TABLE live {_COLUMNS}; INSERT INTO live FROM recent;
+                f"""FORCE CHECKPOINT; BEGIN; CREATE TABLE live {_COLUMNS}; INSERT INTO live FROM recent;
                 DROP TABLE recent; ALTER TABLE live RENAME TO recent; {_INDEX}; COMMIT"""
             )
             self._dead = 0

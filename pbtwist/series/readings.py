@@ -193,6 +193,8 @@ class Readings:
         before, after = find_links(times, values, series, self._keys.take(slice(first, end)), self._counter.unit)
         doubtful = entry[_near_gaps(np.append(before, after), gaps, series)]
         if len(before):
+            family = numbered(self._keys.family[first:end])[0][series]
+            doubtful = np.append(doubtful, entry[_gaps_during(before, after, gaps, family, times)])
             order, bounds = chained(series, before, after)
             times, values, gaps, entry, series = times[order], values[order], gaps[order], entry[order], owners(bounds)
         else:
@@ -291,6 +293,17 @@ def _interleaved(family: Ints, source: Ints, first: Ints, last: Ints) -> Mask:
     overlaps[order[1:]] = starts[order[1:]] <= np.maximum.accumulate(ends[order])[:-1]
     overlaps[order[:-1]] |= ends[order[:-1]] >= starts[order[1:]]
     return overlaps[part]
+
+
+def _gaps_during(before: Ints, after: Ints, gaps: Mask, family: Ints, times: Ints) -> Ints:
+    """Return the readings that follow a gap during a link of their family. What was left out may undo the link.
+
+    Times go below their family's number as in `_interleaved`.
+    """
+    times = family << 40 | times - times.min() >> max(0, int(np.ptp(times)).bit_length() - 40)
+    order, ends = np.argsort(times[before]), np.flatnonzero(gaps)
+    latest = times[before[order]].searchsorted(times[ends], "right") - 1
+    return ends[(latest >= 0) & (np.maximum.accumulate(times[after[order]])[latest] >= times[ends - 1])]
 
 
 def _near_gaps(readings: Ints, gaps: Mask, series: Ints) -> Ints:

@@ -28,8 +28,12 @@ def find_links(times: Ints, values: Numbers, series: Ints, keys: Keys, unit: int
 
     `unit` is the value that stands for 1.
     """
-    found = [_links_in(times, values, series, *lane, SLACK * unit) for lane in _lanes(times, values, series, keys)]
-    before, after = (np.concatenate([np.empty(0, np.int64), *(each[n] for each in found)]) for n in (0, 1))
+    if not keys.soft or not shared(keys.family).any():
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    before, after = _candidates(times, values, series, keys, SLACK * unit)
+    if 0 < np.count_nonzero(values) < len(values):
+        starts, ends = _across_zeros(times, values, series, keys, SLACK * unit)
+        before, after = np.append(before, starts), np.append(after, ends)
     order = np.argsort(times[after] - times[before], kind="stable")
     before, after = before[order], after[order]
     shortest = np.intersect1d(numbered(before)[1], numbered(after)[1], assume_unique=True)
@@ -56,6 +60,23 @@ def chained(series: Ints, before: Ints, after: Ints) -> tuple[Ints, Ints]:
     return order, runs(root[piece[order]])
 
 
+def _candidates(times: Ints, values: Numbers, series: Ints, keys: Keys, slack: int) -> tuple[Ints, Ints]:
+    found = [_links_in(times, values, series, *lane, slack) for lane in _lanes(times, values, series, keys)]
+    before, after = map(np.concatenate, zip(*found, strict=True))
+    return before, after
+
+
+def _across_zeros(times: Ints, values: Numbers, series: Ints, keys: Keys, slack: int) -> tuple[Ints, Ints]:
+    """Find the links that pass over zeros of either key, as when a tag changes while reports lack the counter."""
+    rows = np.flatnonzero(values != 0)
+    before, after = (rows[each] for each in _candidates(times[rows], values[rows], series[rows], keys, slack))
+    passes = np.zeros(len(before), bool)
+    for own, beside in (before, np.minimum(before + 1, len(series) - 1)), (after, np.maximum(after - 1, 0)):
+        between = (times[before] < times[beside]) & (times[beside] < times[after])
+        passes |= between & (series[beside] == series[own]) & (values[beside] == 0)
+    return before[passes], after[passes]
+
+
 def _lanes(times: Ints, values: Numbers, series: Ints, keys: Keys) -> Iterator[tuple[Ints, Ints, Ints]]:
     """Give ways to look at the readings, in each of which some soft tags are free to change, and the others are not.
 
@@ -63,8 +84,6 @@ def _lanes(times: Ints, values: Numbers, series: Ints, keys: Keys) -> Iterator[t
     number that is equal for those in which the same free tags are blank. Each tag is free alone, and then with all
     after it.
     """
-    if not keys.soft or not shared(keys.family).any():
-        return
     families = len(numbered(keys.family)[1])
     varying = [name for name, part in keys.soft.items() if len(numbered(keys.family + part)[1]) > families]
     for free in [[name] for name in varying] + [varying[first:] for first in reversed(range(len(varying) - 1))]:

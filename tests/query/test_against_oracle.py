@@ -7,9 +7,10 @@ from collections import defaultdict
 
 import pytest
 
-from pbtwist.core.rows import ID_LOW, SOURCE, TIME
+from pbtwist.core.rows import SOURCE, TIME
 from pbtwist.query.engine import Limits
 from tests.query.support import ListStore, S, attribute, row, tag
+from tests.series.oracle import WHOLE_RANGE, Oracle
 
 PORT, STATE = tag("port"), tag("state", series=False)
 QUEUES = tag("queue", "uint"), tag("queue", "int")
@@ -64,7 +65,7 @@ def random_query(rng):
 
 def flat(stored):
     values = {column.name.removeprefix("M."): value for column, value in stored.items() if value is not None}
-    return values | {"message": stored[ID_LOW] >> 20, "id": stored[ID_LOW], "Source": stored[SOURCE], "T": stored[TIME]}
+    return values | {"Source": stored[SOURCE], "T": stored[TIME]}
 
 
 def holds(term, values):
@@ -84,35 +85,12 @@ def holds(term, values):
     }[term["op"]]()
 
 
-def with_intervals(rows, start):
-    """Gives each row its series, and for each number, the interval that ends at it."""
-    entries, latest = defaultdict(int), {}
-    for values in sorted(rows, key=lambda values: (values["T"], values["id"])):
-        if values["T"] < start - 900 * S:
-            continue
-        tags = values["Source"], values.get("port"), values["queue"]
-        entries[tags, values["message"]] += 1
-        values["series"] = series = tags, entries[tags, values["message"]]
-        for name in "nd":
-            if not math.isnan(values.get(name, math.nan)):
-                last = latest.get((series, name))
-                if last and values[name] >= last[name] and values["T"] > last["T"]:
-                    values[f"interval {name}"] = values[name] - last[name], (values["T"] - last["T"]) / S
-                latest[series, name] = values
-    return rows
-
-
-def aggregate(field, rows):
-    """Its value, and whether it makes the group exist."""
+def aggregate(field, rows, totals, place):
+    """Return its value, and whether it makes the group exist. `totals` has the rates of each bucket and group."""
     function, name = field[:-1].split("(")
     if function in ("RATE", "INCREASE"):
-        by_series = defaultdict(list)
-        for values in rows:
-            if interval := values.get(f"interval {name}"):
-                by_series[values["series"]].append(interval)
-        totals = [[sum(part) for part in zip(*intervals, strict=True)] for intervals in by_series.values()]
-        total = sum(rise / (seconds if function == "RATE" else 1) for rise, seconds in totals)
-        return (total, True) if totals else (None, False)
+        found = totals[name].get(place)
+        return (found[function == "INCREASE"], True) if found else (None, False)
     numbers = sorted(values[name] for values in rows if not math.isnan(values.get(name, math.nan)))
     if function.startswith("COUNT"):
         return len(numbers if function == "COUNT" else set(numbers)), True
@@ -130,12 +108,11 @@ def last_if_absent(values):
 
 
 def expected(stored, select, where, start_time, end_time, top):
-    rows = [
-        values
-        for values in with_intervals([flat(each) for each in stored], start_time)
-        if start_time <= values["T"] <= end_time
-        and (not where or any(all(holds(term, values) for term in terms) for terms in where))
-    ]
+    def meets(values):
+        return not where or any(all(holds(term, values) for term in terms) for terms in where)
+
+    every = [flat(each) for each in stored]
+    rows = [values for values in every if start_time <= values["T"] <= end_time and meets(values)]
     aggregates = [field for field in select if "(" in field]
     time = select[0] if select[0].startswith("T") else None
     keys = [field for field in select if field not in (time, *aggregates)]
@@ -143,6 +120,14 @@ def expected(stored, select, where, start_time, end_time, top):
 
     def key_of(values):
         return tuple(math.nan if values.get(key) != values.get(key) else values.get(key) for key in keys)
+
+    columns = list({column.key: column for each in stored for column in each}.values())
+    oracles = {name: Oracle(stored, columns, f"M.{name}") for name in "nd"}
+    group_of = [key_of(values) if meets(values) else None for values in every]
+    by_bucket, overall = (
+        {name: oracle.totals(group_of, start_time, end_time, width) for name, oracle in oracles.items()}
+        for width in (bucket if time else WHOLE_RANGE, WHOLE_RANGE)
+    )
 
     groups, wholes = defaultdict(list), defaultdict(list)
     for values in rows:
@@ -152,12 +137,12 @@ def expected(stored, select, where, start_time, end_time, top):
     order = sorted(wholes, key=last_if_absent)
     if top:
         field = next(each for each in aggregates if not each.startswith("PERC"))
-        scores = {key: aggregate(field, wholes[key]) for key in order}
+        scores = {key: aggregate(field, wholes[key], overall, (0, key)) for key in order}
         order = [key for key in order if scores[key][0] is not None]
         order = sorted(order, key=lambda key: -scores[key][0])[:top]
     answer = []
     for moment, key in sorted((g for g in groups if g[1] in order), key=lambda g: (g[0], order.index(g[1]))):
-        results = {field: aggregate(field, groups[moment, key]) for field in aggregates}
+        results = {field: aggregate(field, groups[moment, key], by_bucket, (moment, key)) for field in aggregates}
         if not aggregates or any(exists for _, exists in results.values()):
             values = {time[:2]: moment} if time else {}
             values |= {name: "NaN" if value != value else value for name, value in zip(keys, key, strict=True)}
@@ -173,7 +158,7 @@ def test_answers_equal_the_plain_calculation(ask, seed):
     for _ in range(6):
         query = random_query(rng)
         given = rng.choice([rows, rng.sample(rows, len(rows)), sorted(rows, key=lambda each: each[TIME])])
-        store, limits = ListStore(given, batch=rng.choice([7, 1000])), Limits(chunk_rows=rng.choice([5, 50, 5000]))
+        store, limits = ListStore(given, batch=rng.choice([7, 1000])), Limits(window_rows=rng.choice([5, 50, 5000]))
         wanted = expected(rows, **query)
         answer = ask(store, *query.pop("select"), limits=limits, **query)
         assert answer == [

@@ -1,0 +1,331 @@
+"""The rules of docs/series.md, written out plainly and slowly. Time is in whole microseconds."""
+
+import math
+import statistics
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from fractions import Fraction
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+from pbtwist.core.ids import ROW_BITS
+from pbtwist.core.roles import Role, is_marker, roles_in
+from pbtwist.core.rows import ID_HIGH, ID_LOW, SOURCE, TIME
+
+S = 1_000_000
+WRAP = 1 << 32
+WHOLE_RANGE = 1 << 62
+
+
+class Key(NamedTuple):
+    """Each part is a set of names with their values. `soft` tags may only describe, and `ids` are some of those."""
+
+    hard: frozenset
+    soft: frozenset
+    ids: frozenset
+
+    def without(self, names):
+        return self.hard, frozenset(tag for tag in self.soft if tag[0] not in names)
+
+    def filled(self, names):
+        return {name for name, value in self.soft if name in names and value != ""}
+
+
+class Reading(NamedTuple):
+    time: int
+    value: int | Fraction
+    row: int  # This is a place in the list of rows.
+    narrow: bool
+    key: Key
+
+
+class Interval(NamedTuple):
+    """Its series is alive over (start, end]. `row` is the one at which it ends."""
+
+    start: int
+    end: int
+    rise: int | Fraction
+    row: int
+
+
+class Life(NamedTuple):
+    """A series is alive from `start` up to but not at `end`, through an interval and perhaps for a period after."""
+
+    start: int
+    end: int
+    series: int
+    interval: Interval
+
+
+def level_of(name):
+    return name.rpartition(".")[0]
+
+
+def released_roles(columns):
+    """Rows from 0.1.0 go by their table's flags, and any of their integers may have 32 bits."""
+    roles = {(Role.NARROW, column.name) for column in columns if column.kind in ("int", "uint")}
+    for level in {level_of(column.name) for column in columns} - {""}:
+        tags = [column for column in columns if column.tag and level_of(column.name) == level]
+        if all(column.series for column in tags):
+            roles |= {(Role.FIRST if column.name == tags[0].name else Role.TAG, column.name) for column in tags}
+        else:
+            roles |= {(Role.KEY, column.name) for column in tags if column.series}
+    return roles
+
+
+def key_of(values, roles, configured):
+    keyed_levels = {level_of(name) for name in configured if name in values}
+    roles = [(role, name) for role, name in roles if role == Role.KEY or level_of(name) not in keyed_levels]
+
+    def tags(*wanted):
+        return frozenset((name, values[name]) for role, name in roles if role in wanted and name in values)
+
+    declared = {(name, values[name]) for name in (SOURCE.name, *configured) if name in values}
+    return Key(tags(Role.KEY, Role.FIRST) | declared, tags(Role.TAG, Role.ID), tags(Role.ID))
+
+
+def readings_by_key(rows, columns, counter, configured):
+    roles_of = {column: roles_in(column, [each.name for each in columns]) for column in columns if is_marker(column)}
+    released, entries, found = released_roles(columns), Counter(), defaultdict(dict)
+    for place, row in sorted(enumerate(rows), key=lambda each: each[1][ID_LOW]):
+        roles = next((roles for marker, roles in roles_of.items() if marker in row), released)
+        values = {column.name: value for column, value in row.items() if value is not None}
+        key = key_of(values, roles, configured)
+        entries[tie := (key, row[ID_HIGH], row[ID_LOW] >> ROW_BITS, row[TIME])] += 1
+        key = key._replace(hard=key.hard | {("entry", entries[tie])})
+        if math.isfinite(value := values.get(counter, math.nan)):
+            value = value if isinstance(value, int) else Fraction(value)
+            reading = Reading(row[TIME], value, place, (Role.NARROW, counter) in roles, key)
+            found[key].setdefault((reading.time, value), reading)
+    return {key: sorted(own.values()) for key, own in found.items()}
+
+
+def lanes(by_key, columns):
+    """Give the lists of readings in which a change of tags is looked for, each with the tags that may change."""
+    soft = {name for key in by_key for name, _ in key.soft}
+    names = sorted(dict.fromkeys(each.name for each in columns if each.name in soft), key=lambda name: name.count("."))
+    for free in [[name] for name in names] + [names[first:] for first in reversed(range(len(names) - 1))]:
+        alike = defaultdict(list)
+        for key, readings in by_key.items():
+            alike[key.without(free)].append(readings)
+        for parts in alike.values():
+            if len(parts) > 1:
+                yield sorted(reading for part in parts for reading in part), free
+
+    ranks, alike = Counter(), defaultdict(list)
+    for reading in sorted(readings[0] for key, readings in by_key.items() if key.ids and len(readings) == 1):
+        rest = reading.key.without(dict(reading.key.ids))
+        ranks[rest, reading.time] += 1
+        alike[rest, ranks[rest, reading.time]].append(reading)
+    for lane in alike.values():
+        yield lane, []
+
+
+def rate_between(a, b):
+    """Return None unless time passed and the counter did not fall."""
+    return float(b.value - a.value) / (b.time - a.time) if a and b and b.time > a.time and b.value >= a.value else None
+
+
+def runs_on(earlier, old, new, later):
+    if rate_between(old, new) is None or new.value <= 0:
+        return False
+    if (earlier and earlier.time == old.time) or (later and later.time == new.time):
+        return False
+    beside = [rate for rate in (rate_between(earlier, old), rate_between(new, later)) if rate is not None]
+    return bool(beside) and new.value - old.value <= (10 * max(beside) * (new.time - old.time) or 100)
+
+
+def neighbour(by_key, reading, step):
+    """Return a reading with the same key, so many away. Without one, the time is endless."""
+    readings = by_key[reading.key]
+    at = bisect_left(readings, reading) + step
+    return readings[at] if 0 <= at < len(readings) else reading._replace(time=step * math.inf)
+
+
+def side_by_side(old, new, free, by_key):
+    own = partial(neighbour, by_key)
+    last_new, next_old = own(new, -1), own(old, 1)
+    was_there, comes_back = math.isfinite(last_new.time), math.isfinite(next_old.time)
+    in_turn = own(old, -1).time <= last_new.time and next_old.time <= own(new, 1).time
+    return (
+        (in_turn and (was_there or comes_back) and old.key.filled(free) == new.key.filled(free))
+        or (was_there and last_new.time >= own(old, -2).time and last_new.value > old.value)
+        or (comes_back and next_old.time <= own(new, 2).time and next_old.value < new.value)
+    )
+
+
+def changes(by_key, columns):
+    """Give the pairs of readings between which tags change and a counter runs on."""
+    for lane, free in lanes(by_key, columns):
+        for earlier, old, new, later in zip([None, *lane], lane, lane[1:], [*lane[2:], None], strict=False):
+            if old.key != new.key and runs_on(earlier, old, new, later) and not side_by_side(old, new, free, by_key):
+                yield old, new
+
+
+def linked(by_key, columns):
+    """Return the readings of each series."""
+    nonzero = {key: [each for each in own if each.value] for key, own in by_key.items()}
+    links = [*changes(by_key, columns)]
+    for old, new in changes({key: own for key, own in nonzero.items() if own}, columns):
+        beside = neighbour(by_key, old, 1), neighbour(by_key, new, -1)
+        if any(each.value == 0 and old.time < each.time < new.time for each in beside):
+            links.append((old, new))
+    onward, back = {}, {}
+    for old, new in sorted(links, key=lambda link: link[1].time - link[0].time):
+        onward.setdefault(old.row, new)
+        back.setdefault(new.row, old)
+    following = {row: new for row, new in onward.items() if back[new.row].row == row}
+    preceded = {new.row for new in following.values()}
+    for readings in by_key.values():
+        for old, new in pairwise(readings):
+            if old.row not in following and new.row not in preceded:
+                following[old.row] = new
+                preceded.add(new.row)
+    series = [[reading] for readings in by_key.values() for reading in readings if reading.row not in preceded]
+    for readings in series:
+        while readings[-1].row in following:
+            readings.append(following[readings[-1].row])
+    return series
+
+
+def after_dip(readings, at):
+    """Return the place of the reading after a run of zeros, or after any other single reading."""
+    end = at + 1
+    while readings[at].value == 0 and end < len(readings) and readings[end].value == 0:
+        end += 1
+    return end
+
+
+def has_wrapped(readings, at):
+    """Say whether the step that ends at that reading is a wrap."""
+    a, b = readings[at - 1], readings[at]
+    if not (a.narrow and b.narrow and 0 < a.value - b.value < WRAP):
+        return False
+    if b.value == 0 and (end := after_dip(readings, at)) < len(readings) and readings[end].value > a.value:
+        return False
+    for other in [*range(at - 1, at - 9, -1), *(range(at + 1, at + 9) if b.value else ())]:
+        if 1 <= other < len(readings) and (rate := rate_between(readings[other - 1], readings[other])) is not None:
+            return b.value + WRAP - a.value <= 4.5 * rate * (b.time - a.time)
+    return False
+
+
+def unwrapped(readings):
+    """Return the values, with 2**32 added for each wrap so far."""
+    values, added = [], 0
+    for at, reading in enumerate(readings):
+        added += WRAP if at and has_wrapped(readings, at) else 0
+        values.append(reading.value + added)
+    return values
+
+
+def glitches(readings, values):
+    found = set()
+    for at in range(1, len(values)):
+        if values[at] >= values[at - 1]:
+            continue
+        if (end := after_dip(readings, at)) < len(values) and values[end] >= values[at - 1]:
+            found |= set(range(at, end))
+        elif at >= 2 and readings[at - 2].value != 0 and readings[at].value != 0:
+            before, peak, after = values[at - 2 : at + 1]
+            if after >= before and peak - before > 10 * (after - before):
+                found.add(at - 1)
+    return found
+
+
+def intervals_of(readings):
+    """Return the intervals, and the readings at which a step ends that is not one counter's."""
+    values = unwrapped(readings)
+    falls = [b < a and reading.value != 0 for (a, b), reading in zip(pairwise(values), readings[1:], strict=True)]
+    nines = (range(at, min(at + 9, len(falls))) for at in range(max(1, len(falls) - 8)))
+    confused = {step for nine in nines if sum(falls[nine.start : nine.stop]) >= 3 for step in nine}
+    ignored = glitches(readings, values)
+    intervals = [
+        Interval(readings[a].time, readings[b].time, values[b] - values[a], readings[b].row)
+        for a, b in pairwise(at for at in range(len(readings)) if at not in ignored)
+        if values[b] >= values[a] and readings[b].time > readings[a].time and confused.isdisjoint(range(a, b))
+    ]
+    return intervals, [readings[step + 1] for step in confused]
+
+
+def lives_of(series, intervals, confused):
+    for at, interval in enumerate(intervals):
+        since = confused[before - 1] if (before := bisect_left(confused, interval.end)) else 0
+        recent = [each for each in intervals[max(at - 4, 0) : at + 1] if each.end > since]
+        period = statistics.median_high(each.end - each.start for each in recent)
+        following = intervals[at + 1].start if at + 1 < len(intervals) else math.inf
+        yield Life(interval.start + 1, min(interval.end + period, following) + 1, series, interval)
+
+
+def stretches_of(lives):
+    """Give the lives of each stretch of time in which some series is alive."""
+    stretch, end = [], 0
+    for life in sorted(lives):
+        if stretch and life.start > end:
+            yield stretch
+            stretch = []
+        stretch.append(life)
+        end = max(end, life.end)
+    yield stretch
+
+
+def group_totals(lives, start, end, width):
+    """Give each bucket of one group, with its rate and its increase."""
+    ended = defaultdict(lambda: defaultdict(list))
+    for life in lives:
+        if start <= life.interval.end <= end:
+            ended[life.interval.end // width * width][life.series].append(life.interval)
+    buckets = sorted(ended)
+
+    def overlaps(low, high):
+        low, high = max(low, start), min(high, end + 1)
+        for bucket in buckets[bisect_right(buckets, low - width) : bisect_left(buckets, high)] if low < high else ():
+            yield bucket, min(high, bucket + width) - max(low, bucket)
+
+    any_alive, weighted = Counter(), Counter()
+    own_rates = {
+        (bucket, series): float(sum(each.rise for each in own)) / sum(each.end - each.start for each in own)
+        for bucket in buckets
+        for series, own in ended[bucket].items()
+    }
+    for stretch in stretches_of(lives):
+        first = min(stretch, key=lambda life: (life.start, life.interval.end))
+        last = max(stretch, key=lambda life: (life.end, life.interval.end))
+        for part, low, high in ("trimmed", first.interval.end, last.interval.end + 1), ("all", first.start, last.end):
+            for bucket, length in overlaps(low, high):
+                any_alive[bucket, part] += length
+            for life in stretch:
+                covering = float(life.interval.rise) / (life.interval.end - life.interval.start)
+                for bucket, length in overlaps(max(low, life.start), min(high, life.end)):
+                    weighted[bucket, part] += length * own_rates.get((bucket, life.series), covering)
+    for bucket in buckets:
+        part = bucket, "trimmed" if any_alive[bucket, "trimmed"] else "all"
+        increase = sum(each.rise for own in ended[bucket].values() for each in own)
+        yield bucket, weighted[part] / any_alive[part] * S, increase
+
+
+class Oracle:
+    """It knows one counter of some rows, which are dictionaries by Column. `configured` names the settings' keys."""
+
+    def __init__(self, rows, columns, counter, configured=()):
+        self.lives, self.confused = [], []
+        self.series = linked(readings_by_key(rows, columns, counter, configured), columns)
+        for number, readings in enumerate(self.series):
+            intervals, confused = intervals_of(readings)
+            self.lives += lives_of(number, intervals, sorted(each.time for each in confused))
+            self.confused += confused
+
+    def totals(self, groups, start, end, width=WHOLE_RANGE):
+        """Return the rate and the increase of each bucket and group. `groups` has each row's, or None if it has none."""
+        grouped = defaultdict(list)
+        for life in self.lives:
+            if (group := groups[life.interval.row]) is not None:
+                grouped[group].append(life)
+        return {
+            (bucket, group): (rate, increase)
+            for group, lives in grouped.items()
+            for bucket, rate, increase in group_totals(lives, start, end, width)
+        }
+
+    def warns(self, groups, start, end):
+        return any(start <= each.time <= end and groups[each.row] is not None for each in self.confused)

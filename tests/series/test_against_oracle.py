@@ -1,0 +1,34 @@
+"""The engine's rates equal the oracle's, for random fleets and questions, however the rows are stored."""
+
+import random
+
+import pytest
+
+from tests.series.fleets import FAULTS, random_fleet
+from tests.series.support import check_rates, random_question, seeds, shrink_sizes, stored_somehow
+
+
+def some_faults(rng):
+    return ["varying", *rng.sample(FAULTS, rng.choice([1, 2, 4, 8, len(FAULTS)]))]
+
+
+def check_fleet(rng, fleet, folder, widths):
+    for subject in stored_somehow(rng, fleet, folder):
+        for _ in range(2):
+            check_rates(subject, random_question(rng, fleet, widths))
+
+
+@pytest.mark.parametrize("seed", seeds(25))
+def test_a_short_time_with_many_faults(seed, tmp_path, monkeypatch):
+    shrink_sizes(rng := random.Random(seed), monkeypatch)
+    fleet = random_fleet(rng, some_faults(rng), [10, 15, 60], 1500, rng.randint(1, 4), rng.randint(1, 3), 0.04)
+    check_fleet(rng, fleet, tmp_path, [None, "T", "T=7", "T=60", "T=300", "T=3600"])
+
+
+@pytest.mark.parametrize("seed", seeds(10))
+def test_days_with_summaries(seed, tmp_path, monkeypatch):
+    shrink_sizes(rng := random.Random(seed), monkeypatch)
+    fleet = random_fleet(
+        rng, some_faults(rng), [120, 200, 300], rng.choice([30, 60]) * 3600, rng.randint(1, 3), 2, 0.003
+    )
+    check_fleet(rng, fleet, tmp_path, [None, None, "T=900", "T=3600", "T=3600", "T=7200", "T=86400"])

@@ -132,6 +132,7 @@ def _links_in(
     in_turn = (own(old, -1)[0] <= last_new) & (own(new, 1)[0] >= next_old)
     in_turn &= ((last_new > -NEVER) | (next_old < NEVER)) & (blanks[series[old]] == blanks[series[new]])
     contradicted = (last_new > -NEVER) & (last_new >= own(old, -2)[0]) & (last_value > values[old])
-    contradicted |= (next_old < NEVER) & (next_old <= own(new, 2)[0]) & (next_value < values[new])
+    lacking = (next_value == 0) & (values[old] != 0)
+    contradicted |= (next_old < NEVER) & (next_old <= own(new, 2)[0]) & (next_value < values[new]) & ~lacking
     linked = ~in_turn & ~contradicted
     return old[linked], new[linked]

@@ -69,7 +69,7 @@ def random_fleet(rng, faults, periods, seconds, routers, ports, rarity=0.02):
     return fleet
 
 
-def _ports(rng, fleet, count, narrow, period):
+def _ports(rng, fleet, count, schema, narrow, period):
     ports = []
     for number in range(count):
         rate = rng.choice([10**7 * S // period, 10**9 * S // period, 100] if narrow else [1, 100, 10**4, 10**8])
@@ -77,6 +77,7 @@ def _ports(rng, fleet, count, narrow, period):
         if "durations" in fleet.faults and not narrow:  # Beside a Duration, a rise is exact only up to 2**34.
             rate, counted = min(rate, 10**4), counted % 10**9 + 10**6
         habits = [each for each in ("flaps", "blinks", "classes", "ties", "twins", "requests") if each in fleet.faults]
+        habits = [each for each in habits if (each, schema) != ("classes", "keyed")]  # They would be twins.
         ports.append(port := Port(f"p{number}", rate, counted, habit=rng.choice(["", *habits])))
         if port.habit in ("classes", "ties", "twins") or (port.habit == "requests" and rng.random() < 0.5):
             state = "SLOW" if port.habit == "classes" else "UP"
@@ -94,7 +95,7 @@ def _reports(rng, fleet, number, schema, period, count, rarity):
         return fault in fleet.faults and rng.random() < rarity * times
 
     narrow = "wraps" in fleet.faults and rng.random() < 0.7
-    ports, marked = _ports(rng, fleet, count, narrow, period), _marker(schema, narrow)
+    ports, marked = _ports(rng, fleet, count, schema, narrow, period), _marker(schema, narrow)
     kinds = ["uint", *["int", "double"] * ("retypes" in fleet.faults), *["decimal"] * ("durations" in fleet.faults)]
     kinds = kinds[:1] if narrow else kinds
     kind, source, site, silent = rng.choice(kinds), f"10.0.{number}.1", "ams", 0

@@ -147,11 +147,12 @@ def side_by_side(old, new, free, by_key):
     own = partial(neighbour, by_key)
     last_new, next_old = own(new, -1), own(old, 1)
     was_there, comes_back = math.isfinite(last_new.time), math.isfinite(next_old.time)
+    lacking = next_old.value == 0 and old.value != 0
     in_turn = own(old, -1).time <= last_new.time and next_old.time <= own(new, 1).time
     return (
         (in_turn and (was_there or comes_back) and old.key.filled(free) == new.key.filled(free))
         or (was_there and last_new.time >= own(old, -2).time and last_new.value > old.value)
-        or (comes_back and next_old.time <= own(new, 2).time and next_old.value < new.value)
+        or (comes_back and next_old.time <= own(new, 2).time and next_old.value < new.value and not lacking)
     )
 
 

@@ -1,0 +1,46 @@
+"""Corners of the rules that random fleets meet only now and then."""
+
+from decimal import Decimal
+
+from pbtwist.core.roles import Role, marker
+from pbtwist.core.rows import Column
+from tests.query.support import ask, attribute, row, tag
+
+PORT, STATE, NOTE, COUNT = tag("port"), tag("state"), tag("note"), attribute("n", "uint")
+ROLES = frozenset([(Role.FIRST, "M.port"), (Role.TAG, "M.state"), (Role.TAG, "M.note")])
+
+
+def readings(counts, states=None, notes=None, roles=ROLES):
+    states, notes = states or "u" * len(counts), notes or "a" * len(counts)
+    return [
+        row(10 * (1 + step), {PORT: "p", STATE: state.strip(), NOTE: note, COUNT: count, marker(roles): True})
+        for step, (count, state, note) in enumerate(zip(counts, states, notes, strict=True))
+    ]
+
+
+def rising(count, lacking=()):
+    return [(10**9 + 1000 * step) * (step not in lacking) for step in range(count)]
+
+
+def increase(rows, folder):
+    return sum(each["INCREASE(n)"] for each in ask(rows, folder, "INCREASE(n)"))
+
+
+def test_a_tag_may_change_while_reports_lack_the_counter(tmp_path):
+    assert increase(readings(rising(8, lacking=(3, 4)), "uuuudddd"), tmp_path) == 7000
+    assert increase(readings(rising(10, lacking=(5,)), "u " * 5), tmp_path) == 9000
+
+
+def test_a_tag_that_comes_back_while_another_changes_counts_nothing_twice(tmp_path):
+    assert increase(readings(rising(9), "uuuuuuddd", "aaabbbaaa"), tmp_path) == 8000
+
+
+def test_a_zero_near_the_top_of_a_32_bit_counter_is_no_wrap(tmp_path):
+    counts = [(2**32 - 4500 + 1000 * step) % 2**32 * (step != 3) for step in range(8)]
+    assert increase(readings(counts, roles=ROLES | {(Role.NARROW, "M.n")}), tmp_path) == 7000
+
+
+def test_a_counter_wraps_though_another_sender_has_it_as_a_duration(tmp_path):
+    rows = readings([10**9 * step % 2**32 for step in range(1, 9)], roles=ROLES | {(Role.NARROW, "M.n")})
+    rows.append(row(10, {Column("M.n", "decimal"): Decimal(1)}, source="10.0.0.2"))
+    assert increase(rows, tmp_path) == 7 * 10**9

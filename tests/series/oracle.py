@@ -317,7 +317,7 @@ class Oracle:
             self.confused += confused
 
     def totals(self, groups, start, end, width=WHOLE_RANGE):
-        """Return the rate and the increase of each bucket and group. `groups` has each row's, or None if it has none."""
+        """Return the rate and the increase of each bucket and group. `groups` has each row's group, or None."""
         grouped = defaultdict(list)
         for life in self.lives:
             if (group := groups[life.interval.row]) is not None:

@@ -5,6 +5,7 @@ import os
 import re
 from decimal import Decimal
 from fractions import Fraction
+from itertools import pairwise
 
 import pytest
 
@@ -71,7 +72,7 @@ class Subject:
 
     def add_in_bundles(self, rng, messages):
         cuts = sorted({0, len(messages), *(rng.randrange(len(messages) + 1) for _ in range(rng.choice([0, 3, 12])))})
-        for start, end in zip(cuts, cuts[1:], strict=False):
+        for start, end in pairwise(cuts):
             self.add(messages[start:end])
 
     def compact(self, bundles=None):

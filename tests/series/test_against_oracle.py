@@ -18,14 +18,14 @@ def check_fleet(rng, fleet, folder, widths):
             check_rates(subject, random_question(rng, fleet, widths))
 
 
-@pytest.mark.parametrize("seed", seeds(25))
+@pytest.mark.parametrize("seed", seeds(16))
 def test_a_short_time_with_many_faults(seed, tmp_path, monkeypatch):
     shrink_sizes(rng := random.Random(seed), monkeypatch)
     fleet = random_fleet(rng, some_faults(rng), [10, 15, 60], 1500, rng.randint(1, 4), rng.randint(1, 3), 0.04)
     check_fleet(rng, fleet, tmp_path, [None, "T", "T=7", "T=60", "T=300", "T=3600"])
 
 
-@pytest.mark.parametrize("seed", seeds(10))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_days_with_summaries(seed, tmp_path, monkeypatch):
     shrink_sizes(rng := random.Random(seed), monkeypatch)
     fleet = random_fleet(

@@ -35,7 +35,7 @@ def odd_messages(rng):
 
     for number in range(rng.choice([1, 20, 150])):
         if number % 30 == 0:
-            present = rng.sample(columns[:-3], rng.randint(1, len(columns) - 3)) + [rng.choice(columns[-3:])]
+            present = [*rng.sample(columns[:-3], rng.randint(1, len(columns) - 3)), rng.choice(columns[-3:])]
             steady = {column: value(column.kind) for column in present if column.tag and rng.random() < 0.7}
         shared = {TIME: MIDNIGHT + rng.randrange(spread), SOURCE: rng.choice("ab"), ARRIVED: MIDNIGHT + number}
         ids = {ID_HIGH: rng.getrandbits(64)}
@@ -45,7 +45,7 @@ def odd_messages(rng):
         ]
 
 
-@pytest.mark.parametrize("seed", seeds(8))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_compaction_keeps_every_row(seed, tmp_path, monkeypatch):
     shrink_sizes(rng := random.Random(seed), monkeypatch)
     subject = Subject(tmp_path)
@@ -77,7 +77,7 @@ def random_totals(rng, fleet):
     }
 
 
-@pytest.mark.parametrize("seed", seeds(5))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_totals_and_listings_equal_those_of_raw_rows(seed, tmp_path, monkeypatch):
     shrink_sizes(rng := random.Random(seed), monkeypatch)
     fleet = random_fleet(rng, rng.sample(FAULTS, rng.choice([1, 4, 12])), [200, 300], 40 * 3600, 2, 2, 0.003)

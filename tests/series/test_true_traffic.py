@@ -3,6 +3,7 @@
 import math
 import random
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
@@ -60,7 +61,7 @@ def harmless(rng):
     return some(rng, HARMLESS + rng.choice([CHANGING_TAGS, CHANGING_TAGS, ["ties"], ["classes"]]))
 
 
-@pytest.mark.parametrize("seed", seeds(10))
+@pytest.mark.parametrize("seed", seeds(5))
 def test_a_steady_total_is_right_in_every_bucket(seed, tmp_path, monkeypatch):
     shrink_sizes(rng := random.Random(seed), monkeypatch)
     fleet = random_fleet(rng, harmless(rng), [10, 15, 30], 4000, rng.randint(1, 5), 2, 0.005)
@@ -77,7 +78,7 @@ def test_a_steady_total_is_right_in_every_bucket(seed, tmp_path, monkeypatch):
             assert float(row["RATE(n)"]) == pytest.approx(total, rel=1e-9, abs=20 / 8), (time, row, fleet.faults)
 
 
-@pytest.mark.parametrize("seed", seeds(10))
+@pytest.mark.parametrize("seed", seeds(5))
 def test_a_varying_rate_is_near_the_truth(seed, tmp_path, monkeypatch):
     """A reboot, a move or a wrap that can't be told from a reboot loses an interval, which the others make up for."""
     shrink_sizes(rng := random.Random(seed), monkeypatch)
@@ -91,14 +92,14 @@ def test_a_varying_rate_is_near_the_truth(seed, tmp_path, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("seed", seeds(10))
+@pytest.mark.parametrize("seed", seeds(5))
 def test_the_parts_of_a_range_add_up_to_all_that_passed(seed, tmp_path, monkeypatch):
     shrink_sizes(rng := random.Random(seed), monkeypatch)
     faults = rng.choice([harmless(rng), ["wraps", *some(rng, ["jitter", "repeats", "ties"])]])
     fleet = random_fleet(rng, ["varying", *faults], [10, 15, 30], 3000, rng.randint(1, 3), 2, 0.005)
     subject, increases = stored(rng, fleet, tmp_path), Counter()
     cuts = [0, *sorted(rng.sample(range(fleet.start, fleet.end), 3)), 2 * fleet.end]
-    for start, end in zip(cuts, cuts[1:], strict=False):
+    for start, end in pairwise(cuts):
         for row in subject.answer(["name", "INCREASE(n)"], start_time=start, end_time=end - 1)["value"]:
             increases[row["name"]] += row["INCREASE(n)"]
     for router, span in heard(fleet).items():

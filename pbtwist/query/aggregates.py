@@ -174,6 +174,8 @@ def _aggregate(field: SelectedField, source: RowInput, column: str | None, total
             return _extreme(field, of("min" if field.function == "MIN" else "max"))
     numeric = partial(numbers, purpose=repr(field.key))
     total = _sum(numeric(of("sum")))
+    if totalled and "int" in total:
+        total = {"int": f"({total['int']} + sum({of('carry')['int']}) * {2**64})"}
     return total if field.function == "SUM" else {"double": f"({as_double(total)} / nullif({count(numeric)}, 0))"}
 
 

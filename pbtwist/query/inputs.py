@@ -89,7 +89,7 @@ class RowInput(Input):
     def statistic(self, name: str, function: Function) -> SqlValue:
         statistic = Statistic(self._columns.by_name[name][0], function)
         sql = self._statistics.setdefault(statistic, f"s{len(self._statistics)}")
-        return merge({"int" if function == "count" else statistic.column.kind: sql})
+        return merge({"int" if function in ("count", "carry") else statistic.column.kind: sql})
 
     @property
     def grouped(self) -> Grouped | None:

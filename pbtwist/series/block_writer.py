@@ -32,6 +32,7 @@ _BUFFERED_BYTES = 32 << 20
 
 _SYSTEM = {*map(field, SYSTEM_COLUMNS)}
 _HOURS = Grid(width=HOUR)
+_LARGEST_DOUBLE = 1e290
 _WORTHWHILE = 4
 """A summary must be this many times shorter than its rows."""
 
@@ -51,7 +52,6 @@ class BlockWriter:
         for name in fields:
             if name not in _SYSTEM and column_of(name).kind in NUMBER_KINDS:
                 self._counters[column_of(name).name].append(name)
-        self._rising: set[str] = set()
         self._untotalled: set[str] = set()
         self._rows = self._bytes = self._longest = 0
         self._arrivals: list[int] = []
@@ -113,7 +113,7 @@ class BlockWriter:
                 for name, own in self._sections.items()
                 if name.removeprefix("totals ") not in self._untotalled
             }
-            layout = msgspec.msgpack.encode(Layout(self._fields, sections | {"footer": [footer]}, sorted(self._rising)))
+            layout = msgspec.msgpack.encode(Layout(self._fields, sections | {"footer": [footer]}))
             self._rest.seek(0)
             shutil.copyfileobj(self._rest, file)
             last = Section(file.tell(), file.write(layout), xxhash.xxh3_64_intdigest(layout), 0)
@@ -161,38 +161,24 @@ class BlockWriter:
                 kept, gaps, thinned = kept[short], gaps[short], thinned * worthwhile
             at = kept if usable is None else np.flatnonzero(usable)[kept]
             self._add(f"thin {fields[0]}", T=times[kept], value=whole(rows[fields[0]]).take(at), skips=gaps)
-            self._add_totals(fields[0], rows, values, usable, directory, hours)
+            self._add_totals(fields[0], rows, values, usable, hours)
         spans, start, end = Spans.of(times, values, bounds), directory.first, directory.last
         lines = np.column_stack([*np.subtract(spans, [0 * start, start, end] * 2), thinned, linked])
         self._add_lines(f"spans {name}", lines)
 
-    def _add_totals(
-        self, name: str, rows: Frame, values: Numbers, usable: Mask | None, directory: Directory, hours: Ints
-    ) -> None:
-        """A column has no totals if an entry's sum might overflow, or it has an infinity."""
+    def _add_totals(self, name: str, rows: Frame, values: Numbers, usable: Mask | None, hours: Ints) -> None:
+        """Doubles have no totals if a sum might not be finite."""
         column = column_of(name)
+        if column.kind == "double" and (pc.max(pc.abs(rows[name])).as_py() or 0) > _LARGEST_DOUBLE:
+            self._untotalled.add(name)
         if column.kind not in TOTALLED_KINDS or name in self._untotalled:
             return
-        largest = max(abs(int(values.min(initial=0))), int(values.max(initial=0))) * int(directory.counts.max())
-        if largest >= 1 << (1000 if column.kind == "double" else 63) or (
-            usable is not None and column.kind == "double" and pc.any(pc.is_inf(rows[name])).as_py()
-        ):
-            self._untotalled.add(name)
-            return
-        falls = np.count_nonzero(values[1:] < values[:-1]) - len(directory.first)
-        if falls < len(values) // 64 and np.count_nonzero(values[1:] > values[:-1]) > len(values) // 8 + len(
-            directory.first
-        ):
-            self._rising.add(name)
         given = {}
         if usable is not None:
             given["count"], known = usable.astype(np.int64), values
             values = np.zeros(len(usable), column.type.to_pandas_dtype())
             values[usable] = known
-        totals = condensed(
-            given | dict.fromkeys(("sum",) if name in self._rising else ("sum", "min", "max"), values), hours[:-1]
-        )
-        self._add(f"totals {name}", **dict.fromkeys(("count", "sum", "min", "max"), 0 * totals["sum"]) | totals)
+        self._add(f"totals {name}", **condensed(given | dict.fromkeys(("sum", "min", "max"), values), hours[:-1]))
 
     def _add_lines(self, section: str, lines: Ints) -> None:
         self._lines[section] += pa.compress(lines.ravel().view(np.uint8), "zstd", asbytes=True)

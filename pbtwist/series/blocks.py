@@ -9,7 +9,7 @@ it.
     spans NAME     another such line, about the readings of one counter
     thin FIELD     that counter's readings, thinned to hours
     hours          a row for each hour of each entry, with its first time and its number of rows
-    totals FIELD   for each of those hours, one column's count, sum, and unless it only rises, minimum and maximum
+    totals FIELD   for each of those hours, one column's count, sum, minimum and maximum
 
 The last three are summaries. Each may have several pages, which are Parquet files, or be missing if it would save
 little.
@@ -64,7 +64,6 @@ class Header(msgspec.Struct, array_like=True):
 class Layout(msgspec.Struct):
     fields: list[str]  # In Parquet they are called by their places, as "0" and "1".
     sections: dict[str, list[Section]]
-    rising: list[str]  # These fields' totals have no minimum or maximum.
 
 
 class Counter(NamedTuple):

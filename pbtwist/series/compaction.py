@@ -7,7 +7,7 @@ any blocks among the bundles, are merged a slab of whole series at a time. Nothi
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import reduce
+from functools import partial, reduce
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -16,13 +16,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbtwist.core.rows import ID_HIGH, ID_LOW
 from pbtwist.series.arrays import DAY, HOUR, Ints, offsets, portions, ranges, runs
 from pbtwist.series.block_writer import BlockWriter
 from pbtwist.series.blocks import Header
-from pbtwist.series.frames import Frame, T, column_of, distinct, expanded_size, field, joined, only, plain, whole
+from pbtwist.series.frames import Frame, T, column_of, distinct, expanded_size, joined, only, plain, whole
 from pbtwist.series.identity import Keys
-from pbtwist.series.ordered import Directory, Ordered, Pages, arrange, ranked, sort_ties, units
+from pbtwist.series.ordered import Directory, Ordered, Pages, arrange, by_time, id_halves, ranked, units
 from pbtwist.series.views import SORT_BYTES, View
 from pbtwist.stores.contract import Bundle, NewBlock
 
@@ -179,9 +178,8 @@ def _merge(view: View, sources: Sequence[Ordered], path: Path) -> NewBlock | Non
             entry = np.repeat(entries, counts[entries])[live[rows]]
             if not len(rows := rows[live[rows]]):
                 continue
-            times, places = whole(frame[T]).to_numpy()[rows], np.arange(len(rows))
-            halves = (whole(frame[field(half)]).to_numpy()[rows] for half in (ID_HIGH, ID_LOW))
-            if sort_ties(places, runs(series[entry]), times, lambda: list(halves)):  # noqa: B023
+            times = whole(frame[T]).to_numpy()[rows]
+            if (places := by_time(runs(series[entry]), times, partial(id_halves, frame, rows))) is not None:
                 rows, entry, times = rows[places], entry[places], times[places]
             edges = runs(alike[entry])
             own = entry[edges[:-1]]

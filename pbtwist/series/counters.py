@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +18,9 @@ from pbtwist.series.frames import field, joined
 from pbtwist.series.groups import MAX_SERIES, Groups, TooManySeries
 from pbtwist.series.identity import Keys
 from pbtwist.series.intervals import find_intervals
+from pbtwist.series.lives import Lives
 from pbtwist.series.ordered import Ordered, Spans, arrange
-from pbtwist.series.rates import Adder, Lives, Totals
+from pbtwist.series.rates import Adder, Totals
 from pbtwist.series.reach import Reach
 from pbtwist.series.readings import Chosen, Counted, Readings, Slab
 from pbtwist.series.thinning import Grid
@@ -26,7 +28,9 @@ from pbtwist.series.views import PIECE_BYTES, Condition, View
 from pbtwist.stores.contract import Bundle
 
 WINDOW_ROWS = 2_000_000
-"""A window holds about this many raw rows, or buckets of single series."""
+"""A window holds about this many raw rows, and as many rows of the answer."""
+_ENTRY_COST, _BLOCK_COST = 48, 200_000
+"""An entry of a block's directory takes as much memory as so many raw rows, and so does having a block open."""
 _MOST_RAW_ROWS = 16_000_000
 """Raw bundles that overlap in time can't go in different windows, and may have this many rows."""
 
@@ -75,16 +79,40 @@ class Rates:
             return
         reach, bundles = self._survey(bundles, grid)
         adder = Adder(grid.width, question.increases)
-        for window in self._windows([each for each in bundles if _overlaps(each, grid)], grid):
+        for planned in self._windows([each for each in bundles if _overlaps(each, grid)], grid):
+            for window, readings in self._parts(planned, bundles, reach, adder):
+                # Series are alive in the last instant of the range, even if it has no rows.
+                weighed = window._replace(end=question.grid.end) if window.end == grid.end else window
+                if readings:
+                    self._add(readings, window, weighed, adder)
+                for totals in adder.finish(weighed, is_last=window.end == grid.end):
+                    yield from self._rows(totals)
+        self.warnings += self._confusion.warnings()
+
+    def _parts(
+        self, window: Grid, bundles: Sequence[Bundle], reach: Reach, adder: Adder
+    ) -> Iterator[tuple[Grid, Readings | None]]:
+        """Give the window with its readings, or its parts if it turns out to have too many rows of the answer."""
+
+        def read(window: Grid) -> Readings | None:
             if not adder.carries:
                 self._groups.clear()
                 self._followed = self._followed[:0]
-            is_last = window.end == grid.end
-            weighed = window._replace(end=question.grid.end) if is_last else window
-            self._add(window, weighed, self._choose(window, bundles, reach), adder)
-            for totals in adder.finish(weighed, is_last):
-                yield from self._rows(totals)
-        self.warnings += self._confusion.warnings()
+            if not (chosen := self._choose(window, bundles, reach)):
+                return None
+            narrowing = self._question.narrowing
+            readings = Readings(self._view, self._counter, window, chosen, self._groups, narrowing, self._followed)
+            if self._question.condition:
+                self._followed = np.union1d(self._followed, readings.families)
+            return readings
+
+        readings = read(window)
+        if not (cuts := readings and readings.cuts(self._question.window_rows)):
+            yield window, readings
+            return
+        del readings
+        for start, end in pairwise([window.start, *cuts, window.end + 1]):
+            yield (part := Grid(start, end - 1, window.width)), read(part)
 
     def _survey(self, bundles: Sequence[Bundle], grid: Grid) -> tuple[Reach, list[Bundle]]:
         """Have the table's Reach take in the bundles, nearest first. Return it, and those that are near enough."""
@@ -116,14 +144,11 @@ class Rates:
         """Cut the range where a bundle starts, and on the hour if that is near, so that summaries serve."""
         limit, costs = self._question.window_rows, []
         for bundle in bundles:
-            first, last, cost = max(bundle.first, grid.start), min(bundle.last, grid.end), bundle.rows
+            cost = bundle.rows
             if self._view.in_order(bundle):
                 header = Header.parse(bundle.header)
-                buckets = (last - first) // grid.width + 1
-                cost = min(bundle.rows, header.entries * buckets) + header.longest
-                costs += [(first, 16 * header.entries)]
-            count = -(-cost // limit) if self._view.in_order(bundle) else 1
-            costs += [(first + (last - first) * n // count, cost // count) for n in range(count)]
+                cost = max(_ENTRY_COST * header.entries + header.longest, min(bundle.rows, _BLOCK_COST))
+            costs.append((max(bundle.first, grid.start), cost))
         start, filled, previous = grid.start, 0, 0
         for time, cost in sorted(costs):
             if filled + cost > limit and time > previous > 0:
@@ -150,22 +175,13 @@ class Rates:
             chosen[bundle] = Chosen(*self._source(bundle), entries)  # type: ignore[misc,call-arg]
         return [chosen[each] for each in sorted(chosen, key=lambda each: each.first)]
 
-    def _add(self, window: Grid, weighed: Grid, chosen: Sequence[Chosen], adder: Adder) -> None:
-        """`weighed` is the window with the last instant of the range, in which series are alive but have no rows."""
-        if not chosen:
-            return
-        readings = Readings(
-            self._view, self._counter, window, chosen, self._groups, self._question.narrowing, self._followed
-        )
-        if self._question.condition:
-            self._followed = np.union1d(self._followed, readings.families)
+    def _add(self, readings: Readings, window: Grid, weighed: Grid, adder: Adder) -> None:
         for slab in readings.slabs():
-            intervals, confused = find_intervals(slab.times, slab.values, slab.series, slab.narrow, self._counter.unit)
-            self._confusion.note(readings, slab, confused, window)
-            names = _names(readings, slab, window)
-            adder.rename(names)
-            if len(intervals.end):
-                adder.add(Lives.of(intervals, readings.group[slab.entry[intervals.reading]], names, confused), weighed)
+            intervals = find_intervals(slab.times, slab.values, slab.series, slab.narrow, self._counter.unit)
+            self._confusion.note(readings, slab, intervals.confused, window)
+            adder.rename(names := _names(readings, slab, window))
+            if len(intervals.first):
+                adder.add(Lives.of(intervals, slab.entry, readings.group, names), weighed)
 
     def _rows(self, totals: Totals) -> Iterator[list[pa.Array]]:
         scale, most = self._counter.unit, min(1 << 17, PIECE_BYTES // (64 + self._groups.width) + 1)
@@ -232,7 +248,8 @@ def _names(readings: Readings, slab: Slab, window: Grid) -> tuple[Hashes, Hashes
     """
     bounds = runs(slab.series)
     places = (
-        bounds[:-1] + np.maximum(0, count_in(slab.times < cut, bounds) - 1) for cut in (window.start, window.end + 1)
+        bounds[:-1] + np.maximum(0, count_in(slab.times < window.start, bounds) - 1),
+        np.maximum(bounds[:-1], bounds[1:] - 1 - count_in(slab.times > window.end, bounds)),
     )
     before, after = (mix(readings.key[slab.entry[at]]) + slab.times[at].view(np.uint64) for at in places)
     return before, after

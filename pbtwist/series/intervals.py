@@ -19,26 +19,33 @@ REACH = 8
 
 
 class Intervals(NamedTuple):
-    """They are in order of series and time."""
+    """Intervals come in *runs*, in which each starts where the last ended. A run is a range of the readings here."""
 
-    reading: Ints  # An interval ends at this one.
+    times: Ints
+    values: Numbers  # Wraps are added in.
+    ignored: Ints  # These of the readings that were given are not here. They ascend.
+    first: Ints  # This and the next two have an item for each run.
+    last: Ints
     series: Ints
-    start: Ints
-    end: Ints
-    rise: Numbers  # It is unsigned if the readings are integers.
+    confused: Ints  # Rule 3 leaves out the steps that end at these of the readings that were given.
+
+    def place_of(self, given: Ints) -> Ints:
+        """Return where some of the given readings are here. For one that is ignored, it is the one that follows."""
+        return given - self.ignored.searchsorted(given)
+
+    def given(self, places: Ints) -> Ints:
+        """Undo `place_of`."""
+        return places + (self.ignored - np.arange(len(self.ignored))).searchsorted(places, "right")
 
 
-def find_intervals(
-    times: Ints, values: Numbers, series: Ints, narrow: Callable[[Ints], Mask], unit: int
-) -> tuple[Intervals, Ints]:
-    """Return the intervals, and the readings at which a step ends that rule 3 leaves out.
+def find_intervals(times: Ints, values: Numbers, series: Ints, narrow: Callable[[Ints], Mask], unit: int) -> Intervals:
+    """Readings are in order of series, time and value, with no exact repeats.
 
-    Readings are in order of series, time and value, with no exact repeats. `narrow` says which of some readings may
-    wrap. `unit` is the value that stands for 1.
+    `narrow` says which of some readings may wrap. `unit` is the value that stands for 1.
     """
     usable = series[1:] == series[:-1]
     falls = np.flatnonzero(usable & (values[1:] < values[:-1]))
-    kept, confused = None, falls[:0]
+    ignored = confused = falls[:0]
     if len(falls):
         zero = values == 0
         wraps = _wraps(times, values, zero, series, falls[narrow(falls) & narrow(falls + 1)], WRAP * unit)
@@ -48,18 +55,20 @@ def find_intervals(
             falls = np.setdiff1d(falls, wraps, assume_unique=True)
         confused = _confused(series, falls[~zero[falls + 1]])
         usable[confused] = False
-        if len(ignored := _ignored(values, zero, series, falls)):
+        if len(ignored := np.unique(_ignored(values, zero, series, falls))):
             kept = np.delete(np.arange(len(values)), ignored)
             usable = np.logical_and.reduceat(usable[: kept[-1]], kept[:-1])
             times, values, series = times[kept], values[kept], series[kept]
         usable &= values[1:] >= values[:-1]
-    steps = np.flatnonzero(usable & (times[1:] > times[:-1]))
-    ends = steps + 1
-    rises = np.diff(values)[steps]
-    rises = rises if rises.dtype.kind == "f" else rises.view(np.uint64)
-    return Intervals(
-        ends if kept is None else kept[ends], series[steps], times[steps], times[ends], rises
-    ), confused + 1
+    breaks = np.flatnonzero(~(usable & (times[1:] > times[:-1])))
+    first, last = np.append(0, breaks + 1), np.append(breaks, len(times) - 1)
+    first, last = first[first < last], last[first < last]
+    return Intervals(times, values, ignored, first, last, series[first], confused + 1)
+
+
+def rises(start: Numbers, end: Numbers) -> Numbers:
+    """Subtract readings of one run. Integers give unsigned ones, since they may differ by more than 2**63."""
+    return end - start if end.dtype.kind == "f" else (end - start).view(np.uint64)
 
 
 def _gap(low: Numbers, high: Numbers) -> Numbers:

@@ -1,6 +1,7 @@
 """Rows in order of series and time, wherever they are kept, with a directory of them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -187,8 +188,8 @@ def _in_order(frame: Frame, identity: Identity, needed: Sequence[str]) -> tuple[
     series = ranked(identity.keys(tags.take(firsts)))[alike]
     order, times = stable_order(series), whole(frame[T]).to_numpy()
     bounds = offsets(np.bincount(series))
-    sort_ties(order, bounds, times, lambda: [whole(frame[field(half)]).to_numpy() for half in (ID_HIGH, ID_LOW)])
-    return order, bounds
+    mended = by_time(bounds, times[order], partial(id_halves, frame, order))
+    return order if mended is None else order[mended], bounds
 
 
 def ranked(keys: Keys) -> Ints:
@@ -211,17 +212,20 @@ def units(family: Ints, weights: Ints, limit: int) -> Ints:
     return runs(of, too_large[of] * ((np.arange(len(of)) - bounds[of]) // 64))
 
 
-def sort_ties(order: Ints, bounds: Ints, times: Ints, then: Callable[[], Sequence[Ints]]) -> bool:
-    """Within each run of `order`, sort by time and `then`. Most are in order already. Say whether any was not."""
-    stalls = np.diff(times[order]) <= 0
-    stalls[bounds[1:-1] - 1] = False
-    if not stalls.any():
-        return False
-    mixed = np.unique(bounds.searchsorted(np.flatnonzero(stalls), "right") - 1)
-    places = ranges(bounds[mixed], counts := np.diff(bounds)[mixed])
-    rows = order[places]
-    order[places] = rows[np.lexsort([*(key[rows] for key in then()[::-1]), times[rows], np.repeat(mixed, counts)])]
-    return True
+def by_time(bounds: Ints, times: Ints, then: Callable[[], Sequence[Numbers]]) -> Ints | None:
+    """Return the order that sorts each run by time and `then`, or None if times rise in all of them, as is usual."""
+    stalls = np.flatnonzero(times[1:] <= times[:-1]) + 1
+    run = bounds.searchsorted(stalls, "right") - 1
+    if not len(run := run[bounds[run] != stalls]):
+        return None
+    mixed = run[runs(run)[:-1]]
+    order, rows = np.arange(len(times)), ranges(bounds[mixed], counts := np.diff(bounds)[mixed])
+    order[rows] = rows[np.lexsort([*(key[rows] for key in then()[::-1]), times[rows], np.repeat(mixed, counts)])]
+    return order
+
+
+def id_halves(frame: Frame, rows: Ints) -> list[Ints]:
+    return [whole(frame[field(half)]).to_numpy()[rows] for half in (ID_HIGH, ID_LOW)]
 
 
 def _count_ties(frame: Frame, order: Ints, bounds: Ints, times: Ints) -> Ints | None:
@@ -233,7 +237,7 @@ def _count_ties(frame: Frame, order: Ints, bounds: Ints, times: Ints) -> Ints | 
     tied[bounds[:-1]] = False
     if not tied.any():
         return None
-    high, low = (whole(frame[field(half)]).to_numpy()[order] for half in (ID_HIGH, ID_LOW))
+    high, low = id_halves(frame, order)
     tied[1:] &= (high[1:] == high[:-1]) & (low[1:] >> ROW_BITS == low[:-1] >> ROW_BITS)
     counted = np.cumsum(tied & np.append(False, low[1:] != low[:-1]))
     entry = np.empty_like(counted)

@@ -1,12 +1,8 @@
 """Adds intervals up into each group's increase and rate, as "INCREASE and RATE" in docs/series.md says.
 
-Time is counted in microseconds, and a range of it includes its start and not its end. An interval is alive from just
-after its first reading, up to and including its second, so it has some time in the bucket in which it ends.
-
-A *life* is a stretch of time in which one series is alive, in one group. In a bucket that lies wholly inside a life,
-the series has the full weight, whatever the others do, and its rate is simply added. Only a life's first and last
-bucket need weighing. A long range is worked through in *windows*, and what is known of a bucket that spans two is
-carried over.
+In a bucket that lies wholly inside a life, the series has the full weight, whatever the others do, and its rate is
+simply added. Only a life's first and last bucket need weighing. A long range is worked through in *windows*, and what
+is known of a bucket that spans two is carried over.
 """
 
 from collections import defaultdict
@@ -15,40 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbtwist.series.arrays import NEVER, Hashes, Ints, Numbers, count_in, look_up, mix, numbered, owners, runs
-from pbtwist.series.intervals import Intervals
+from pbtwist.series.arrays import Hashes, Ints, Numbers, look_up, mix, numbered, ranges
+from pbtwist.series.intervals import rises
+from pbtwist.series.lives import Lives
 from pbtwist.series.thinning import Grid
 
-PERIOD_OF = 5
-"""A series' period is the median of this many intervals."""
-
 Columns = dict[str, Numbers]
-
-
-class Lives(NamedTuple):
-    intervals: Intervals
-    bounds: Ints  # These are the offsets of each life's intervals. The rest have an item for each life.
-    group: Ints  # It is negative for a life that the query does not want.
-    start: Ints
-    end: Ints
-    names: tuple[Hashes, Hashes]  # The window before knew the series by the first, and the next will by the second.
-
-    @classmethod
-    def of(cls, intervals: Intervals, groups: Ints, names: tuple[Hashes, Hashes], confused: Ints) -> "Lives":
-        """`groups` has an item for each interval, and `names` for each series. `confused` is from `find_intervals`."""
-        reading, series, start, end, _ = intervals
-        followed = np.append((series[1:] == series[:-1]) & (start[1:] == end[:-1]), False)
-        lasts = np.flatnonzero(~followed | np.append(groups[1:] != groups[:-1], True))
-        recent = lasts[:, None] - np.arange(PERIOD_OF)
-        own = (recent >= 0) & (series[recent.clip(0)] == series[lasts, None])
-        own &= confused.searchsorted(reading[recent.clip(0)]) == confused.searchsorted(reading[lasts, None])
-        lengths = np.sort(np.where(own, end[recent.clip(0)] - start[recent.clip(0)], NEVER), axis=1)
-        period = lengths[np.arange(len(lasts)), own.sum(axis=1) // 2]
-        following = np.minimum(lasts + 1, len(series) - 1)
-        resumes = np.where((following > lasts) & (series[following] == series[lasts]), start[following], NEVER)
-        bounds, of = np.append(0, lasts + 1), series[lasts]
-        dies = np.minimum(end[lasts] + period, resumes)
-        return cls(intervals, bounds, groups[lasts], start[bounds[:-1]] + 1, dies + 1, (names[0][of], names[1][of]))
 
 
 class Totals(NamedTuple):
@@ -64,7 +32,8 @@ class Totals(NamedTuple):
 
 _NONE = np.empty(0, np.int64)
 _NO_NAMES = np.empty(0, np.uint64)
-_NO_LIVES = Lives(Intervals(*[_NONE] * 5), np.zeros(1, np.int64), _NONE, _NONE, _NONE, (_NO_NAMES, _NO_NAMES))
+_NO_LIVES = Lives(_NONE, _NONE, _NONE, _NONE, _NONE, _NONE, _NONE, (_NO_NAMES, _NO_NAMES))
+_FEW_ROWS = 1 << 19
 _INCREASE = ("high", "low", "real")
 _SUMMED = ("rise", "length", "alive", "alive_all", "covered", "covered_all", *_INCREASE)
 
@@ -74,7 +43,7 @@ class Adder:
 
     def __init__(self, width: int, increases: bool) -> None:
         self._width = width
-        self._sums = ("rise", "length", *(_INCREASE if increases else ()))
+        self._increases = increases
         self._parts: dict[str, list[Columns]] = defaultdict(list)
         self._carried: tuple[Columns, Columns] | None = None
 
@@ -90,69 +59,74 @@ class Adder:
             edges["next_name"][found] = names[1][order[places[found]]]
 
     def add(self, lives: Lives, window: Grid) -> None:
-        width, (_, _, start, end, exact), firsts = self._width, lives.intervals, lives.bounds[:-1]
-        lasts, wanted, rise = lives.bounds[1:] - 1, lives.group >= 0, exact.astype(float)
-        extent = {
-            "group": lives.group,
-            "start": lives.start,
-            "end": lives.end,
-            "settled": end[firsts],
-            "heard": end[lasts],
-        }
+        width, times, values = self._width, lives.times, lives.values
         known = sum(len(each["group"]) for each in self._parts["lives"])
-        self._parts["lives"].append(_where(extent, wanted))
+        marks = {"settled": times[lives.first + 1], "heard": times[lives.last]}
+        self._parts["lives"].append({"group": lives.group, "start": lives.start, "end": lives.end, **marks})
         low, high = np.maximum(lives.start, window.start), np.minimum(lives.end, window.end + 1)
-        alive = wanted & (low < high)
-        first_bucket, last_bucket = low // width, np.where(alive, (high - 1) // width, -1)
-        life, bucket, lengths = owners(lives.bounds), end // width, end - start
-        early, late = end < window.start, end > window.end
+        alive = np.flatnonzero(low < high)
+        first, last, group, low, high = (each[alive] for each in (lives.first, lives.last, lives.group, low, high))
+        opening, closing = low // width, (high - 1) // width
 
-        # A *cell* is the intervals of one life that end in one bucket.
-        cells = runs(life, np.where(early, -1, np.where(late, -2, bucket)) if early.any() or late.any() else bucket)[
-            :-1
-        ]
-        summed = {"rise": rise, "length": lengths, **(_split(exact) if len(self._sums) > 2 else {})}
-        sums = {name: _sum_runs(values, cells) for name, values in summed.items()}
-        of, at = life[cells], bucket[cells]
-        counted = alive[of] & ~(early[cells] | late[cells])
-        inner = counted & (at > first_bucket[of]) & (at < last_bucket[of])
-        rates = sums["rise"] / sums["length"]
-        found = {"group": lives.group[of], "bucket": at, "rate": rates, **{n: sums[n] for n in self._sums[2:]}}
-        self._parts["inner"].append(_where(found, inner))
+        # A *cell* is the intervals of one life that end in one bucket. Cell `i` is from point `i` to point `i + 1`.
+        buckets = window.buckets(times)
+        is_point = np.append(buckets[1:] != buckets[:-1], True)[: len(times)]
+        is_point[first] = is_point[last] = True
+        points = np.flatnonzero(is_point)
+        at, read, buckets = times[points], values[points], buckets[points]
+        length, rise, bucket = np.diff(at), rises(read[:-1], read[1:]), buckets[1:]
+        head, tail = points.searchsorted(first), points.searchsorted(last)  # A life has the cells between these.
+        begin = head + (at[head + 1] < window.start)
+        end = np.maximum(begin, tail - (at[tail] > window.end))
+        opens = (begin < end) & (bucket.take(begin, mode="clip") == opening)
+        closes = (begin + opens < end) & (bucket[end - 1] == closing)
+
+        counts = end - closes - begin - opens
+        inner = ranges(begin + opens, counts)
+        found = {"group": np.repeat(group, counts), "bucket": bucket[inner], **self._increase(own := rise[inner])}
+        self._add_inner(found | {"rate": np.true_divide(own, length[inner], dtype=float, casting="unsafe")})
+
+        def rate_of(steps: Ints) -> Numbers:
+            return rises(values[steps], values[steps + 1]).astype(float) / (times[steps + 1] - times[steps])
 
         # An interval covers the buckets between those of its readings, and after the last, that rate goes on.
-        long = np.flatnonzero(lengths > width)
-        which, own = np.append(long, lasts), np.append(life[long], np.arange(len(lasts)))
-        lowest = np.maximum(np.append(start[long] // width, bucket[lasts]), first_bucket[own]) + 1
-        beyond = np.minimum(np.append(bucket[long], last_bucket), last_bucket[own])
-        covers = {"group": lives.group[own], "from": lowest, "to": beyond, "rate": rise[which] / lengths[which]}
-        self._parts["covers"].append(_where(covers, lowest < beyond))
+        long = np.flatnonzero(np.diff(buckets) > 1)
+        life = tail.searchsorted(long, "right")
+        long, life = (each[np.append(head, len(points))[life] <= long] for each in (long, life))
+        steps, life = np.append(points[long], last - 1), np.append(life, np.arange(len(last)))
+        lowest = np.maximum(np.append(buckets[long], buckets[tail]), opening[life]) + 1
+        beyond = np.minimum(np.append(bucket[long], closing), closing[life])
+        covers = _where({"group": group[life], "from": lowest, "to": beyond, "rate": steps}, lowest < beyond)
+        self._parts["covers"].append(covers | {"rate": rate_of(covers["rate"])})
 
         # An *edge* is a life's first or last bucket, with its cell there if it has one.
-        opening, closing = np.flatnonzero(alive), np.flatnonzero(last_bucket > first_bucket)
-        own = np.append(opening, closing)
-        over = np.append(
-            count_in(early, lives.bounds)[opening], (np.diff(lives.bounds) - count_in(late, lives.bounds))[closing]
-        )
-        covering = np.minimum(firsts[own] + over, lasts[own])
-        edge_bucket = np.append(first_bucket[opening], last_bucket[closing])
+        twice = np.flatnonzero(closing > opening)
+        life, edge = np.append(np.arange(len(alive)), twice), np.append(opening, closing[twice])
+        has_cell = np.append(opens, closes[twice])
+        cell = np.append(begin, end[twice] - 1) * has_cell
         edges = {
-            "group": lives.group[own],
-            "bucket": edge_bucket,
-            "life": known + np.cumsum(wanted)[own] - 1,
-            "name": lives.names[0][own],
-            "next_name": lives.names[1][own],
-            "start": np.maximum(low[own], edge_bucket * width),
-            "end": np.minimum(high[own], (edge_bucket + 1) * width),
-            "rate": rise[covering] / lengths[covering],
+            "group": group[life],
+            "bucket": edge,
+            "life": known + alive[life],
+            "name": lives.names[0][alive[life]],
+            "next_name": lives.names[1][alive[life]],
+            "start": np.maximum(low[life], edge * width),
+            "end": np.minimum(high[life], (edge + 1) * width),
+            "rate": rate_of(np.minimum(points[np.append(begin, end[twice])], last[life] - 1)),
+            "rise": (own := np.where(has_cell, rise[cell], rise.dtype.type(0))).astype(float),
+            "length": length[cell] * has_cell,
         }
-        outer = np.flatnonzero(counted & ~inner)
-        opens = at[outer] == first_bucket[of[outer]]
-        places = np.where(opens, opening.searchsorted(of[outer]), len(opening) + closing.searchsorted(of[outer]))
-        for name in self._sums:
-            edges[name] = np.zeros(len(own), sums[name].dtype)
-            edges[name][places] = sums[name][outer]
-        self._parts["edges"].append(edges)
+        self._parts["edges"].append(edges | self._increase(own))
+
+    def _increase(self, rises: Numbers) -> Columns:
+        return _split(rises) if self._increases else {}
+
+    def _add_inner(self, cells: Columns) -> None:
+        """Cells are added up by row at once, and those sums together whenever they have doubled in number."""
+        parts = self._parts["inner"]
+        parts.append(_by_row(cells))
+        if sum(len(each["group"]) for each in parts) > 2 * len(parts[0]["group"]) + _FEW_ROWS:
+            parts[:] = [_by_row(_joined(parts))]
 
     def finish(self, window: Grid, is_last: bool) -> Iterator[Totals]:
         """Give the rows of all the buckets that end by the window's end."""
@@ -193,22 +167,19 @@ class Adder:
 
     def _rows(self, inner: Columns, covers: Columns, edges: Columns, shares: Columns) -> Totals:
         """Rows are numbered in order of group and bucket, so that a cover is a range of them."""
-        groups, buckets = (
-            np.concatenate([each[name] for each in (inner, edges, shares)]) for name in ("group", "bucket")
-        )
-        ticks, firsts = numbered(buckets)
-        used = np.sort(buckets[firsts])
-        rows, firsts = numbered(codes := groups * len(used) + used.searchsorted(buckets[firsts])[ticks])
-        order = np.argsort(codes[firsts])
-        firsts, rows, count = firsts[order], np.argsort(order)[rows], len(firsts)
+        named = (np.concatenate([each[name] for each in (inner, edges, shares)]) for name in ("group", "bucket"))
+        rows, groups, buckets = _number_rows(*named)
+        count = len(groups)
         of_inner, of_edge, of_share = np.split(rows, np.cumsum([len(inner["group"]), len(edges["group"])]))
 
         rate = np.bincount(of_inner, inner["rate"], count).astype(float)
-        starts, ends = (
-            codes[firsts].searchsorted(covers["group"] * len(used) + used.searchsorted(covers[n]))
-            for n in ("from", "to")
-        )
-        rate += _spread(starts, ends, covers["rate"], count)
+        if len(covers["rate"]):
+            used = np.sort(buckets[numbered(buckets)[1]])
+            codes = groups * len(used) + used.searchsorted(buckets)
+            ends = [
+                codes.searchsorted(covers["group"] * len(used) + used.searchsorted(covers[n])) for n in ("from", "to")
+            ]
+            rate += _spread(ends[0], ends[1], covers["rate"], count)
         any_alive, any_at_all = (np.bincount(of_share, shares[name], count)[of_edge] for name in ("any", "any_all"))
         trimmed, ended = any_alive > 0, edges["length"] > 0
         own = edges["rise"] / np.maximum(edges["length"], 1)
@@ -219,9 +190,9 @@ class Adder:
         exists = np.zeros(count, bool)
         exists[of_inner] = exists[of_edge[ended]] = True
         increase = [np.zeros(count, kind) for kind in (np.int64, np.int64, float)]
-        for total, name in zip(increase, self._sums[2:], strict=False):
+        for total, name in zip(increase, _INCREASE, strict=True) if self._increases else ():
             np.add.at(total, np.append(of_inner, of_edge), np.append(inner[name], edges[name]))
-        return Totals(*(values[exists] for values in (groups[firsts], buckets[firsts], rate, *increase)))
+        return Totals(*(values[exists] for values in (groups, buckets, rate, *increase)))
 
 
 def _where(columns: Columns, which: Numbers) -> Columns:
@@ -232,8 +203,35 @@ def _joined(parts: list[Columns]) -> Columns:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _sum_runs(values: Numbers, starts: Ints) -> Numbers:
-    return values if len(starts) == len(values) else np.add.reduceat(values, starts)
+def _number_rows(groups: Ints, buckets: Ints) -> tuple[Ints, Ints, Ints]:
+    """Number the pairs of group and bucket in their order. Return each item's number, and each number's pair."""
+    if not len(groups):
+        return groups, groups, buckets
+    least_group, least = groups.min(), buckets.min()
+    width = int(buckets.max() - least) + 1
+    if (possible := int(groups.max() - least_group + 1) * width) > 4 * len(groups) + 1024:
+        used, places = np.unique(buckets, return_inverse=True)
+        codes, numbers = np.unique(groups * len(used) + places, return_inverse=True)
+        return numbers, codes // len(used), used[codes % len(used)]
+    # Most of the possible pairs occur, so marking them is quicker than sorting.
+    codes, occurs = groups * width, np.zeros(possible, bool)
+    codes += buckets
+    codes -= least_group * width + least
+    occurs[codes] = True
+    found = np.flatnonzero(occurs)
+    return (
+        codes if len(found) == possible else (np.cumsum(occurs) - 1)[codes],
+        found // width + least_group,
+        found % width + least,
+    )
+
+
+def _by_row(cells: Columns) -> Columns:
+    rows, groups, buckets = _number_rows(cells.pop("group"), cells.pop("bucket"))
+    sums = {name: np.zeros(len(groups), values.dtype) for name, values in cells.items()}
+    for name, values in cells.items():
+        np.add.at(sums[name], rows, values)
+    return sums | {"group": groups, "bucket": buckets}
 
 
 def _overlap(start: Ints, end: Ints, other_start: Ints, other_end: Ints) -> Ints:

@@ -6,6 +6,7 @@ is checked, and such entries are read again *whole*.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ from pbtwist.series.frames import NANO, T, column_of, end_to_end, field, joined,
 from pbtwist.series.groups import MAX_SERIES, Groups, TooManySeries
 from pbtwist.series.identity import Keys
 from pbtwist.series.linking import chained, find_links, shared
-from pbtwist.series.ordered import Ordered, Spans, ranked, sort_ties, units
+from pbtwist.series.ordered import Ordered, Spans, by_time, ranked, units
 from pbtwist.series.thinning import CONTEXT, Grid, Thinner, present, skips
 from pbtwist.series.views import Condition, View
 
@@ -123,13 +124,32 @@ class Readings:
         self._thin_start, self._thinned = thin_start[order], thinned[order]
         self.group, self._narrow, self.key = group[order], narrow[order], keys.key[order]
         self._whole = whole[order]
-        if len(order):
+        self._first, self._last = first[order], last[order]
+        if len(order) and _any_overlap(self._sources):
             family = numbered(self._keys.family)[0][owners(self._series)]
-            self._whole |= _interleaved(family, self._source, first[order], last[order])
+            self._whole |= _interleaved(family, self._source, self._first, self._last)
 
     @property
     def families(self) -> Hashes:
         return self._keys.family
+
+    def cuts(self, most: int) -> list[int]:
+        """Return where to cut the window, so that each part keeps about `most` rows and covers in memory."""
+        (start, end, width), wanted = self._window, self.group >= 0
+        first, last = np.maximum(self._first, start), np.minimum(self._last, end)
+        if not (wanted := wanted & (first <= last)).any():
+            return []
+        first, last, count, group = first[wanted], last[wanted], self._count[wanted], self.group[wanted]
+        step = (self._last - self._first + 1)[wanted] / count
+        cells = (last - first + 1) / np.maximum(step, width)
+        start, end = int(first.min()), int(last.max())
+        rows = min(cells.sum(), (group.max() + 1) * ((end - start) / width + 1)) + cells[2 * step > width].sum()
+        parts = int(rows // most) + 1
+        return sorted(
+            cut
+            for cut in {(start + (end - start) * n // parts) // width * width for n in range(1, parts)}
+            if cut > start
+        )
 
     def slabs(self) -> Iterator[Slab]:
         done = 0
@@ -180,8 +200,7 @@ class Readings:
         series = owners(bounds)
         if not len(times):
             return Slab(times, values, series, entry, self._narrow), entry
-        order = np.arange(len(times))
-        if sort_ties(order, np.unique(bounds), times, lambda: [values]):
+        if (order := by_time(bounds, times, lambda: [values])) is not None:
             later, earlier = order[1:], order[:-1]
             repeats = (
                 (times[later] == times[earlier]) & (values[later] == values[earlier]) & (series[1:] == series[:-1])
@@ -235,6 +254,8 @@ class Readings:
             frame, bounds = frame.filter(live), present(live, bounds, live)[1]
         values, usable = numbers(frame, fields, self._counter.in_nanos)
         times, bounds = present(whole(frame[T]).to_numpy(), bounds, usable)
+        if gaps is not None and self._window.width == HOUR:
+            return times, values, gaps, counts
         kept, counts = Thinner(times, bounds, self.key[entries], self._window).thin(values, self._whole[entries])
         return times[kept], values[kept], skips(kept) if gaps is None else skips(kept) | gaps[kept], counts
 
@@ -275,6 +296,11 @@ def _by_rows(view: View, rows: Ordered, entries: Ints, groups: Groups, narrowing
     firsts = runs(entry, group)[:-1]
     start, group, entry = start[firsts], group[firsts], entry[firsts]
     return entry, start, np.minimum(np.append(start[1:], NEVER), bounds[entry + 1]) - start, group
+
+
+def _any_overlap(sources: Sequence[Ordered]) -> bool:
+    extents = sorted((each.directory.first.min(), each.directory.last.max()) for each in sources)
+    return any(later[0] <= earlier[1] for earlier, later in pairwise(extents))
 
 
 def _interleaved(family: Ints, source: Ints, first: Ints, last: Ints) -> Mask:

@@ -99,12 +99,8 @@ def _last_hour(block: Block, end: int) -> int:
 
 
 def _has_totals(block: Block, grouped: Grouped) -> bool:
-    def has(column: Column, function: str) -> bool:
-        extreme = function in ("min", "max") and field(column) in block.layout.rising
-        return not extreme and _section(column) in block.layout.sections
-
-    wanted = [(TIME, "count"), *grouped.statistics]
-    return (grouped.width == NEVER or grouped.width % HOUR == 0) and all(has(*each) for each in wanted)
+    sections = map(_section, [TIME, *(each.column for each in grouped.statistics)])
+    return (grouped.width == NEVER or grouped.width % HOUR == 0) and set(sections) <= block.layout.sections.keys()
 
 
 def _section(column: Column) -> str:
@@ -134,6 +130,8 @@ def _totals(view: View, block: Block, entries: Ints, wanted: Scan, grouped: Grou
             if own
         }
         yield _tags(block, entry[firsts], times[firsts], wanted.columns) + [
-            pa.array(totals[column][function], mask=None if function == "count" else totals[column]["count"] == 0)
+            pa.array(
+                totals[column][function], mask=None if function in ("count", "carry") else totals[column]["count"] == 0
+            )
             for column, function in grouped.statistics
         ]

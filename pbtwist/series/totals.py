@@ -9,10 +9,13 @@ import pyarrow.compute as pc
 from pbtwist.core.rows import Column
 from pbtwist.series.arrays import Ints, Numbers
 
-Function = Literal["count", "sum", "min", "max"]
+Function = Literal["count", "sum", "carry", "min", "max"]
 TOTALLED_KINDS = ("int", "uint", "double")
 Totals = dict[str, Numbers]
-"""It has an array for each function, with an item for each run. Where the count is 0, the others mean nothing."""
+"""It has an array for each function, with an item for each run. Where the count is 0, the extremes mean nothing.
+
+A sum of integers wraps as their type does, and its carry says how many times 2**64 must be added to it.
+"""
 
 
 class Statistic(NamedTuple):
@@ -23,10 +26,12 @@ class Statistic(NamedTuple):
 
     @property
     def type(self) -> pa.DataType:
-        return pa.int64() if self.function == "count" else self.column.type
+        return pa.int64() if self.function in ("count", "carry") else self.column.type
 
     def of_each(self, values: pa.Array) -> pa.Array:
         """Return its value for each single row. NaN is not counted."""
+        if self.function == "carry":
+            return pa.array(np.zeros(len(values), np.int64))
         if self.function != "count":
             return values
         return pc.invert(values.is_null(nan_is_null=True)).cast(pa.int64())
@@ -43,4 +48,12 @@ def condensed(totals: Totals, starts: Ints) -> Totals:
                 neutral = 0 if join is np.add else values.max() if join is np.minimum else values.min()
                 values = np.where(counts > 0, values, neutral).astype(values.dtype)
             result[function] = join.reduceat(values, starts)
+    if "sum" in result and result["sum"].dtype.kind != "f":
+        result["carry"] = (
+            np.add.reduceat(totals["carry"], starts) if "carry" in totals else np.zeros(len(starts), np.int64)
+        )
+        sums = totals["sum"]
+        if max(-int(sums.min()), int(sums.max())) * int(np.diff(starts, append=size).max()) >= 1 << 63:
+            roughly = np.add.reduceat(sums.astype(float), starts)
+            result["carry"] += np.rint((roughly - result["sum"]) / 2.0**64).astype(np.int64)
     return result

@@ -56,7 +56,10 @@ class Cassandra(jvm.Jvm):
         self._gossip_port: int = seed._gossip_port if seed else free_port()
         self._jmx_port = free_port()
         self._jars = jvm.classpath(ARTIFACT)
-        sync = {"commitlog_sync": "periodic", "commitlog_sync_period": "10s"} if measuring else {}
+        # Tests make hundreds of tables, and a slab of memory for each would fill the heap.
+        tuning = {"memtable_allocation_type": "unslabbed_heap_buffers"}
+        if measuring:
+            tuning = {"commitlog_sync": "periodic", "commitlog_sync_period": "10s"}
         yaml = {
             "cluster_name": "testbed",
             "num_tokens": 4,
@@ -76,7 +79,7 @@ class Cassandra(jvm.Jvm):
             "start_native_transport": True,
             "commitlog_sync": "batch",
             "auto_snapshot": False,
-            **sync,
+            **tuning,
             **settings,
         }
         (folder / "cassandra.yaml").write_text(json.dumps(yaml, indent=2))  # JSON is YAML
@@ -94,7 +97,7 @@ class Cassandra(jvm.Jvm):
         }
         (jamm,) = (jar for jar in self._jars.split(os.pathsep) if Path(jar).name.startswith("jamm-"))
         arguments = [
-            *(["-Xms3g", "-Xmx3g"] if measuring else ["-Xms1g", "-Xmx1g", "-XX:TieredStopAtLevel=1"]),
+            *(["-Xms3g", "-Xmx3g"] if measuring else ["-Xms1g", "-Xmx2g", "-XX:TieredStopAtLevel=1"]),
             "-XX:+UseParallelGC",
             f"-javaagent:{jamm}",
             *_OPENS,

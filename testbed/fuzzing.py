@@ -19,6 +19,7 @@ from pbtwist.query.engine import Engine, Job, Limits
 from pbtwist.query.errors import QueryError
 from pbtwist.query.request import parse_query
 from pbtwist.query.terms import parse_term
+from pbtwist.series.views import SeriesStore
 from pbtwist.wire.envelope import Envelope
 from pbtwist.wire.framing import PREFIXES, Framer, LengthFramer
 from pbtwist.wire.protofiles import compile_protos
@@ -72,7 +73,7 @@ class Targets:
         self._decoder = decoder = Decoder(self._config)
         store: Any = make_store(None, data_dir=folder)
         store._write(decoder.decode(_PAYLOAD, _PAYLOAD, kind="bare:M").parts)
-        self._engine = Engine(store, folder, Limits())
+        self._engine = Engine(SeriesStore(store), folder, Limits())
 
         files = compile_protos([small]).SerializeToString()
         event = ves.perf3gpp("nf", {"cell": {"a": 1, "b": 0.5, "c": None}}, eventId="1", lastEpochMicrosec=10**15)

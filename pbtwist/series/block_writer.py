@@ -15,13 +15,13 @@ import pyarrow.parquet as pq
 import xxhash
 
 from pbtwist.core.rows import ARRIVED, SYSTEM_COLUMNS
-from pbtwist.series.arrays import HOUR, Ints, Mask, Numbers, numbered, owners, runs
+from pbtwist.series.arrays import HOUR, Ints, Mask, Numbers, count_in, mix, numbered, offsets, owners, ranges, runs
 from pbtwist.series.blocks import EXTENT_FIELDS, Header, Layout, Section
 from pbtwist.series.frames import NANO, NUMBER_KINDS, Frame, T, column_of, compacted, field, joined, numbers, whole
 from pbtwist.series.linking import find_links
 from pbtwist.series.ordered import Directory, Spans
 from pbtwist.series.packing import PACKED_KINDS, pack
-from pbtwist.series.thinning import Grid, Thinner, present, skips
+from pbtwist.series.thinning import Grid, Thinner, is_calm, present, skips
 from pbtwist.series.totals import TOTALLED_KINDS, condensed
 from pbtwist.stores.contract import NewBlock
 
@@ -53,7 +53,7 @@ class BlockWriter:
             if name not in _SYSTEM and column_of(name).kind in NUMBER_KINDS:
                 self._counters[column_of(name).name].append(name)
         self._untotalled: set[str] = set()
-        self._rows = self._bytes = self._longest = 0
+        self._rows = self._times = self._bytes = self._longest = 0
         self._arrivals: list[int] = []
         self._on_the_hour = False
 
@@ -79,6 +79,7 @@ class BlockWriter:
             directory.first,
             directory.last - directory.first,
             np.diff(hours.searchsorted(bounds)),
+            self._add_times(times, directory),
         )
         tags = directory.tags
         self._directory.append(
@@ -126,8 +127,8 @@ class BlockWriter:
         return NewBlock(self._path, variant, msgspec.msgpack.encode(header), self._rows, times, arrivals)
 
     def _write_rows(self, rows: Frame, bounds: Ints) -> None:
-        arrays, encodings = [], {}
-        for place, (name, values) in enumerate(zip(self._fields, rows.columns, strict=True)):
+        arrays, encodings = {}, {}
+        for place, (name, values) in enumerate(zip(self._fields[1:], rows.columns[1:], strict=True), 1):
             if (
                 name in _SYSTEM
             ):  # These are nearly the same in neighbouring series, which the compressor finds this way.
@@ -136,13 +137,25 @@ class BlockWriter:
                 encodings[str(place)] = "DELTA_BINARY_PACKED"
                 values, recipes = pack(whole(values), bounds)
                 self._add_lines(f"recipes {name}", recipes)
-            arrays.append(values)
-        named = pa.table(arrays, list(map(str, range(len(arrays)))))
-        self._parquet = self._parquet or _parquet_writer(
-            self._path, named.schema, encodings, write_statistics=["0"], write_page_checksum=True
-        )
+            arrays[str(place)] = values
+        named = pa.table(arrays)
+        self._parquet = self._parquet or _parquet_writer(self._path, named.schema, encodings, write_page_checksum=True)
         pages = max(round(len(rows) / PAGE_ROWS), -(-rows.nbytes // _PAGE_BYTES), 1)
         self._parquet.write_table(named, -(-len(rows) // pages))
+
+    def _add_times(self, times: Ints, directory: Directory) -> Ints:
+        """Store the times of each entry, unless an earlier one has the same. Return where each entry's are."""
+        starts, counts = directory.bounds[:-1], directory.counts
+        alike, firsts = numbered(mix(np.add.reduceat(times, starts).view(np.uint64)) + counts.view(np.uint64))
+        model = firsts[alike]
+        same = times.take(ranges(starts[model], counts), mode="clip") == times
+        model = np.where(
+            (count_in(~same, directory.bounds) == 0) & (counts[model] == counts), model, np.arange(len(model))
+        )
+        stored = counts * (model == np.arange(len(model)))
+        self._add("times", T=times[ranges(starts, stored)])
+        places, self._times = self._times + offsets(stored)[model], self._times + int(stored.sum())
+        return places
 
     def _add_counter(
         self, name: str, fields: Sequence[str], rows: Frame, directory: Directory, thinner: Thinner, hours: Ints
@@ -150,20 +163,26 @@ class BlockWriter:
         in_nanos = any(column_of(each).kind == "decimal" for each in fields)
         values, usable = numbers(rows, fields, in_nanos)
         times, bounds = present(whole(rows[T]).to_numpy(), directory.bounds, usable)
-        counts, thinned = np.diff(bounds), np.zeros(len(bounds) - 1, np.int64)
+        hourly = ends = calm = np.zeros(len(bounds) - 1, np.int64)
         linked = _linked(times, values, bounds, directory, NANO if in_nanos else 1)
+        if len(fields) == 1:
+            calm = is_calm(values, bounds) & (np.diff(bounds) == directory.counts)
         if self._summarise and len(fields) == 1:
             thinner = thinner if usable is None else Thinner(times, bounds, directory.keys.key, _HOURS)
-            kept, thinned = thinner.thin(values, linked)
+            kept, hourly = thinner.thin(values, linked)
             gaps = skips(kept)
             if len(kept) * _WORTHWHILE > len(times):  # It is a gauge, or wraps too often.
-                short = np.repeat(worthwhile := thinned * _WORTHWHILE <= counts, thinned)
-                kept, gaps, thinned = kept[short], gaps[short], thinned * worthwhile
-            at = kept if usable is None else np.flatnonzero(usable)[kept]
-            self._add(f"thin {fields[0]}", T=times[kept], value=whole(rows[fields[0]]).take(at), skips=gaps)
+                short = np.repeat(worthwhile := hourly * _WORTHWHILE <= np.diff(bounds), hourly)
+                kept, gaps, hourly = kept[short], gaps[short], hourly * worthwhile
+            thinned = whole(rows[fields[0]]).take(kept if usable is None else np.flatnonzero(usable)[kept])
+            self._add(f"hourly {fields[0]}", T=times[kept], value=thinned, skips=gaps)
+            fewer, ends = Thinner(times[kept], offsets(hourly), directory.keys.key, Grid()).thin(values[kept], linked)
+            self._add(
+                f"ends {fields[0]}", T=times[kept[fewer]], value=thinned.take(fewer), skips=gaps[fewer] | skips(fewer)
+            )
             self._add_totals(fields[0], rows, values, usable, hours)
         spans, start, end = Spans.of(times, values, bounds), directory.first, directory.last
-        lines = np.column_stack([*np.subtract(spans, [0 * start, start, end] * 2), thinned, linked])
+        lines = np.column_stack([*np.subtract(spans, [0 * start, start, end] * 2), hourly, ends, linked, calm])
         self._add_lines(f"spans {name}", lines)
 
     def _add_totals(self, name: str, rows: Frame, values: Numbers, usable: Mask | None, hours: Ints) -> None:
@@ -194,7 +213,7 @@ class BlockWriter:
             frame, page = joined(self._waiting.pop(section)).combine_chunks(), pa.BufferOutputStream()
             schema = pa.schema(each.with_nullable(False) for each in frame.schema)
             encodings = {each.name: "BYTE_STREAM_SPLIT" for each in schema if each.type != pa.bool_()}
-            with _parquet_writer(page, schema, encodings, write_statistics=False) as writer:
+            with _parquet_writer(page, schema, encodings) as writer:
                 writer.write_table(frame.cast(schema))
             self._put(section, page.getvalue(), len(frame))
 
@@ -223,6 +242,7 @@ def _parquet_writer(sink: Any, schema: pa.Schema, encodings: dict[str, str], **o
         use_dictionary=[name for name in schema.names if name not in encodings],
         write_batch_size=8192,
         max_rows_per_page=2 * PAGE_ROWS,
+        write_statistics=False,
         store_schema=False,
         **options,
     )

@@ -1,18 +1,20 @@
 """A *block* is one file of a table's rows, in order of series and time. This reads blocks, and defines their format.
 
-The file starts as a Parquet file of the rows, without the tags that the directory has. Then come *sections*, each with
-a hash. The last of them is the layout, which says where the others are, and the header that the store keeps points at
-it.
+The file starts as a Parquet file of the rows, without their times or the tags that the directory has. Then come
+*sections*, each with a hash. The last of them is the layout, which says where the others are, and the header that the
+store keeps points at it.
 
     directory      the entries' tags and extents, as an Arrow stream
+    times          each entry's times, where entries that have the same, as a message's rows do, share them
     recipes FIELD  for each entry, a line of 64-bit integers that says how `packing` has changed a field's numbers
     spans NAME     another such line, about the readings of one counter
-    thin FIELD     that counter's readings, thinned to hours
+    hourly FIELD   that counter's readings, thinned to hours
+    ends FIELD     the same, thinned as far as they can be
     hours          a row for each hour of each entry, with its first time and its number of rows
     totals FIELD   for each of those hours, one column's count, sum, minimum and maximum
 
-The last three are summaries. Each may have several pages, which are Parquet files, or be missing if it would save
-little.
+The last four are summaries, and are missing if they would save little. They and the times have pages, which are Parquet
+files.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -26,15 +28,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from pbtwist.series.arrays import Ints, Mask, offsets
+from pbtwist.series.arrays import Ints, Mask, offsets, ranges
 from pbtwist.series.frames import Frame, T, column_of, whole
 from pbtwist.series.identity import Identity
 from pbtwist.series.ordered import Directory, Ordered, Pages, Spans
 from pbtwist.series.packing import unpack
 from pbtwist.stores.contract import StoreAway
 
-EXTENT_FIELDS = ("rows", "first", "length", "hours")
-SPAN_FIELDS = len(Spans._fields) + 2
+EXTENT_FIELDS = ("rows", "first", "length", "hours", "times")
+SPAN_FIELDS = len(Spans._fields) + 4
 
 
 class Section(NamedTuple):
@@ -62,7 +64,7 @@ class Header(msgspec.Struct, array_like=True):
 
 
 class Layout(msgspec.Struct):
-    fields: list[str]  # In Parquet they are called by their places, as "0" and "1".
+    fields: list[str]  # The time is first. In Parquet the others are called by their places, as "1" and "2".
     sections: dict[str, list[Section]]
 
 
@@ -70,8 +72,10 @@ class Counter(NamedTuple):
     """What a block knows of one counter. Each array has an item for each entry."""
 
     spans: Spans
-    thinned: Ints  # The summary has this many of the entry's readings, or none if they must be read from the rows.
+    hourly: Ints  # This and the next count its readings in each summary. With none, they must be read from the rows.
+    ends: Ints
     linked: Mask  # Its family has links, so no reading may be left out.
+    calm: Mask  # Every row has a reading, and none falls or leaves zero, so its times alone say which may be left out.
 
 
 Remember = Callable[[str, Callable[[], tuple[Any, int]]], Any]
@@ -84,14 +88,39 @@ class Block(Ordered):
     ) -> None:
         self.header = header
         self._name, self._open, self._remember = name, open, remember
-        self.layout, self._metadata, counts, self.page_times = remember("layout", self._load_layout)
+        self.layout, self._metadata, counts = remember("layout", self._load_layout)
         self._summaries: dict[str, Pages] = {}
-        directory, self.hours = remember("directory", lambda: self._load_directory(identity))
-        """These are the offsets of each entry's rows in the summary of hours."""
+        directory, self.hours, self.timelines = remember("directory", lambda: self._load_directory(identity))
+        """These two say where each entry starts in the summary of hours, and in the times."""
         super().__init__(directory, self.layout.fields, Pages(counts, self._read_rows), header.width)
 
-    def rows(self, fields: Sequence[str], starts: Ints, counts: Ints) -> Frame:
-        frame, entries = super().rows(fields, starts, counts), self.directory.bounds.searchsorted(starts, "right") - 1
+    def times(self, entries: Ints, skipped: Ints, counts: Ints) -> Ints:
+        """Return so many times of each of these entries, after some that are skipped."""
+        starts = self.timelines[entries] + skipped
+        order = np.argsort(starts)
+        reached = np.maximum.accumulate((starts + counts)[order])
+        new = np.flatnonzero(np.append(True, starts[order[1:]] > reached[:-1]))  # Ranges that overlap are read as one.
+        lows = starts[order[new]]
+        sizes = reached[np.append(new[1:], len(order)) - 1] - lows
+        read = whole(self.summary("times").take(["T"], lows, sizes)["T"]).to_numpy()
+        within = lows.searchsorted(starts, "right") - 1
+        places = offsets(sizes)[within] + starts - lows[within]
+        return read if len(read) == counts.sum() and (np.diff(places) > 0).all() else read[ranges(places, counts)]
+
+    def pick(self, name: str, entries: Ints, rows: Ints, counts: Ints) -> Frame:
+        """Return a field of single rows, of which each of these entries has so many."""
+        return self._unpacked(self.pages.pick([name], rows), entries, counts)
+
+    def _stored(self, fields: Sequence[str], starts: Ints, counts: Ints) -> Frame:
+        entries, stored = (
+            self.directory.bounds.searchsorted(starts, "right") - 1,
+            [name for name in fields if name != T],
+        )
+        frame = self._unpacked(self.pages.take(stored, starts, counts), entries, counts) if stored else pa.table({})
+        times = {T: self.times(entries, starts - self.directory.bounds[entries], counts)} if T in fields else {}
+        return pa.table(times | dict(zip(stored, frame.columns, strict=True)))
+
+    def _unpacked(self, frame: Frame, entries: Ints, counts: Ints) -> Frame:
         for place, name in enumerate(frame.column_names):
             if (section := f"recipes {name}") in self.layout.sections:
                 recipes = self._remember(section, partial(self._load_lines, section, 2))
@@ -106,11 +135,12 @@ class Block(Ordered):
     def spans(self, fields: Sequence[str]) -> Spans:
         return self.counter(fields).spans
 
-    def summary(self, name: str) -> Pages | None:
-        if name not in self._summaries and (sections := self.layout.sections.get(name)):
+    def summary(self, name: str) -> Pages:
+        if name not in self._summaries:
+            sections = self.layout.sections[name]
             counts = [section.rows for section in sections]
             self._summaries[name] = Pages(counts, lambda page, fields: self._read_page(sections[page], fields))
-        return self._summaries.get(name)
+        return self._summaries[name]
 
     @cached_property
     def _file(self) -> pa.NativeFile:
@@ -147,23 +177,16 @@ class Block(Ordered):
         layout = msgspec.msgpack.decode(self._read(self.header.layout), type=Layout)
         (footer,) = layout.sections["footer"]
         metadata = pq.read_metadata(pa.BufferReader(self._read(footer)))
-        groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
-        times = [group.column(layout.fields.index(T)).statistics for group in groups]
-        found = (
-            layout,
-            metadata,
-            [group.num_rows for group in groups],
-            np.array([(each.min, each.max) for each in times]),
-        )
-        return found, 8 * (footer.size + self.header.layout.size)
+        counts = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
+        return (layout, metadata, counts), 8 * (footer.size + self.header.layout.size)
 
     def _load_directory(self, identity: Identity) -> tuple[Any, int]:
         (section,) = self.layout.sections["directory"]
         frame = pa.ipc.open_stream(self._read(section), options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
-        counts, first, length, hours = (whole(frame[name]).to_numpy() for name in EXTENT_FIELDS)
+        counts, first, length, hours, times = (whole(frame[name]).to_numpy() for name in EXTENT_FIELDS)
         tags = frame.drop_columns(list(EXTENT_FIELDS))
         directory = Directory(tags, offsets(counts), first, first + length, identity.keys(tags))
-        return (directory, offsets(hours)), directory.nbytes
+        return (directory, offsets(hours), times), directory.nbytes
 
     def _load_lines(self, name: str, width: int) -> tuple[Ints, int]:
         lines = np.zeros((self.header.entries, width), np.int64)
@@ -176,9 +199,9 @@ class Block(Ordered):
     def _load_counter(self, name: str) -> tuple[Counter, int]:
         """Times are stored as their distances from the entry's own, which are nearly all 0."""
         lines, size = self._load_lines(f"spans {name}", SPAN_FIELDS)
-        readings, first, last, nonzero, first_nonzero, last_nonzero, thinned, linked = lines.T
+        readings, first, last, nonzero, first_nonzero, last_nonzero, hourly, ends, linked, calm = lines.T
         start, end = self.directory.first, self.directory.last
         spans = Spans(
             readings.copy(), start + first, end + last, nonzero.copy(), start + first_nonzero, end + last_nonzero
         )
-        return Counter(spans, thinned.copy(), linked > 0), size
+        return Counter(spans, hourly.copy(), ends.copy(), linked > 0, calm > 0), size

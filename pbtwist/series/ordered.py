@@ -79,13 +79,21 @@ class Pages:
             own, (low, high) = slice(firsts[page], lasts[page]), self.bounds[page : page + 2]
             begins = np.maximum(starts[own], low) - low
             sizes = np.minimum(ends[own], high) - low - begins
-            if self._last[0] != (page, fields):
-                self._last = (page, fields), self._read(page, fields)
-            unbroken = begins[-1] + sizes[-1] - begins[0] == (size := sizes.sum())
-            parts.append(
-                self._last[1].slice(begins[0], size) if unbroken else self._last[1].take(ranges(begins, sizes))
-            )
+            frame, size = self._page(page, fields), sizes.sum()
+            unbroken = begins[-1] + sizes[-1] - begins[0] == size
+            parts.append(frame.slice(begins[0], size) if unbroken else frame.take(ranges(begins, sizes)))
         return joined(parts)
+
+    def pick(self, fields: Sequence[str], rows: Ints) -> Frame:
+        """Return single rows, of which there must be some, in ascending order."""
+        cuts = rows.searchsorted(self.bounds)
+        pages = np.flatnonzero(np.diff(cuts)).tolist()
+        return joined([self._page(n, fields).take(rows[cuts[n] : cuts[n + 1]] - self.bounds[n]) for n in pages])
+
+    def _page(self, page: int, fields: Sequence[str]) -> Frame:
+        if self._last[0] != (page, fields):
+            self._last = (page, fields), self._read(page, fields)
+        return self._last[1]
 
 
 class Ordered:
@@ -102,12 +110,15 @@ class Ordered:
     def rows(self, fields: Sequence[str], starts: Ints, counts: Ints) -> Frame:
         """Return these fields of the rows in some ascending ranges, each of which lies within one entry."""
         wanted = set(fields)
-        frame = self.pages.take([name for name in self.fields if name in wanted] or [T], starts, counts)
+        frame = self._stored([name for name in self.fields if name in wanted] or [T], starts, counts)
         if (tags := only(self.directory.tags, fields)).num_columns:
             entries = np.repeat(self.directory.bounds.searchsorted(starts, "right") - 1, counts)
             for name, values in zip(tags.column_names, tags.take(entries).columns, strict=True):
                 frame = frame.append_column(name, values)
         return frame
+
+    def _stored(self, fields: Sequence[str], starts: Ints, counts: Ints) -> Frame:
+        return self.pages.take(fields, starts, counts)
 
     def spans(self, fields: Sequence[str]) -> Spans:
         """The counter has a field for each of its kinds."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbtwist.series.arrays import Hashes, Ints, Numbers, look_up, mix, numbered, ranges
+from pbtwist.series.arrays import Hashes, Ints, Numbers, look_up, mix, numbered
 from pbtwist.series.intervals import rises
 from pbtwist.series.lives import Lives
 from pbtwist.series.thinning import Grid
@@ -81,10 +81,14 @@ class Adder:
         opens = (begin < end) & (bucket.take(begin, mode="clip") == opening)
         closes = (begin + opens < end) & (bucket[end - 1] == closing)
 
-        counts = end - closes - begin - opens
-        inner = ranges(begin + opens, counts)
-        found = {"group": np.repeat(group, counts), "bucket": bucket[inner], **self._increase(own := rise[inner])}
-        self._add_inner(found | {"rate": np.true_divide(own, length[inner], dtype=float, casting="unsafe")})
+        # It is quicker to add up the cells that are not inner ones in a group of their own than to leave them out.
+        counts = np.diff(np.column_stack([begin + opens, end - closes]).ravel(), prepend=0, append=len(bucket))
+        groups = np.full(len(counts), spare := group.min(initial=1 << 31) - 1)
+        groups[1::2] = group
+        with np.errstate(all="ignore"):
+            cells = {"bucket": bucket, "rate": rise.astype(float) / length, **self._increase(rise)}
+            inner = _by_row(cells | {"group": np.repeat(groups, counts)})
+        self._add_inner(_where(inner, inner["group"] > spare))
 
         def rate_of(steps: Ints) -> Numbers:
             return rises(values[steps], values[steps + 1]).astype(float) / (times[steps + 1] - times[steps])
@@ -121,10 +125,10 @@ class Adder:
     def _increase(self, rises: Numbers) -> Columns:
         return _split(rises) if self._increases else {}
 
-    def _add_inner(self, cells: Columns) -> None:
-        """Cells are added up by row at once, and those sums together whenever they have doubled in number."""
+    def _add_inner(self, sums: Columns) -> None:
+        """The sums of several calls are added together whenever they have doubled in number."""
         parts = self._parts["inner"]
-        parts.append(_by_row(cells))
+        parts.append(sums)
         if sum(len(each["group"]) for each in parts) > 2 * len(parts[0]["group"]) + _FEW_ROWS:
             parts[:] = [_by_row(_joined(parts))]
 

@@ -27,7 +27,7 @@ from pbtwist.series.arrays import (
     runs,
 )
 from pbtwist.series.blocks import Block
-from pbtwist.series.frames import NANO, T, column_of, end_to_end, field, joined, numbers, only, whole
+from pbtwist.series.frames import NANO, Frame, T, column_of, end_to_end, field, joined, numbers, only, whole
 from pbtwist.series.groups import MAX_SERIES, Groups, TooManySeries
 from pbtwist.series.identity import Keys
 from pbtwist.series.linking import chained, find_links, shared
@@ -37,6 +37,10 @@ from pbtwist.series.views import Condition, View
 
 SLAB_ROWS = 1 << 18
 """A slab of this size stays in the processor's cache."""
+
+
+_ROWS, _CALM, _HOURLY, _ENDS = range(4)
+"""An entry is read from its rows, from just those rows that its times say are needed, or from one of two summaries."""
 
 
 class Chosen(NamedTuple):
@@ -105,7 +109,7 @@ class Readings:
         parts = [tuple(values[needed[cuts[n] : cuts[n + 1]]] for values in part) for n, part in enumerate(parts)]
         keys = Keys.joined([rows.directory.keys.take(part[0]) for rows, part in zip(self._sources, parts, strict=True)])
         columns = zip(*(self._describe(n, *part) for n, part in enumerate(parts)), strict=True)
-        source, self._entry, start, count, group, first, last, narrow, thin_start, thinned, whole = map(
+        source, self._entry, start, count, group, first, last, narrow, way, thin_start, thinned, whole = map(
             np.concatenate, columns
         )
 
@@ -121,7 +125,7 @@ class Readings:
             start[order],
             count[order],
         )
-        self._thin_start, self._thinned = thin_start[order], thinned[order]
+        self._way, self._thin_start, self._thinned = way[order], thin_start[order], thinned[order]
         self.group, self._narrow, self.key = group[order], narrow[order], keys.key[order]
         self._whole = whole[order]
         self._first, self._last = first[order], last[order]
@@ -154,7 +158,7 @@ class Readings:
     def slabs(self) -> Iterator[Slab]:
         done = 0
         while done < len(self._keys.key):
-            costs = np.where(self._whole | (self._thinned == 0), self._count, self._thinned)
+            costs = np.where(self._whole | (self._way < _HOURLY), self._count, self._thinned)
             weights = np.add.reduceat(costs, self._series[:-1])
             cuts, filled = units(self._keys.family, weights, SLAB_ROWS), offsets(weights)
             while done < len(weights):
@@ -175,21 +179,37 @@ class Readings:
         rows, (begin, end, width) = self._sources[source], self._window
         directory = rows.directory
         first, last = directory.first[entry], directory.last[entry]
-        thin_start = thinned = np.zeros(len(entry), np.int64)
+        way = thin_start = thinned = np.zeros(len(entry), np.int64)
         if isinstance(rows, Block):
             counter = rows.counter(self._counter.fields)
             linked = counter.linked[entry]
-            # A summary serves unless the window or a bucket starts or ends within one of its hours.
-            fits = (count == directory.counts[entry]) & (not rows.expired_until)
-            fits &= (width == NEVER or width % HOUR == 0) | (last < begin) | (first > end)
+            intact = (count == directory.counts[entry]) & (not rows.expired_until)
+            # The summary of hours serves unless the window or a bucket starts or ends within one of them.
+            hourly = intact & (counter.hourly[entry] > 0)
+            ends = hourly & (self._window.buckets(first) == self._window.buckets(last))
             for cut in (begin, end + 1):
-                fits &= (cut % HOUR == 0) | (cut <= first) | (cut > last)
-            thin_start, thinned = offsets(counter.thinned)[entry], counter.thinned[entry] * fits
+                hourly &= (width == NEVER or width % HOUR == 0) & ((cut % HOUR == 0) | (cut <= first) | (cut > last))
+            way = np.select([ends, hourly, intact & counter.calm[entry]], [_ENDS, _HOURLY, _CALM], _ROWS)
+            thin_start = np.where(ends, offsets(counter.ends)[entry], offsets(counter.hourly)[entry])
+            thinned = np.where(ends, counter.ends[entry], counter.hourly[entry])
         else:
             firsts = runs(directory.keys.key)
             linked = shared(directory.keys.family[firsts[:-1]])[owners(firsts)][entry]
         narrow = self._view.identity.narrow(directory.tags, self._counter.name)[entry]
-        return np.full(len(entry), source), entry, start, count, group, first, last, narrow, thin_start, thinned, linked
+        return (
+            np.full(len(entry), source),
+            entry,
+            start,
+            count,
+            group,
+            first,
+            last,
+            narrow,
+            way,
+            thin_start,
+            thinned,
+            linked,
+        )
 
     def _slab(self, first: int, end: int) -> tuple[Slab, Ints]:
         """Return the readings of a range of series, and the entries that should have been read whole."""
@@ -226,10 +246,9 @@ class Readings:
 
     def _read(self, entries: Ints) -> tuple[Ints, Numbers, Mask, Ints]:
         """Return the thinned readings of these entries, which of them follow a gap, and how many each entry has."""
-        summarised = (self._thinned[entries] > 0) & ~self._whole[entries]
-        order = np.lexsort([self._start[entries], ways := self._source[entries] * 2 + summarised])
-        cuts = runs(ways[order])
-        parts = [self._thin(entries[own], summarised[own[0]]) for own in np.split(order, cuts[1:-1])]
+        way = np.where(self._whole[entries], _ROWS, self._way[entries])
+        order = np.argsort((ways := self._source[entries] * 4 + way) << 32 | self._start[entries])
+        parts = [self._thin(entries[own], way[own[0]]) for own in np.split(order, runs(ways[order])[1:-1])]
         times, gaps, counts = (np.concatenate([part[n] for part in parts]) for n in (0, 2, 3))
         values = end_to_end([part[1] for part in parts])
         places = np.argsort(order)
@@ -238,26 +257,46 @@ class Readings:
         rows = ranges(offsets(counts)[places], counts[places])
         return times[rows], values[rows], gaps[rows], counts[places]
 
-    def _thin(self, entries: Ints, summarised: bool) -> tuple[Ints, Numbers, Mask, Ints]:
-        rows, fields, gaps = self._sources[self._source[entries[0]]], self._counter.fields, None
-        if summarised and isinstance(rows, Block):
-            (name,), counts = set(fields).intersection(rows.fields), self._thinned[entries]
-            frame = rows.summary(f"thin {name}").take(["T", "value", "skips"], self._thin_start[entries], counts)  # type: ignore[union-attr]
-            frame, gaps = frame.rename_columns([T, name, "skips"]), frame["skips"].to_numpy()
+    def _thin(self, entries: Ints, way: int) -> tuple[Ints, Numbers, Mask, Ints]:
+        """Do as `_read` does, for entries of one source that are all read in one way."""
+        rows, fields = self._sources[self._source[entries[0]]], self._counter.fields
+        if way == _ROWS or not isinstance(rows, Block):
+            return self._thin_rows(rows, entries)
+        (name,) = set(fields).intersection(rows.fields)
+        if way == _CALM:
+            frame, times, gaps, counts = self._thin_alike(rows, name, entries)
         else:
-            counts = self._count[entries]
-            frame = rows.rows([T, *fields, *[field(ARRIVED)] * bool(rows.expired_until)], self._start[entries], counts)
+            summary, counts = rows.summary(f"{'ends' if way == _ENDS else 'hourly'} {name}"), self._thinned[entries]
+            frame = summary.take(["T", "value", "skips"], self._thin_start[entries], counts)
+            times, gaps = whole(frame["T"]).to_numpy(), frame["skips"].to_numpy()
+            frame = frame.select(["value"]).rename_columns([name])
+        self._view.progress(self._count[entries].sum() if way == _CALM else len(frame))
+        return times, numbers(frame, fields, self._counter.in_nanos)[0], gaps, counts
+
+    def _thin_rows(self, rows: Ordered, entries: Ints) -> tuple[Ints, Numbers, Mask, Ints]:
+        fields, bounds = self._counter.fields, offsets(counts := self._count[entries])
+        frame = rows.rows([T, *fields, *[field(ARRIVED)] * bool(rows.expired_until)], self._start[entries], counts)
         self._view.progress(len(frame))
-        bounds = offsets(counts)
         if rows.expired_until:
             live = rows.unexpired(frame)
             frame, bounds = frame.filter(live), present(live, bounds, live)[1]
         values, usable = numbers(frame, fields, self._counter.in_nanos)
         times, bounds = present(whole(frame[T]).to_numpy(), bounds, usable)
-        if gaps is not None and self._window.width == HOUR:
-            return times, values, gaps, counts
         kept, counts = Thinner(times, bounds, self.key[entries], self._window).thin(values, self._whole[entries])
-        return times[kept], values[kept], skips(kept) if gaps is None else skips(kept) | gaps[kept], counts
+        return times[kept], values[kept], skips(kept), counts
+
+    def _thin_alike(self, block: Block, name: str, entries: Ints) -> tuple[Frame, Ints, Mask, Ints]:
+        """Calm entries with the same times keep the same readings, so only one of them is thinned."""
+        own = self._entry[entries]
+        alike, models = numbered(block.timelines[own])
+        bounds = offsets(counts := self._count[entries[models]])
+        times = block.times(own[models], 0 * models, counts)
+        flat, none = np.ones(len(times), np.int8), np.zeros(len(models), bool)
+        kept, counts = Thinner(times, bounds, models, self._window).thin(flat, none)
+        places, counts = ranges(offsets(counts)[alike], counts[alike]), counts[alike]
+        rows = kept[places]
+        rows += np.repeat(self._start[entries] - bounds[alike], counts)
+        return block.pick(name, own, rows, counts), times[kept][places], skips(kept)[places], counts
 
 
 def _grouped(

@@ -116,7 +116,7 @@ def _totals(view: View, block: Block, entries: Ints, wanted: Scan, grouped: Grou
     for some in portions(counts, _most_rows(block, wanted)):
         read = {}
         for column, names in functions.items():
-            frame = block.summary(_section(column)).take(names, starts[some], counts[some])  # type: ignore[union-attr]
+            frame = block.summary(_section(column)).take(names, starts[some], counts[some])
             read[column] = {name: whole(frame[name]).to_numpy() for name in names}
         view.progress(len(times := read[TIME].pop("T")))
         inside = np.flatnonzero((times >= wanted.start) & (times <= wanted.end))

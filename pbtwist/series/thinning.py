@@ -65,6 +65,14 @@ class Thinner:
         return kept, np.diff(kept.searchsorted(self._bounds))
 
 
+def is_calm(values: Numbers, bounds: Ints) -> Mask:
+    """Say which entries neither fall nor leave zero, so that their values make no difference to which readings stay."""
+    zero, odd = values == 0, np.zeros(len(values) + 1, bool)
+    odd[1:-1] = (values[1:] < values[:-1]) | (zero[:-1] > zero[1:])
+    odd[bounds] = False
+    return count_in(odd, bounds) == 0
+
+
 def skips(kept: Ints) -> Mask:
     """Say which of the readings that stay follow some that don't."""
     return np.diff(kept, prepend=-1) > 1

@@ -14,7 +14,7 @@ from cachetools import LRUCache
 
 from pbtwist.config.settings import TypeSettings
 from pbtwist.core.rows import ARRIVED, LATEST_TIME, SYSTEM_COLUMNS, Column, TableName
-from pbtwist.series.arrays import Ints, Mask
+from pbtwist.series.arrays import Ints, Mask, count_in, offsets
 from pbtwist.series.blocks import Block, Header
 from pbtwist.series.frames import Frame, T, field, whole
 from pbtwist.series.identity import Identity, configured_keys, variant_of
@@ -131,20 +131,19 @@ class View:
         directory = block.directory
         entries = entries[(directory.last[entries] >= start) & (directory.first[entries] <= end)]
         inside = (directory.first[entries] >= start).all() and (directory.last[entries] <= end).all()
-        needed = [*fields, T, *[field(ARRIVED)] * bool(block.expired_until)]
+        needed = [*fields, *[field(ARRIVED)] * bool(block.expired_until)]
         most = min(1 << 17, max(1, PIECE_BYTES // (block.width + block.tag_width(fields))))
         for starts, counts in block.in_pieces(entries, most):
-            pages = block.pages.bounds.searchsorted([starts[0], starts[-1] + counts[-1] - 1], "right")
-            times = block.page_times[pages[0] - 1 : pages[1]]
-            if times[:, 1].max() < start or times[:, 0].min() > end:
-                continue
-            frame = block.rows(needed, starts, counts)
-            self.progress(len(frame))
-            if not inside or block.expired_until:
-                times = whole(frame[T]).to_numpy()
-                frame = frame.filter((times >= start) & (times <= end) & block.unexpired(frame))
-            if len(frame):
-                yield frame
+            if not inside:
+                times, bounds = whole(block.rows([T], starts, counts)[T]).to_numpy(), offsets(counts)
+                early = count_in(times < start, bounds)
+                counts = counts - early - count_in(times > end, bounds)
+                starts, counts = (starts + early)[counts > 0], counts[counts > 0]
+            self.progress(counts.sum())
+            if len(counts):
+                frame = block.rows(needed, starts, counts)
+                if len(frame := frame.filter(block.unexpired(frame)) if block.expired_until else frame):
+                    yield frame
 
 
 def _frame(columns: Sequence[Column], arrays: Sequence[pa.Array]) -> Frame:

@@ -27,7 +27,7 @@ from pbtwist.stores.contract import NewBlock
 
 PAGE_ROWS = 1 << 16
 _PAGE_BYTES = 8 << 20
-_BUFFERED_BYTES = 32 << 20
+_BUFFERED_BYTES = 24 << 20
 """Summaries wait for a full page, unless all of them together take more than this."""
 
 _SYSTEM = {*map(field, SYSTEM_COLUMNS)}
@@ -85,7 +85,7 @@ class BlockWriter:
         self._directory.append(
             pa.table([*map(compacted, tags.columns), *extents], [*tags.column_names, *EXTENT_FIELDS])
         )
-        thinner = Thinner(times, bounds, directory.keys.key, _HOURS)
+        thinner = Thinner(times, bounds, directory.keys, _HOURS)
         for name, fields in self._counters.items():
             self._add_counter(name, fields, rows, directory, thinner, hours)
         if sum(each.nbytes for frames in self._waiting.values() for each in frames) > _BUFFERED_BYTES:
@@ -129,9 +129,7 @@ class BlockWriter:
     def _write_rows(self, rows: Frame, bounds: Ints) -> None:
         arrays, encodings = {}, {}
         for place, (name, values) in enumerate(zip(self._fields[1:], rows.columns[1:], strict=True), 1):
-            if (
-                name in _SYSTEM
-            ):  # These are nearly the same in neighbouring series, which the compressor finds this way.
+            if name in _SYSTEM:  # The compressor then finds that neighbouring series have nearly the same.
                 encodings[str(place)] = "BYTE_STREAM_SPLIT"
             elif column_of(name).kind in PACKED_KINDS:
                 encodings[str(place)] = "DELTA_BINARY_PACKED"
@@ -164,11 +162,11 @@ class BlockWriter:
         values, usable = numbers(rows, fields, in_nanos)
         times, bounds = present(whole(rows[T]).to_numpy(), directory.bounds, usable)
         hourly = ends = calm = np.zeros(len(bounds) - 1, np.int64)
-        linked = _linked(times, values, bounds, directory, NANO if in_nanos else 1)
+        thinner = thinner if usable is None else Thinner(times, bounds, directory.keys, _HOURS)
+        linked = _linked(times, values, bounds, directory, thinner.doubtful(values), NANO if in_nanos else 1)
         if len(fields) == 1:
-            calm = is_calm(values, bounds) & (np.diff(bounds) == directory.counts)
+            calm = is_calm(values, bounds) & (np.diff(bounds) == directory.counts) & ~thinner.flapping
         if self._summarise and len(fields) == 1:
-            thinner = thinner if usable is None else Thinner(times, bounds, directory.keys.key, _HOURS)
             kept, hourly = thinner.thin(values, linked)
             gaps = skips(kept)
             if len(kept) * _WORTHWHILE > len(times):  # It is a gauge, or wraps too often.
@@ -176,13 +174,16 @@ class BlockWriter:
                 kept, gaps, hourly = kept[short], gaps[short], hourly * worthwhile
             thinned = whole(rows[fields[0]]).take(kept if usable is None else np.flatnonzero(usable)[kept])
             self._add(f"hourly {fields[0]}", T=times[kept], value=thinned, skips=gaps)
-            fewer, ends = Thinner(times[kept], offsets(hourly), directory.keys.key, Grid()).thin(values[kept], linked)
+            again = Thinner(times[kept], offsets(hourly), directory.keys._replace(soft={}), Grid())
+            fewer, ends = again.thin(values[kept], linked | thinner.flapping)
             self._add(
                 f"ends {fields[0]}", T=times[kept[fewer]], value=thinned.take(fewer), skips=gaps[fewer] | skips(fewer)
             )
             self._add_totals(fields[0], rows, values, usable, hours)
         spans, start, end = Spans.of(times, values, bounds), directory.first, directory.last
-        lines = np.column_stack([*np.subtract(spans, [0 * start, start, end] * 2), hourly, ends, linked, calm])
+        lines = np.column_stack(
+            [*np.subtract(spans, [0 * start, start, end] * 2), hourly, ends, linked, thinner.flapping, calm]
+        )
         self._add_lines(f"spans {name}", lines)
 
     def _add_totals(self, name: str, rows: Frame, values: Numbers, usable: Mask | None, hours: Ints) -> None:
@@ -222,14 +223,14 @@ class BlockWriter:
         self._sections[section].append(Section(offset, self._rest.write(data), xxhash.xxh3_64_intdigest(data), rows))
 
 
-def _linked(times: Ints, values: Numbers, bounds: Ints, directory: Directory, unit: int) -> Mask:
-    """Say which entries are of a family that has a link."""
-    series = runs(directory.keys.key)
-    keys = directory.keys.take(series[:-1])
-    if not keys.soft or len(numbered(keys.family)[1]) == len(keys.family):
-        return np.zeros(len(bounds) - 1, bool)
-    of = owners(bounds[series])
-    before, _ = find_links(times, values, of, keys, unit)
+def _linked(times: Ints, values: Numbers, bounds: Ints, directory: Directory, among: Mask, unit: int) -> Mask:
+    """Say which entries are of a family that has a link. Only some whole families are looked at."""
+    if not among.any():
+        return among
+    keys, counts = directory.keys.take(np.flatnonzero(among)), np.diff(bounds)[among]
+    rows, series = ranges(bounds[:-1][among], counts), runs(keys.key)
+    keys, of = keys.take(series[:-1]), owners(offsets(counts)[series])
+    before, _ = find_links(times[rows], values[rows], of, keys, unit)
     return np.isin(directory.keys.family, keys.family[of[before]])
 
 

@@ -36,7 +36,7 @@ from pbtwist.series.packing import unpack
 from pbtwist.stores.contract import StoreAway
 
 EXTENT_FIELDS = ("rows", "first", "length", "hours", "times")
-SPAN_FIELDS = len(Spans._fields) + 4
+SPAN_FIELDS = len(Spans._fields) + 5
 
 
 class Section(NamedTuple):
@@ -74,7 +74,8 @@ class Counter(NamedTuple):
     spans: Spans
     hourly: Ints  # This and the next count its readings in each summary. With none, they must be read from the rows.
     ends: Ints
-    linked: Mask  # Its family has links, so no reading may be left out.
+    linked: Mask  # Its family has links that thinning would hide, so no reading may be left out.
+    flapping: Mask  # Its family's key changes now and then, so all its entries must be thinned together.
     calm: Mask  # Every row has a reading, and none falls or leaves zero, so its times alone say which may be left out.
 
 
@@ -199,9 +200,9 @@ class Block(Ordered):
     def _load_counter(self, name: str) -> tuple[Counter, int]:
         """Times are stored as their distances from the entry's own, which are nearly all 0."""
         lines, size = self._load_lines(f"spans {name}", SPAN_FIELDS)
-        readings, first, last, nonzero, first_nonzero, last_nonzero, hourly, ends, linked, calm = lines.T
+        readings, first, last, nonzero, first_nonzero, last_nonzero, hourly, ends, linked, flapping, calm = lines.T
         start, end = self.directory.first, self.directory.last
         spans = Spans(
             readings.copy(), start + first, end + last, nonzero.copy(), start + first_nonzero, end + last_nonzero
         )
-        return Counter(spans, hourly.copy(), ends.copy(), linked > 0, calm > 0), size
+        return Counter(spans, hourly.copy(), ends.copy(), linked > 0, flapping > 0, calm > 0), size

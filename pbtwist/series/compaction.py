@@ -1,7 +1,7 @@
 """Rewrites some bundles as blocks, one for each day, in bounded memory.
 
-Raw rows are put in order a chunk at a time, and each chunk but the last waits in a scratch file. Then the chunks, and
-any blocks among the bundles, are merged a slab of whole series at a time. Nothing here changes the store.
+Raw rows are put in order a chunk at a time, and if there are several, each waits in a scratch file. Then the chunks,
+and any blocks among the bundles, are merged a slab of whole series at a time. Nothing here changes the store.
 """
 
 from collections import defaultdict
@@ -88,8 +88,9 @@ def compact(view: View, bundles: Sequence[Bundle], scratch: Path, room: int) -> 
         load = reduce(Load.plus, map(Load.of_rows, chunk.values()), load)
         room -= sum(2 * int(rows.directory.bounds[-1]) * rows.width for rows in chunk.values())
         is_last = bool(taken) and not (rest and load.fits() and room > 0)
+        is_only = is_last and not any(scratch.iterdir())
         for day in list(chunk):
-            sources[day].append(chunk.pop(day) if is_last else _spilled(chunk.pop(day), next(paths)))
+            sources[day].append(chunk.pop(day) if is_only else _spilled(chunk.pop(day), next(paths)))
         if is_last:
             break
     blocks = (_merge(view, own, next(paths)) for own in sources.values())

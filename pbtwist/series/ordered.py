@@ -15,7 +15,7 @@ from pbtwist.series.frames import Frame, T, column_of, compacted, distinct, fiel
 from pbtwist.series.identity import ENTRY, Identity, Keys
 from pbtwist.series.thinning import present
 
-_PAGE_BYTES = 2 << 20
+_PAGE_BYTES = 1 << 20
 _LONG_TAG = 256
 """A tag of more bytes stays in the directory however often it changes, as there it is stored only once."""
 

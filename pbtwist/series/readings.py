@@ -30,9 +30,9 @@ from pbtwist.series.blocks import Block
 from pbtwist.series.frames import NANO, Frame, T, column_of, end_to_end, field, joined, numbers, only, whole
 from pbtwist.series.groups import MAX_SERIES, Groups, TooManySeries
 from pbtwist.series.identity import Keys
-from pbtwist.series.linking import chained, find_links, shared
+from pbtwist.series.linking import chained, find_links
 from pbtwist.series.ordered import Ordered, Spans, by_time, ranked, units
-from pbtwist.series.thinning import CONTEXT, Grid, Thinner, present, skips
+from pbtwist.series.thinning import CONTEXT, TAIL, Grid, Thinner, present, skips
 from pbtwist.series.views import Condition, View
 
 SLAB_ROWS = 1 << 18
@@ -128,9 +128,10 @@ class Readings:
         self._way, self._thin_start, self._thinned = way[order], thin_start[order], thinned[order]
         self.group, self._narrow, self.key = group[order], narrow[order], keys.key[order]
         self._whole = whole[order]
+        self._series_of = owners(self._series)
         self._first, self._last = first[order], last[order]
         if len(order) and _any_overlap(self._sources):
-            family = numbered(self._keys.family)[0][owners(self._series)]
+            family = numbered(self._keys.family)[0][self._series_of]
             self._whole |= _interleaved(family, self._source, self._first, self._last)
 
     @property
@@ -180,6 +181,7 @@ class Readings:
         directory = rows.directory
         first, last = directory.first[entry], directory.last[entry]
         way = thin_start = thinned = np.zeros(len(entry), np.int64)
+        linked = np.zeros(len(entry), bool)
         if isinstance(rows, Block):
             counter = rows.counter(self._counter.fields)
             linked = counter.linked[entry]
@@ -190,11 +192,11 @@ class Readings:
             for cut in (begin, end + 1):
                 hourly &= (width == NEVER or width % HOUR == 0) & ((cut % HOUR == 0) | (cut <= first) | (cut > last))
             way = np.select([ends, hourly, intact & counter.calm[entry]], [_ENDS, _HOURLY, _CALM], _ROWS)
+            if (flapping := counter.flapping[entry]).any():
+                family = directory.keys.family[entry]
+                way[np.isin(family, family[flapping & (way == _ROWS)])] = _ROWS
             thin_start = np.where(ends, offsets(counter.ends)[entry], offsets(counter.hourly)[entry])
             thinned = np.where(ends, counter.ends[entry], counter.hourly[entry])
-        else:
-            firsts = runs(directory.keys.key)
-            linked = shared(directory.keys.family[firsts[:-1]])[owners(firsts)][entry]
         narrow = self._view.identity.narrow(directory.tags, self._counter.name)[entry]
         return (
             np.full(len(entry), source),
@@ -230,7 +232,7 @@ class Readings:
             times, values, gaps, entry, series = times[order], values[order], gaps[order], entry[order], series[order]
 
         before, after = find_links(times, values, series, self._keys.take(slice(first, end)), self._counter.unit)
-        doubtful = entry[_near_gaps(np.append(before, after), gaps, series)]
+        doubtful = entry[_near_gaps(np.append(before, after), gaps, series, TAIL - 1)]
         if len(before):
             family = numbered(self._keys.family[first:end])[0][series]
             doubtful = np.append(doubtful, entry[_gaps_during(before, after, gaps, family, times)])
@@ -241,7 +243,7 @@ class Readings:
         steps = np.flatnonzero(values[1:] < values[:-1])
         falls = steps[series[steps] == series[steps + 1]] + 1
         return Slab(times, values, series, entry, self._narrow), np.append(
-            doubtful, entry[_near_gaps(falls, gaps, series)]
+            doubtful, entry[_near_gaps(falls, gaps, series, CONTEXT - 1)]
         )
 
     def _read(self, entries: Ints) -> tuple[Ints, Numbers, Mask, Ints]:
@@ -282,7 +284,11 @@ class Readings:
             frame, bounds = frame.filter(live), present(live, bounds, live)[1]
         values, usable = numbers(frame, fields, self._counter.in_nanos)
         times, bounds = present(whole(frame[T]).to_numpy(), bounds, usable)
-        kept, counts = Thinner(times, bounds, self.key[entries], self._window).thin(values, self._whole[entries])
+        if (keep := self._whole[entries]).all():
+            return times, values, np.zeros(len(times), bool), np.diff(bounds)
+        thinner = Thinner(times, bounds, self._keys.take(self._series_of[entries]), self._window)
+        # A block has looked for links where they are in doubt, and other rows keep all that may be.
+        kept, counts = thinner.thin(values, keep if isinstance(rows, Block) else keep | thinner.doubtful(values))
         return times[kept], values[kept], skips(kept), counts
 
     def _thin_alike(self, block: Block, name: str, entries: Ints) -> tuple[Frame, Ints, Mask, Ints]:
@@ -292,7 +298,9 @@ class Readings:
         bounds = offsets(counts := self._count[entries[models]])
         times = block.times(own[models], 0 * models, counts)
         flat, none = np.ones(len(times), np.int8), np.zeros(len(models), bool)
-        kept, counts = Thinner(times, bounds, models, self._window).thin(flat, none)
+        kept, counts = Thinner(
+            times, bounds, block.directory.keys._replace(soft={}).take(own[models]), self._window
+        ).thin(flat, none)
         places, counts = ranges(offsets(counts)[alike], counts[alike]), counts[alike]
         rows = kept[places]
         rows += np.repeat(self._start[entries] - bounds[alike], counts)
@@ -371,10 +379,10 @@ def _gaps_during(before: Ints, after: Ints, gaps: Mask, family: Ints, times: Int
     return ends[(latest >= 0) & (np.maximum.accumulate(times[after[order]])[latest] >= times[ends - 1])]
 
 
-def _near_gaps(readings: Ints, gaps: Mask, series: Ints) -> Ints:
+def _near_gaps(readings: Ints, gaps: Mask, series: Ints, reach: int) -> Ints:
     """Return the readings that follow a gap, and are so near one of these that a rule may look at the step."""
     readings = np.sort(readings)
-    starts = np.maximum(readings - CONTEXT + 2, series.searchsorted(series[readings]))
-    ends = np.minimum(readings + CONTEXT - 1, series.searchsorted(series[readings], "right"))
+    starts = np.maximum(readings - reach + 1, series.searchsorted(series[readings]))
+    ends = np.minimum(readings + reach, series.searchsorted(series[readings], "right"))
     near = around(starts, ends, len(gaps))
     return near[gaps[near]]

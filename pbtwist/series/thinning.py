@@ -10,13 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbtwist.series.arrays import NEVER, Ints, Mask, Numbers, around, count_in, ranges
+from pbtwist.series.arrays import NEVER, Ints, Mask, Numbers, around, count_in, numbered, ranges, runs
+from pbtwist.series.identity import Keys
 
 CONTEXT = 16
 """This many readings stay on each side of a fall. A rule looks eight steps away, and a period five more."""
 
-_HEAD, _TAIL = 3, 6
+_HEAD, TAIL = 3, 6
 """So many stay at the ends of an entry: enough to judge a change of tags, and to find the period of a series."""
+_BUSY = 16
+"""A family whose key changes more often than once in so many readings is taken to count side by side."""
 
 
 class Grid(NamedTuple):
@@ -38,17 +41,47 @@ class Grid(NamedTuple):
 class Thinner:
     """It thins any counters that were read at these times. `bounds` are the offsets of entries, which may be empty."""
 
-    def __init__(self, times: Ints, bounds: Ints, keys: Numbers, grid: Grid) -> None:
+    def __init__(self, times: Ints, bounds: Ints, keys: Keys, grid: Grid) -> None:
         self._bounds = bounds
         counts, steps = np.diff(bounds), np.diff(grid.buckets(times))
         self._keep = keep = np.ones(len(times), bool)
         keep[:-1] = steps != 0
         keep[1:] |= steps > 1  # This is the first after an empty bucket, which has the rate of the step that covers it.
         keep[ranges(bounds[:-1], np.minimum(counts, _HEAD))] = True
-        keep[ranges(bounds[1:] - np.minimum(counts, _TAIL), np.minimum(counts, _TAIL))] = True
+        keep[ranges(bounds[1:] - np.minimum(counts, TAIL), np.minimum(counts, TAIL))] = True
         self._ties = times[1:] == times[:-1]
-        seams = bounds[1:-1][keys[1:] != keys[:-1]]
+        seams = bounds[1:-1][keys.key[1:] != keys.key[:-1]]
         self._seams = seams[(seams > 0) & (seams < len(times))] - 1
+        self.flapping, self._busy = np.zeros((2, len(counts)), bool)
+        """It says which entries are of a family whose key changes now and then. Readings near a change stay."""
+        if keys.soft:
+            self._keep_changes(times, keys)
+
+    def doubtful(self, values: Numbers) -> Mask:
+        """Say which entries may have links that thinning would hide: far too many to keep, or across zeros."""
+        if not self.flapping.any():
+            return self._busy
+        zeros, counts = (
+            np.bincount(self._family, each) for each in (count_in(values == 0, self._bounds), np.diff(self._bounds))
+        )
+        return self._busy | (self.flapping & ((zeros > 0) & (zeros < counts))[self._family])
+
+    def _keep_changes(self, times: Ints, keys: Keys) -> None:
+        counts, (self._family, _) = np.diff(self._bounds), numbered(keys.family)
+        several = (np.bincount(self._family[runs(keys.key)[:-1]]) > 1)[self._family]
+        rows, entry = (
+            ranges(self._bounds[:-1][several], counts[several]),
+            np.repeat(np.flatnonzero(several), counts[several]),
+        )
+        order = np.lexsort([times[rows], self._family[entry]])
+        rows, key, family = rows[order], keys.key[entry[order]], self._family[entry[order]]
+        changes = np.flatnonzero((key[1:] != key[:-1]) & (family[1:] == family[:-1]))
+        readings = np.bincount(self._family, counts)
+        busy = np.bincount(family[changes], minlength=len(readings)) * _BUSY > readings
+        self._busy, self.flapping = busy[self._family], several & ~busy[self._family]
+        changes = changes[~busy[family[changes]]]
+        ends = np.sort(np.append(rows[changes], rows[changes + 1]))
+        self._keep[around(ends + 1 - TAIL, ends + TAIL, len(times))] = True
 
     def thin(self, values: Numbers, whole: Mask) -> tuple[Ints, Ints]:
         """Return the readings that stay, and how many each entry has. The entries that are `whole` keep all."""

@@ -41,6 +41,8 @@ SLAB_ROWS = 1 << 18
 
 _ROWS, _CALM, _HOURLY, _ENDS = range(4)
 """An entry is read from its rows, from just those rows that its times say are needed, or from one of two summaries."""
+_CALM_SHARE = 6
+"""In a slab, so many rows of a calm entry weigh as much as one of another."""
 
 
 class Chosen(NamedTuple):
@@ -159,7 +161,7 @@ class Readings:
     def slabs(self) -> Iterator[Slab]:
         done = 0
         while done < len(self._keys.key):
-            costs = np.where(self._whole | (self._way < _HOURLY), self._count, self._thinned)
+            costs = np.where(self._whole | (self._way == _ROWS), self._count, self._thinned)
             weights = np.add.reduceat(costs, self._series[:-1])
             cuts, filled = units(self._keys.family, weights, SLAB_ROWS), offsets(weights)
             while done < len(weights):
@@ -196,7 +198,7 @@ class Readings:
                 family = directory.keys.family[entry]
                 way[np.isin(family, family[flapping & (way == _ROWS)])] = _ROWS
             thin_start = np.where(ends, offsets(counter.ends)[entry], offsets(counter.hourly)[entry])
-            thinned = np.where(ends, counter.ends[entry], counter.hourly[entry])
+            thinned = np.select([ends, hourly], [counter.ends[entry], counter.hourly[entry]], count // _CALM_SHARE + 1)
         narrow = self._view.identity.narrow(directory.tags, self._counter.name)[entry]
         return (
             np.full(len(entry), source),

@@ -45,6 +45,13 @@ def test_the_readme(start, tmp_path):
     assert re.search(r"web1\W.*3", shell(collector, asking))
 
 
+def test_the_page_on_series(start):
+    collector = start()
+    collector.send_tcp(example())
+    (script,) = blocks("docs/series.md", "sh")
+    assert shell(collector, script) == "Rewrote 3 rows\n"
+
+
 def test_make_run(tmp_path):
     api = free_port()
     flags = f"FLAGS=--port {free_port()} --api {api} --metrics off --data-dir {tmp_path}/data"

@@ -19,6 +19,7 @@ RAW_ROWS = 50_000
 FEW, MANY = 4, 12
 """Between so many blocks are merged at once. Each holds a page in memory."""
 
+_SMALL_ROWS = 1_000_000
 _SHORT = HOUR // 12
 _SETTLING = 2 * HOUR
 """A day is over when the table has rows from this long after it."""
@@ -55,7 +56,8 @@ def tasks(
         if stale:
             yield from (Task([each], over) for each in stale)
         elif raw and (over or len(raw) >= FEW or sum(each.rows for each in raw) >= RAW_ROWS):
-            together = over and _fits(blocks) and (quiet or _is_balanced(own))
+            # Larger blocks are merged afterwards, as the raw rows may take many tasks.
+            together = over and _fits(blocks) and sum(each.rows for each in blocks) <= _SMALL_ROWS
             cool = [] if over else [each for each in raw if each.last < newest - HOUR]
             yield Task(blocks * together + (cool or raw), over)
         elif over:
@@ -88,5 +90,5 @@ def _is_even(run: Sequence[Bundle]) -> bool:
 
 
 def _is_balanced(run: Sequence[Bundle]) -> bool:
-    largest = max(each.rows if each.header else 0 for each in run)
+    largest = max(each.rows for each in run)
     return (sum(each.rows for each in run) - largest) * _LATE_SHARE >= largest

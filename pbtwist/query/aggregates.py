@@ -88,10 +88,12 @@ def rates(source: RateInput, grouping: Grouping, aggregates: Sequence[Selected])
     kinds = numbers(merge({column.kind: "" for column in source.kinds}), repr(aggregates[0].field.key))
     source.width = grouping.width
     source.increases = any(each.field.function == "INCREASE" for each in aggregates)
-    exact = "(high::HUGEINT * 4294967296 + low)"
-    if "decimal" in kinds:
+    exact = whole = "(high::HUGEINT * 4294967296 + low)"
+    if [column.kind for column in source.counter] == ["decimal"]:
         exact = f"({exact}::DECIMAL(29, 0) * 0.000000001)::{DECIMAL}"
-    increase = {kind: f"({exact}::DOUBLE + real)" if kind == "double" else exact for kind in kinds}
+    elif "decimal" in kinds:
+        exact = f"({exact}::{DECIMAL} + real::{DECIMAL})"
+    increase = {kind: f"({whole}::DOUBLE + real)" if kind == "double" else exact for kind in kinds}
     if len(increase) > 1:  # It is a double only if something that is not a whole number went into it.
         increase = {
             kind: f"(CASE WHEN real {'>' if kind == 'double' else '='} 0 THEN {sql} END)"

@@ -17,7 +17,7 @@ import xxhash
 from pbtwist.core.rows import ARRIVED, SYSTEM_COLUMNS
 from pbtwist.series.arrays import HOUR, Ints, Mask, Numbers, count_in, mix, numbered, offsets, owners, ranges, runs
 from pbtwist.series.blocks import EXTENT_FIELDS, Header, Layout, Section
-from pbtwist.series.frames import NANO, NUMBER_KINDS, Frame, T, column_of, compacted, field, joined, numbers, whole
+from pbtwist.series.frames import NUMBER_KINDS, Counted, Frame, T, column_of, compacted, field, joined, numbers, whole
 from pbtwist.series.linking import find_links
 from pbtwist.series.ordered import Directory, Spans
 from pbtwist.series.packing import PACKED_KINDS, pack
@@ -86,8 +86,8 @@ class BlockWriter:
             pa.table([*map(compacted, tags.columns), *extents], [*tags.column_names, *EXTENT_FIELDS])
         )
         thinner = Thinner(times, bounds, directory.keys, _HOURS)
-        for name, fields in self._counters.items():
-            self._add_counter(name, fields, rows, directory, thinner, hours)
+        for fields in self._counters.values():
+            self._add_counter(Counted(fields), rows, directory, thinner, hours)
         if sum(each.nbytes for frames in self._waiting.values() for each in frames) > _BUFFERED_BYTES:
             self._flush(*self._waiting)
 
@@ -155,15 +155,12 @@ class BlockWriter:
         places, self._times = self._times + offsets(stored)[model], self._times + int(stored.sum())
         return places
 
-    def _add_counter(
-        self, name: str, fields: Sequence[str], rows: Frame, directory: Directory, thinner: Thinner, hours: Ints
-    ) -> None:
-        in_nanos = any(column_of(each).kind == "decimal" for each in fields)
-        values, usable = numbers(rows, fields, in_nanos)
+    def _add_counter(self, counter: Counted, rows: Frame, directory: Directory, thinner: Thinner, hours: Ints) -> None:
+        fields, (values, usable) = counter.fields, numbers(rows, counter)
         times, bounds = present(whole(rows[T]).to_numpy(), directory.bounds, usable)
         hourly = ends = calm = np.zeros(len(bounds) - 1, np.int64)
         thinner = thinner if usable is None else Thinner(times, bounds, directory.keys, _HOURS)
-        linked = _linked(times, values, bounds, directory, thinner.doubtful(values), NANO if in_nanos else 1)
+        linked = _linked(times, values, bounds, directory, thinner.doubtful(values), counter.unit)
         if len(fields) == 1:
             calm = is_calm(values, bounds) & (np.diff(bounds) == directory.counts) & ~thinner.flapping
         if self._summarise and len(fields) == 1:
@@ -184,7 +181,7 @@ class BlockWriter:
         lines = np.column_stack(
             [*np.subtract(spans, [0 * start, start, end] * 2), hourly, ends, linked, thinner.flapping, calm]
         )
-        self._add_lines(f"spans {name}", lines)
+        self._add_lines(f"spans {counter.name}", lines)
 
     def _add_totals(self, name: str, rows: Frame, values: Numbers, usable: Mask | None, hours: Ints) -> None:
         """Doubles have no totals if a sum might not be finite."""

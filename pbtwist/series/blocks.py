@@ -29,7 +29,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from pbtwist.series.arrays import Ints, Mask, offsets, ranges
-from pbtwist.series.frames import Frame, T, column_of, whole
+from pbtwist.series.frames import Counted, Frame, T, column_of, whole
 from pbtwist.series.identity import Identity
 from pbtwist.series.ordered import Directory, Ordered, Pages, Spans
 from pbtwist.series.packing import unpack
@@ -68,7 +68,7 @@ class Layout(msgspec.Struct):
     sections: dict[str, list[Section]]
 
 
-class Counter(NamedTuple):
+class Knowledge(NamedTuple):
     """What a block knows of one counter. Each array has an item for each entry."""
 
     spans: Spans
@@ -129,12 +129,11 @@ class Block(Ordered):
                 frame = frame.set_column(place, name, values)
         return frame
 
-    def counter(self, fields: Sequence[str]) -> Counter:
-        name = column_of(fields[0]).name
-        return self._remember(f"spans {name}", lambda: self._load_counter(name))
+    def knowledge(self, counter: Counted) -> Knowledge:
+        return self._remember(f"spans {counter.name}", partial(self._load_knowledge, counter.name))
 
-    def spans(self, fields: Sequence[str]) -> Spans:
-        return self.counter(fields).spans
+    def spans(self, counter: Counted) -> Spans:
+        return self.knowledge(counter).spans
 
     def summary(self, name: str) -> Pages:
         if name not in self._summaries:
@@ -197,7 +196,7 @@ class Block(Ordered):
             )
         return lines, lines.nbytes
 
-    def _load_counter(self, name: str) -> tuple[Counter, int]:
+    def _load_knowledge(self, name: str) -> tuple[Knowledge, int]:
         """Times are stored as their distances from the entry's own, which are nearly all 0."""
         lines, size = self._load_lines(f"spans {name}", SPAN_FIELDS)
         readings, first, last, nonzero, first_nonzero, last_nonzero, hourly, ends, linked, flapping, calm = lines.T
@@ -205,4 +204,4 @@ class Block(Ordered):
         spans = Spans(
             readings.copy(), start + first, end + last, nonzero.copy(), start + first_nonzero, end + last_nonzero
         )
-        return Counter(spans, hourly.copy(), ends.copy(), linked > 0, flapping > 0, calm > 0), size
+        return Knowledge(spans, hourly.copy(), ends.copy(), linked > 0, flapping > 0, calm > 0), size

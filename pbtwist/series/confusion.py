@@ -33,8 +33,8 @@ class Confusion:
     def note(self, readings: Readings, slab: Slab, confused: Ints, window: Grid) -> None:
         """Take in the readings at which a step was left out. Only those that the query asks about count."""
         times, entries = slab.times[confused], slab.entry[confused]
-        confused = confused[(times >= window.start) & (times <= window.end) & (readings.group[entries] >= 0)]
-        self._keys.update(np.unique(readings.key[slab.entry[confused]]).tolist())
+        confused = confused[(times >= window.start) & (times <= window.end) & (readings.entries.group[entries] >= 0)]
+        self._keys.update(np.unique(readings.key_of(slab.entry[confused])).tolist())
         if len(confused) and not self._example:
             at = confused[0]
             near = np.arange(max(0, at - REACH), min(len(slab.times), at + 2 * REACH))

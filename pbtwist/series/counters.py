@@ -14,7 +14,8 @@ from pbtwist.core.rows import ID_HIGH, ID_LOW, SOURCE, TIME, Column
 from pbtwist.series.arrays import DAY, HOUR, SECOND, Hashes, count_in, mix, runs
 from pbtwist.series.blocks import Block, Header
 from pbtwist.series.confusion import Confusion
-from pbtwist.series.frames import field, joined
+from pbtwist.series.entries import Chosen, list_entries
+from pbtwist.series.frames import Counted, field, joined
 from pbtwist.series.groups import MAX_SERIES, Groups, TooManySeries
 from pbtwist.series.identity import Keys
 from pbtwist.series.intervals import find_intervals
@@ -22,7 +23,7 @@ from pbtwist.series.lives import Lives
 from pbtwist.series.ordered import Ordered, Spans, arrange
 from pbtwist.series.rates import Adder, Totals
 from pbtwist.series.reach import Reach
-from pbtwist.series.readings import Chosen, Counted, Readings, Slab
+from pbtwist.series.readings import Readings, Slab
 from pbtwist.series.thinning import Grid
 from pbtwist.series.views import PIECE_BYTES, Condition, View
 from pbtwist.stores.contract import Bundle
@@ -39,7 +40,7 @@ _NEW_ENTRIES = 4_000_000
 """In search of readings beyond its range, a query reads this many raw rows, and entries that are new to it."""
 
 RESULTS = {"rate": pa.float64(), "high": pa.int64(), "low": pa.int64(), "real": pa.float64()}
-"""An increase is `high` * 2**32 + `low` + `real`. For a decimal, the first two are in billionths."""
+"""An increase is `high` * 2**32 + `low` + `real`. The first two count in the counter's `unit`."""
 
 
 @dataclass(frozen=True)
@@ -100,14 +101,15 @@ class Rates:
                 self._followed = self._followed[:0]
             if not (chosen := self._choose(window, bundles, reach)):
                 return None
-            narrowing = self._question.narrowing
-            readings = Readings(self._view, self._counter, window, chosen, self._groups, narrowing, self._followed)
+            view, counter, narrowing = self._view, self._counter, self._question.narrowing
+            listed = list_entries(view, counter, window, chosen, self._groups, narrowing, self._followed)
+            readings = Readings(view, counter, window, [each.rows for each in chosen], *listed)
             if self._question.condition:
-                self._followed = np.union1d(self._followed, readings.families)
+                self._followed = np.union1d(self._followed, readings.keys.family)
             return readings
 
         readings = read(window)
-        if not (cuts := readings and readings.cuts(self._question.window_rows)):
+        if not (cuts := readings and readings.entries.cuts(window, self._question.window_rows)):
             yield window, readings
             return
         del readings
@@ -181,7 +183,7 @@ class Rates:
             self._confusion.note(readings, slab, intervals.confused, window)
             adder.rename(names := _names(readings, slab, window))
             if len(intervals.first):
-                adder.add(Lives.of(intervals, slab.entry, readings.group, names), weighed)
+                adder.add(Lives.of(intervals, slab.entry, readings.entries.group, names), weighed)
 
     def _rows(self, totals: Totals) -> Iterator[list[pa.Array]]:
         scale, most = self._counter.unit, min(1 << 17, PIECE_BYTES // (64 + self._groups.width) + 1)
@@ -206,7 +208,7 @@ class Rates:
                         raise TooManySeries
             describing = [each for each in asked if each.tag and each not in (SOURCE, *identity.columns)]
             rows = arrange(joined(frames), identity, describing, list(map(field, [TIME, *asked]))) if frames else None
-        self._sources[bundle] = source = _Source(rows, rows.spans(self._counter.fields)) if rows else None
+        self._sources[bundle] = source = _Source(rows, rows.spans(self._counter)) if rows else None
         return source
 
 
@@ -251,5 +253,5 @@ def _names(readings: Readings, slab: Slab, window: Grid) -> tuple[Hashes, Hashes
         bounds[:-1] + np.maximum(0, count_in(slab.times < window.start, bounds) - 1),
         np.maximum(bounds[:-1], bounds[1:] - 1 - count_in(slab.times > window.end, bounds)),
     )
-    before, after = (mix(readings.key[slab.entry[at]]) + slab.times[at].view(np.uint64) for at in places)
+    before, after = (mix(readings.key_of(slab.entry[at])) + slab.times[at].view(np.uint64) for at in places)
     return before, after

@@ -1,7 +1,7 @@
 """A *frame* is an Arrow table of some rows, with fields named after their columns. One that it lacks is null."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -114,13 +114,25 @@ def compacted(values: pa.ChunkedArray) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(used.indices, array.dictionary.take(used.dictionary), safe=False)
 
 
-def numbers(frame: Frame, fields: Iterable[str], in_nanos: bool = False) -> tuple[Numbers, Mask | None]:
-    """Return the finite numbers of a column that has these fields, and the rows that have them, unless all do.
+class Counted(NamedTuple):
+    """A counter has a field for each of its kinds."""
 
-    A decimal counts in billionths, and with `in_nanos` so does every other number.
-    """
+    fields: Sequence[str]
+
+    @property
+    def name(self) -> str:
+        return column_of(self.fields[0]).name
+
+    @property
+    def unit(self) -> int:
+        """This value stands for 1. Decimals count in billionths, unless other kinds must stay exact beside them."""
+        return NANO if all(column_of(name).kind == "decimal" for name in self.fields) else 1
+
+
+def numbers(frame: Frame, counter: Counted) -> tuple[Numbers, Mask | None]:
+    """Return a counter's finite values, and the rows that have them, unless all do."""
     parts, masks = [], []
-    for values in only(frame, fields).columns:
+    for values in only(frame, counter.fields).columns:
         array = whole(values)
         array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
         usable = pc.is_finite(array).fill_null(False) if array.type == pa.float64() else array.is_valid()
@@ -129,9 +141,9 @@ def numbers(frame: Frame, fields: Iterable[str], in_nanos: bool = False) -> tupl
         masks.append(usable.to_numpy(zero_copy_only=False) if usable.false_count else None)
         array = array.filter(usable) if usable.false_count else array
         if pa.types.is_decimal(array.type):
-            parts.append(_billionths(array))
+            parts.append(_billionths(array) if counter.unit == NANO else _billionths(array) / np.longdouble(NANO))
         else:
-            parts.append(array.to_numpy().astype(np.longdouble) * NANO if in_nanos else array.to_numpy())
+            parts.append(array.to_numpy())
     if len(parts) == 1:
         return parts[0], masks[0]
     rows = np.concatenate([np.empty(0, np.int64), *map(np.flatnonzero, masks)])  # type: ignore[arg-type]

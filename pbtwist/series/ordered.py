@@ -11,7 +11,20 @@ from pbtwist.core.ids import ROW_BITS
 from pbtwist.core.roles import is_marker
 from pbtwist.core.rows import ARRIVED, ID_HIGH, ID_LOW, Column
 from pbtwist.series.arrays import NEVER, Ints, Mask, Numbers, numbered, offsets, owners, ranges, runs, stable_order
-from pbtwist.series.frames import Frame, T, column_of, compacted, distinct, field, joined, longest, numbers, only, whole
+from pbtwist.series.frames import (
+    Counted,
+    Frame,
+    T,
+    column_of,
+    compacted,
+    distinct,
+    field,
+    joined,
+    longest,
+    numbers,
+    only,
+    whole,
+)
 from pbtwist.series.identity import ENTRY, Identity, Keys
 from pbtwist.series.thinning import present
 
@@ -120,11 +133,10 @@ class Ordered:
     def _stored(self, fields: Sequence[str], starts: Ints, counts: Ints) -> Frame:
         return self.pages.take(fields, starts, counts)
 
-    def spans(self, fields: Sequence[str]) -> Spans:
-        """The counter has a field for each of its kinds."""
+    def spans(self, counter: Counted) -> Spans:
         bounds = self.directory.bounds
-        frame = self.rows([T, *fields], bounds[:-1], np.diff(bounds))
-        values, usable = numbers(frame, fields)
+        frame = self.rows([T, *counter.fields], bounds[:-1], np.diff(bounds))
+        values, usable = numbers(frame, counter)
         times, bounds = present(whole(frame[T]).to_numpy(), bounds, usable)
         return Spans.of(times, values, bounds)
 

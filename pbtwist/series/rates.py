@@ -247,11 +247,11 @@ def _pair(first: Numbers, second: Numbers) -> Hashes:
 
 
 def _split(rises: Numbers) -> Columns:
-    """Split whole numbers in halves, which can be summed without overflow, and keep the others apart."""
+    """Split the whole parts in halves, which can be summed without overflow, and keep the fractions apart."""
     real = np.zeros(len(rises))
     if rises.dtype.kind == "f":
-        is_whole = (rises == np.floor(rises)) & (rises < 2.0**64)
-        real, rises = np.where(is_whole, 0, rises).astype(float), np.where(is_whole, rises, 0).astype(np.uint64)
+        whole = np.where(rises < 2.0**64, np.floor(rises), 0)
+        real, rises = (rises - whole).astype(float), whole.astype(np.uint64)
     rises = rises.view(np.uint64)
     return {"high": (rises >> 32).view(np.int64), "low": (rises & 0xFFFFFFFF).view(np.int64), "real": real}
 

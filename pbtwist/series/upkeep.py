@@ -65,10 +65,8 @@ class Upkeep:
             with self._series.view(table, progress=progress) as view:
                 if not (task := self._next(view, outstanding)):
                     return None
-                raw, ids = (
-                    [each for each in task.bundles if not each.header],
-                    [(table, each.id) for each in task.bundles],
-                )
+                raw = [each for each in task.bundles if not each.header]
+                ids = [(table, each.id) for each in task.bundles]
                 if self._room() < sum(Header.parse(each.header).size for each in task.bundles if each.header):
                     raise NoRoom
                 self._failed.update(dict.fromkeys(ids, True))

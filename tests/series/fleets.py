@@ -74,7 +74,7 @@ def _ports(rng, fleet, count, schema, narrow, period):
     for number in range(count):
         rate = rng.choice([10**7 * S // period, 10**9 * S // period, 100] if narrow else [1, 100, 10**4, 10**8])
         counted = rng.randrange(1 << 32) if narrow else rng.choice([10**6, 10**12]) * rng.randint(1, 999)
-        if "durations" in fleet.faults and not narrow:  # Beside a Duration, a rise is exact only up to 2**34.
+        if "durations" in fleet.faults and not narrow:  # A Duration is far smaller than these counters.
             rate, counted = min(rate, 10**4), counted % 10**9 + 10**6
         habits = [each for each in ("flaps", "blinks", "classes", "ties", "twins", "requests") if each in fleet.faults]
         habits = [each for each in habits if (each, schema) != ("classes", "keyed")]  # They would be twins.

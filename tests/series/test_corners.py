@@ -44,3 +44,11 @@ def test_a_counter_wraps_though_another_sender_has_it_as_a_duration(tmp_path):
     rows = readings([10**9 * step % 2**32 for step in range(1, 9)], roles=ROLES | {(Role.NARROW, "M.n")})
     rows.append(row(10, {Column("M.n", "decimal"): Decimal(1)}, source="10.0.0.2"))
     assert increase(rows, tmp_path) == 7 * 10**9
+
+
+def test_a_large_counter_stays_exact_though_another_sender_has_it_as_a_duration(tmp_path):
+    rows = readings([2**63 + (10**15 + 1) * step for step in range(4)])
+    durations = [Decimal("0.000000001"), Decimal("2.5")]
+    rows += [row(t, {Column("M.n", "decimal"): each}, source="10.0.0.2") for t, each in enumerate(durations, 1)]
+    found = [each["INCREASE(n)"] for each in ask(rows, tmp_path, "Source", "INCREASE(n)", exact=True)]
+    assert found == [3 * 10**15 + 3, Decimal("2.499999999")]

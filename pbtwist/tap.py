@@ -32,8 +32,6 @@ from pbtwist.runtime import process, twisted_internals
 from pbtwist.runtime.component import Component, Context, Problem, Severity
 from pbtwist.runtime.ownership import DataFolder, hand_over
 from pbtwist.runtime.tasks import Reactor
-from pbtwist.series.compactor import Compactor
-from pbtwist.series.views import SeriesStore
 from pbtwist.sinks.rows import RowSink
 from pbtwist.sinks.runner import Runner
 from pbtwist.sources.inlet import Inlet
@@ -102,6 +100,9 @@ class Collector(Component):
 
             yield SshManhole(context, self._shell_names())
         if self.rows:
+            from pbtwist.series.compactor import Compactor
+            from pbtwist.series.views import SeriesStore
+
             yield Runner(journal, self.rows)
             series = SeriesStore(self.rows.store, lambda: context.config.types)
             yield (compactor := Compactor(series, journal, self.rows.is_adopting))

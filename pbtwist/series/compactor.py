@@ -11,7 +11,7 @@ from pbtwist.core.rows import Rows, TableName
 from pbtwist.journal.journal import Journal
 from pbtwist.runtime.component import Component, Problem
 from pbtwist.series.schedule import RAW_ROWS
-from pbtwist.series.upkeep import NoRoom, Upkeep
+from pbtwist.series.upkeep import Interrupted, NoRoom, Upkeep
 from pbtwist.series.views import SeriesStore
 from pbtwist.stores.contract import StoreAway
 
@@ -22,13 +22,11 @@ SWEEP = 300
 
 _BEHIND = 8 << 20
 """With this many bytes in its backlog, the store needs the processor."""
+_PATIENCE = 10
+"""A task that has waited this many seconds is given up, as it keeps files that a full disk may need gone."""
 _SYNC = 0.1
 """A message is in the journal this many seconds after it arrives."""
 _NO_ROOM = "compaction is stopped, as the disk is nearly full"
-
-
-class _Stopping(Exception):
-    """The collector is stopping."""
 
 
 class Compactor(Component):
@@ -112,6 +110,8 @@ class Compactor(Component):
         except StoreAway:
             return  # The runner reports it.
         for table in due:
+            while not self._may_run.is_set():
+                await self.sleep(0.5)
             async with self._turn:
                 try:
                     await self._compact(table, None)
@@ -130,8 +130,10 @@ class Compactor(Component):
             raise StoreAway(_NO_ROOM) from None
         except (CancelledError, StoreAway):
             raise
-        except _Stopping:
-            raise CancelledError from None
+        except Interrupted:
+            if outstanding is not None:
+                raise StoreAway("compaction was interrupted, as the collector is starting or stopping") from None
+            self._written.setdefault(table, (self._upkeep.backlog.pop(table, 0), 0))  # It is due again.
         except Exception as error:
             raise StoreAway(f"compaction failed with {error!r}") from error
         self._trouble = None
@@ -139,9 +141,8 @@ class Compactor(Component):
 
     async def _step(self, table: TableName, outstanding: set[str] | None) -> int | None:
         def check() -> None:
-            self._may_run.wait()
-            if not self.running:
-                raise _Stopping
+            if not (self._may_run.wait(_PATIENCE) and self.running):
+                raise Interrupted
 
         def timed() -> tuple[int | None, float]:
             check()

@@ -26,7 +26,11 @@ _READINGS = 4
 _FEW_SERIES = 1000
 
 
-class NoRoom(Exception):
+class Interrupted(Exception):
+    """A task was given up through no fault of its own."""
+
+
+class NoRoom(Interrupted):
     """The disk is too full to compact on."""
 
 
@@ -51,7 +55,7 @@ class Upkeep:
         """Do one task, and return how many rows it has rewritten, or None if none was due.
 
         With `outstanding`, each day is finished now, with those raw bundles. Any that were left raw get a second look,
-        as the keys may have changed. `check` may raise to stop the work.
+        as the keys may have changed. `check` may raise Interrupted to stop the work.
         """
 
         def progress(_: int) -> None:
@@ -84,7 +88,7 @@ class Upkeep:
             for key in set(ids) - {(table, each.id) for each in used if blocks or each.header}:
                 del self._failed[key]
             return sum(each.rows for each in blocks)
-        except NoRoom:
+        except Interrupted:
             self._failed.clear()
             raise
         finally:

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pytest
 
 from pbtwist.core.rows import ARRIVED, ID_LOW, TIME, Column
 from pbtwist.series.arrays import DAY, SECOND
-from pbtwist.series.upkeep import Upkeep
+from pbtwist.series.upkeep import Interrupted, Upkeep
 from pbtwist.stores.contract import Scan, StoreAway
 from testbed import disks
 from testbed.collector import wait_for
@@ -100,6 +101,22 @@ def test_rows_that_are_each_a_series_stay_raw_and_are_not_looked_at_again(store,
     assert [(each.scattered, each.header) for each in bundles(store)] == [(True, b"")]
     assert upkeep.step(TABLE, lambda: None) is None
     assert store.read(COUNT) == list(range(5000))
+
+
+def test_a_task_that_is_interrupted_leaves_nothing_behind_and_is_due_again(open_embedded, tmp_path):
+    store, calls = open_embedded(), itertools.count()
+    write(store, 0)
+    upkeep = upkeep_of(store, tmp_path)
+    outstanding = upkeep.outstanding(TABLE)
+
+    def check():
+        if next(calls) == 2:
+            raise Interrupted
+
+    with pytest.raises(Interrupted):
+        upkeep.step(TABLE, check, outstanding)
+    assert not (tmp_path / "compaction").exists()
+    assert upkeep.step(TABLE, check, outstanding) == 600
 
 
 def test_a_kill_at_any_step_loses_and_doubles_nothing_and_leaves_no_file(open_embedded, tmp_path, tmp_path_factory):

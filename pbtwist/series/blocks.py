@@ -130,7 +130,7 @@ class Block(Ordered):
         return frame
 
     def knowledge(self, counter: Counted) -> Knowledge:
-        return self._remember(f"spans {counter.name}", partial(self._load_knowledge, counter.name))
+        return self._remember(f"spans {counter.name}", partial(self._load_knowledge, counter))
 
     def spans(self, counter: Counted) -> Spans:
         return self.knowledge(counter).spans
@@ -196,9 +196,12 @@ class Block(Ordered):
             )
         return lines, lines.nbytes
 
-    def _load_knowledge(self, name: str) -> tuple[Knowledge, int]:
+    def _load_knowledge(self, counter: Counted) -> tuple[Knowledge, int]:
         """Times are stored as their distances from the entry's own, which are nearly all 0."""
-        lines, size = self._load_lines(f"spans {name}", SPAN_FIELDS)
+        if {T, *self.directory.tags.column_names}.intersection(counter.fields):  # Nothing is stored about these.
+            none = np.zeros(self.header.entries, np.int64)
+            return Knowledge(super().spans(counter), none, none, none == 0, none > 0, none > 0), 64 * len(none)
+        lines, size = self._load_lines(f"spans {counter.name}", SPAN_FIELDS)
         readings, first, last, nonzero, first_nonzero, last_nonzero, hourly, ends, linked, flapping, calm = lines.T
         start, end = self.directory.first, self.directory.last
         spans = Spans(

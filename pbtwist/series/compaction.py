@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pbtwist.series.arrays import DAY, HOUR, Ints, offsets, portions, ranges, runs
 from pbtwist.series.block_writer import BlockWriter
@@ -206,27 +205,3 @@ def _gather(
         ranges(offsets(counts[order])[places], counts),
         np.concatenate(live),
     )
-
-
-def count_series(view: View, bundles: Sequence[Bundle], enough: float) -> tuple[float, int]:
-    """Estimate how many series some raw rows have, and return that with the number of rows that were read for it.
-
-    Reading stops once a series has `enough` rows on average, or at a quarter of MOST. The estimate is from all rows
-    that have one of a few values of the most varied tag.
-    """
-    name, sample, frames, series, rows = "", pa.array([]), [], 0.0, 0
-    for bundle in bundles:
-        for frame in view.frames(bundle, view.identity.columns):
-            if not name:
-                values = {each: whole(frame[each]).unique().cast(column_of(each).type) for each in frame.column_names}
-                name = max(values, key=lambda each: len(values[each]))
-                sample = values[name][:: len(values[name]) // 500 + 1]
-            rows += len(frame)
-            if name in frame.column_names:
-                kept = frame.filter(pc.is_in(frame[name], sample))
-                frames.append(pa.table(plain(kept, list(map(column_of, kept.column_names))), kept.column_names))
-        sampled = joined(frames) if frames else ()
-        series = rows * len(distinct(sampled)[1]) / len(sampled) if len(sampled) else 0
-        if rows >= series * enough or rows >= MOST.rows // 4:
-            break
-    return series, rows

@@ -3,8 +3,9 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
-from twisted.internet.defer import CancelledError, DeferredLock
+from twisted.internet.defer import CancelledError
 
 from pbtwist.core.batches import STORE
 from pbtwist.core.rows import Rows, TableName
@@ -26,7 +27,7 @@ _PATIENCE = 10
 """A task that has waited this many seconds is given up, as it keeps files that a full disk may need gone."""
 _SYNC = 0.1
 """A message is in the journal this many seconds after it arrives."""
-_NO_ROOM = "compaction is stopped, as the disk is nearly full"
+_NO_ROOM = "the disk is nearly full"
 
 
 class Compactor(Component):
@@ -42,7 +43,7 @@ class Compactor(Component):
         self._store, self._journal, self._is_adopting = series.store, journal, is_adopting
         self._upkeep = Upkeep(series, context.config.data_dir / "compaction", context.config.retention, context.now)
         self._thread = context.worker(self.reactor, "compaction")
-        self._turn = DeferredLock()
+        self._due: dict[TableName, None] = {}
         self._written: dict[TableName, tuple[int, float]] = {}  # Each has its new rows, and when the first came.
         self._may_run, self._asked = threading.Event(), 0
         self._trouble: str | None = None
@@ -77,19 +78,28 @@ class Compactor(Component):
             await self.sleep(0.05)
 
     async def finish(self, tables: Sequence[TableName]) -> int:
-        """Do all that is outstanding, and return how many rows were rewritten. It raises StoreAway if it can't."""
+        """Do all that is outstanding, and return how many rows were rewritten.
+
+        If that can't be done for some table, the others are still tried, and then StoreAway is raised.
+        """
         self._asked += 1
+        total, errors = 0, []
         try:
             self._regulate()
-            async with self._turn:
-                return sum(
-                    [
-                        await self._compact(table, await self._thread(self._upkeep.outstanding, table))
-                        for table in tables
-                    ]
-                )
+            for table in tables:
+                try:
+                    outstanding = await self._thread(self._upkeep.outstanding, table)
+                    while (rows := await self._step(table, outstanding)) is not None:
+                        total += rows
+                except StoreAway as error:
+                    errors.append(f"{table} is not compacted, as {error}")
+        except Interrupted:
+            raise StoreAway("compaction was interrupted, as the collector is starting or stopping") from None
         finally:
             self._asked -= 1
+        if errors:
+            raise StoreAway(errors[0] + f"; nor are {len(errors) - 1} more" * (len(errors) > 1))
+        return total
 
     def _backlog(self) -> int:
         return sum(self._upkeep.backlog.copy().values()) + sum(n for n, _ in self._written.values() if n >= RAW_ROWS)
@@ -99,47 +109,36 @@ class Compactor(Component):
         self._may_run.clear() if self.running and (is_behind or self._is_adopting()) else self._may_run.set()
 
     async def _work(self) -> None:
-        now = self.reactor.seconds()
-        due = [table for table, (count, since) in self._written.items() if count >= RAW_ROWS and now - since >= DELAY]
-        try:
-            if now >= self._next_sweep and self._may_run.is_set():
-                young = {table for table, (count, since) in self._written.items() if count >= RAW_ROWS}
-                due += [table.name for table in await self._thread(self._store.tables) if table.name not in young]
-                self._upkeep.backlog.clear()
-                self._next_sweep = now + max(SWEEP, len(due) / 5)
-        except StoreAway:
-            return  # The runner reports it.
-        for table in due:
-            while not self._may_run.is_set():
-                await self.sleep(0.5)
-            async with self._turn:
-                try:
-                    await self._compact(table, None)
-                except StoreAway as error:
-                    self.throttled.warn("{table} is not compacted: {why}", table=str(table), why=str(error))
+        """Tables take turns, a task at a time, so that one which fills fast holds up no other."""
+        while self._may_run.is_set() and not self._asked:
+            await self._find_due()
+            if not self._due:
+                return
+            del self._due[table := next(iter(self._due))]
+            try:
+                if await self._step(table, None) is not None:
+                    self._due[table] = None
+            except Interrupted:
+                self._due[table] = None
+            except StoreAway as error:
+                self.throttled.warn("{table} is not compacted, as {why}", table=str(table), why=str(error))
 
-    async def _compact(self, table: TableName, outstanding: set[str] | None) -> int:
-        total = 0
-        self._upkeep.backlog[table] = self._written.pop(table, (0,))[0]
-        try:
-            while (rows := await self._step(table, outstanding)) is not None:
-                self._rows.inc(by=rows)
-                total += rows
-        except NoRoom:
-            self._trouble = _NO_ROOM
-            raise StoreAway(_NO_ROOM) from None
-        except (CancelledError, StoreAway):
-            raise
-        except Interrupted:
-            if outstanding is not None:
-                raise StoreAway("compaction was interrupted, as the collector is starting or stopping") from None
-            self._written.setdefault(table, (self._upkeep.backlog.pop(table, 0), 0))  # It is due again.
-        except Exception as error:
-            raise StoreAway(f"compaction failed with {error!r}") from error
-        self._trouble = None
-        return total
+    async def _find_due(self) -> None:
+        now, many = (
+            self.reactor.seconds(),
+            {table: since for table, (n, since) in self._written.items() if n >= RAW_ROWS},
+        )
+        self._due |= dict.fromkeys(table for table, since in many.items() if now - since >= DELAY)
+        if now >= self._next_sweep:
+            with suppress(StoreAway):  # The runner reports it.
+                tables = await self._thread(self._store.tables)
+                self._due |= dict.fromkeys(table.name for table in tables if table.name not in many)
+                self._upkeep.backlog.clear()
+            self._next_sweep = now + max(SWEEP, len(self._due) / 5)
 
     async def _step(self, table: TableName, outstanding: set[str] | None) -> int | None:
+        """It raises Interrupted if the task may be tried again soon, and StoreAway for any other failure."""
+
         def check() -> None:
             if not (self._may_run.wait(_PATIENCE) and self.running):
                 raise Interrupted
@@ -149,6 +148,17 @@ class Compactor(Component):
             began = time.thread_time()
             return self._upkeep.step(table, check, outstanding), time.thread_time() - began
 
-        rows, seconds = await self._thread(timed)
+        self._upkeep.backlog[table] = self._upkeep.backlog.get(table, 0) + self._written.pop(table, (0,))[0]
+        try:
+            rows, seconds = await self._thread(timed)
+        except NoRoom:
+            self._trouble = f"compaction is stopped, as {_NO_ROOM}"
+            raise StoreAway(_NO_ROOM) from None
+        except (CancelledError, Interrupted, StoreAway):
+            raise
+        except Exception as error:
+            raise StoreAway(f"it failed with {error!r}") from error
+        self._trouble = None
         self._seconds.inc(by=seconds)
+        self._rows.inc(by=rows or 0)
         return rows

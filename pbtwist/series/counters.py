@@ -38,6 +38,8 @@ _MOST_RAW_ROWS = 16_000_000
 _RAW_OUTSIDE = 2_000_000
 _NEW_ENTRIES = 4_000_000
 """In search of readings beyond its range, a query reads this many raw rows, and entries that are new to it."""
+_NEARBY, _SCATTERED_OUTSIDE = 900 * SECOND, 200_000
+"""Of rows that are nearly each a series of their own, it reads those that are this near, and only so many more."""
 
 RESULTS = {"rate": pa.float64(), "high": pa.int64(), "low": pa.int64(), "real": pa.float64()}
 """An increase is `high` * 2**32 + `low` + `real`. The first two count in the counter's `unit`."""
@@ -122,11 +124,14 @@ class Rates:
         key = view.name, view.variant, self._counter.name
         reach = view.series.remember(key, lambda: (Reach(), 0))
         reach = Reach() if len(reach) > 4 * MAX_SERIES else reach
-        raw_rows, entries = _RAW_OUTSIDE, _NEW_ENTRIES
+        raw_rows, entries, scattered_rows = _RAW_OUTSIDE, _NEW_ENTRIES, _SCATTERED_OUTSIDE
         with reach.lock:
             reach.forget_all_but(bundles)
             for bundle in sorted(bundles, key=lambda each: _distance(each, grid)):
-                if distance := _distance(bundle, grid):
+                if bundle.scattered and _distance(bundle, grid) > _NEARBY:
+                    if (scattered_rows := scattered_rows - bundle.rows) < 0:
+                        continue
+                elif distance := _distance(bundle, grid):
                     if raw_rows < 0 or entries < 0 or len(reach) > 2 * MAX_SERIES:
                         self.warnings += [_OUT_OF_REACH] * (distance < 7 * DAY)
                         break

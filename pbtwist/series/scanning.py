@@ -1,13 +1,13 @@
 """Reads a table's rows, or totals of them, and uses the blocks' directories and summaries to read less."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from pbtwist.core.rows import TIME, Column
+from pbtwist.core.rows import SOURCE, TIME, Column
 from pbtwist.series.arrays import HOUR, NEVER, Ints, portions, runs
 from pbtwist.series.blocks import Block
 from pbtwist.series.frames import Frame, T, field, only, plain, whole
@@ -40,8 +40,8 @@ def scan(
         return pa.record_batch([*(arrays[columns.index(column)] for column in wanted.columns), *own], names)
 
     bundles = [each for each in view.snapshot.bundles if each.last >= wanted.start and each.first <= wanted.end]
-    for block in (view.block(each) for each in bundles if each.header):
-        entries, start, end = matching(block, narrowing), wanted.start, wanted.end
+    for block, entries in _matching((view.block(each) for each in bundles if each.header), narrowing):
+        start, end = wanted.start, wanted.end
         rest = [(entries, start, end)]
         if grouped and not block.expired_until and block.describes([each for each in wanted.columns if each != TIME]):
             if not statistics and grouped.width == NEVER:
@@ -64,11 +64,17 @@ def scan(
             yield of_rows(batch.columns) if columns else batch
 
 
-def matching(block: Block, condition: Condition | None) -> Ints:
-    """Return the entries that may have rows that meet the condition."""
-    if condition and block.describes(condition.columns):
-        return np.flatnonzero(condition.test(only(block.directory.tags, map(field, condition.columns))))
-    return np.arange(block.header.entries)
+def _matching(blocks: Iterable[Block], condition: Condition | None) -> Iterator[tuple[Block, Ints]]:
+    """Give each block with its entries that may meet the condition. One day's are often just as the last day's."""
+    tested, found = None, np.empty(0, np.int64)
+    for block in blocks:
+        if not (condition and block.describes(condition.columns)):
+            yield block, np.arange(block.header.entries)
+            continue
+        tags = only(block.directory.tags, map(field, [SOURCE, *condition.columns]))
+        if tested is None or not tags.equals(tested):
+            tested, found = tags, np.flatnonzero(condition.test(tags))
+        yield block, found
 
 
 def _heard(block: Block, entries: Ints, start: int, end: int) -> Ints:

@@ -29,7 +29,7 @@ _LATE_SHARE = 16
 
 class Task(NamedTuple):
     bundles: Sequence[Bundle]
-    is_final: bool  # No more rows are expected for its day.
+    is_quiet: bool  # Its day has stopped getting rows.
 
 
 def tasks(
@@ -54,18 +54,18 @@ def tasks(
         raw, blocks = [each for each in own if not each.header], [each for each in own if each.header]
         stale = [each for each in blocks if not in_order(each) or Header.parse(each.header).arrivals[0] < overdue]
         if stale:
-            yield from (Task([each], over) for each in stale)
+            yield from (Task([each], quiet) for each in stale)
         elif raw and (over or len(raw) >= FEW or sum(each.rows for each in raw) >= RAW_ROWS):
             # Larger blocks are merged afterwards, as the raw rows may take many tasks.
             together = over and _fits(blocks) and sum(each.rows for each in blocks) <= _SMALL_ROWS
             cool = [] if over else [each for each in raw if each.last < newest - HOUR]
-            yield Task(blocks * together + (cool or raw), over)
+            yield Task(blocks * together + (cool or raw), quiet)
         elif over:
-            yield from (Task(run, True) for run in _runs(blocks, bool if quiet else _is_balanced))
+            yield from (Task(run, quiet) for run in _runs(blocks, bool if quiet else _is_balanced))
         else:
             cool = [each for each in blocks if each.last < newest - HOUR]
             short = [each for each in blocks if each not in cool and each.last - each.first < _SHORT]
-            yield from (Task(run, False) for some in (cool, short) for run in _runs(some, _is_even))
+            yield from (Task(run, quiet) for some in (cool, short) for run in _runs(some, _is_even))
 
 
 def _runs(blocks: Sequence[Bundle], is_due: Callable[[Sequence[Bundle]], bool]) -> Iterator[Sequence[Bundle]]:

@@ -13,7 +13,8 @@ from pbtwist.core.rows import TableName
 from pbtwist.runtime.datadir import Disk
 from pbtwist.series.arrays import SECOND
 from pbtwist.series.blocks import Header
-from pbtwist.series.compaction import MOST, compact, count_series
+from pbtwist.series.census import MOST_ROWS, count_series
+from pbtwist.series.compaction import compact
 from pbtwist.series.schedule import Task, tasks
 from pbtwist.series.views import SeriesStore, View
 from pbtwist.stores.contract import Bundle
@@ -43,10 +44,12 @@ class Upkeep:
         self._unchanged: LRUCache[tuple[TableName, int | None], tuple[int, float]] = LRUCache(200_000)
         self._undecided: LRUCache[tuple[TableName, str], int] = LRUCache(100_000)
         self._failed: TTLCache[tuple[TableName, str], bool] = TTLCache(100_000, QUIET)
+        self._tries: TTLCache[tuple[TableName, int], int] = TTLCache(100_000, QUIET)
 
     def outstanding(self, table: TableName) -> set[str]:
         """Get ready to compact all that the table has now, and return the ids of its raw bundles."""
         self._failed.clear()
+        self._tries.clear()
         self._series.store.flush(table)
         with self._series.view(table) as view:
             return {each.id for each in view.snapshot.bundles if not each.header}
@@ -65,31 +68,30 @@ class Upkeep:
                 self._release_memory()
 
         shutil.rmtree(self._scratch, ignore_errors=True)
+        task = None
         try:
             with self._series.view(table, progress=progress) as view:
                 if not (task := self._next(view, outstanding)):
                     return None
-                raw = [each for each in task.bundles if not each.header]
-                ids = [(table, each.id) for each in task.bundles]
                 if self._room() < sum(Header.parse(each.header).size for each in task.bundles if each.header):
                     raise NoRoom
-                self._failed.update(dict.fromkeys(ids, True))
                 self._scratch.mkdir()
+                raw = [each for each in task.bundles if not each.header]
                 scattered, rows = self._is_scattered(view, raw) if raw else (False, 0)
                 used, blocks = (raw, []) if scattered else compact(view, task.bundles, self._scratch, self._room())
-            if blocks:
-                self._series.store.replace(table, used, blocks)
-            elif task.is_final or rows >= MOST.rows // 4 or not scattered:
-                self._series.store.leave(table, [each for each in used if not each.header])
-            else:
+            if blocks and not self._series.store.replace(table, used, blocks):
+                used, blocks = [], []  # One of them has changed meanwhile, and the next task is without it.
+            elif scattered and not task.is_quiet and rows < MOST_ROWS:
                 self._undecided[table, raw[0].id] = sum(each.rows for each in raw)
+            elif not blocks:
+                self._series.store.leave(table, [each for each in used if not each.header])
+            tried = table, _ids(task.bundles)
+            self._tries[tried] = self._tries.get(tried, 0) + 1
             (outstanding or set()).difference_update(each.id for each in used)
-            # A bundle that is still there next time could not be replaced, and trying again at once would be no use.
-            for key in set(ids) - {(table, each.id) for each in used if blocks or each.header}:
-                del self._failed[key]
             return sum(each.rows for each in blocks)
-        except Interrupted:
-            self._failed.clear()
+        except Exception as error:
+            if task and not isinstance(error, Interrupted):
+                self._failed.update({(table, each.id): True for each in task.bundles})
             raise
         finally:
             if self._scratch.exists():
@@ -98,21 +100,24 @@ class Upkeep:
 
     def _next(self, view: View, outstanding: set[str] | None) -> Task | None:
         def is_quiet(day: int | None, bundles: Sequence[Bundle]) -> bool:
-            state = hash(tuple(each.id for each in bundles))
+            state = _ids(bundles)
             if self._unchanged.get((view.name, day), (0,))[0] != state:
                 self._unchanged[view.name, day] = state, time.monotonic()
             return outstanding is not None or time.monotonic() - self._unchanged[view.name, day][1] > QUIET
 
-        def has_grown(task: Task) -> bool:
-            return task.is_final or sum(each.rows for each in task.bundles) >= 2 * self._undecided.get(
-                (view.name, task.bundles[0].id), 0
+        def is_worthwhile(task: Task) -> bool:
+            """A task that has been done twice and is still due has no effect. Undecided rows wait for as many again."""
+            wanted = 0 if task.is_quiet else 2 * self._undecided.get((view.name, task.bundles[0].id), 0)
+            return (
+                sum(each.rows for each in task.bundles) >= wanted
+                and self._tries.get((view.name, _ids(task.bundles)), 0) < 2
             )
 
         bundles = [each for each in view.snapshot.bundles if (view.name, each.id) not in self._failed]
         if outstanding is not None:
             bundles = [replace(each, scattered=False) for each in bundles if each.header or each.id in outstanding]
         overdue = view.snapshot.expired_until - int((self._retention or 0) * SECOND / 24)
-        due = list(filter(has_grown, tasks(bundles, view.in_order, int(self._now() * SECOND), overdue, is_quiet)))
+        due = list(filter(is_worthwhile, tasks(bundles, view.in_order, int(self._now() * SECOND), overdue, is_quiet)))
         self.backlog[view.name] = sum(each.rows for task in due for each in task.bundles)
         return due[0] if due else None
 
@@ -136,3 +141,7 @@ class Upkeep:
         if (room := disk.free - disk.floor - disk.headroom) < 0:
             raise NoRoom
         return room
+
+
+def _ids(bundles: Sequence[Bundle]) -> int:
+    return hash(tuple(each.id for each in bundles))

@@ -158,10 +158,11 @@ class Store(Component, ABC):
         """Make all the rows that have been written so far ready, or as many as are worth compacting."""
 
     @abstractmethod
-    def replace(self, table: TableName, old: Sequence[Bundle], new: Sequence[NewBlock]) -> None:
+    def replace(self, table: TableName, old: Sequence[Bundle], new: Sequence[NewBlock]) -> bool:
         """Have later snapshots give the new blocks in place of the old bundles, all at once or not at all.
 
-        It has no effect if an old bundle has changed or gone. Old bundles that all lie in one day become one block.
+        Return whether that was done, which it is not if an old bundle has changed or gone. Old bundles that all lie in
+        one day become one block.
         """
 
     @abstractmethod

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from pbtwist.core.roles import Role, marker
 from pbtwist.core.rows import Column
-from tests.query.support import ask, attribute, row, tag
+from tests.query.support import ListStore, S, ask, attribute, row, tag
 
 PORT, STATE, NOTE, COUNT = tag("port"), tag("state"), tag("note"), attribute("n", "uint")
 ROLES = frozenset([(Role.FIRST, "M.port"), (Role.TAG, "M.state"), (Role.TAG, "M.note")])
@@ -52,3 +52,11 @@ def test_a_large_counter_stays_exact_though_another_sender_has_it_as_a_duration(
     rows += [row(t, {Column("M.n", "decimal"): each}, source="10.0.0.2") for t, each in enumerate(durations, 1)]
     found = [each["INCREASE(n)"] for each in ask(rows, tmp_path, "Source", "INCREASE(n)", exact=True)]
     assert found == [3 * 10**15 + 3, Decimal("2.499999999")]
+
+
+def test_a_tag_and_the_time_have_the_same_increase_once_compacted(tmp_path):
+    number, roles = tag("error_number", "uint"), frozenset([(Role.FIRST, "M.port"), (Role.ID, "M.error_number")])
+    store = ListStore([row(t, {PORT: "p", number: 1 + t // 30, marker(roles): True}) for t in range(10, 610, 10)])
+    expected = [{"INCREASE(error_number)": 20, "INCREASE(T)": 590 * S}]
+    assert ask(store, tmp_path, "INCREASE(error_number)", "INCREASE(T)") == expected
+    assert ask(store.compact(tmp_path), tmp_path, "INCREASE(error_number)", "INCREASE(T)") == expected

@@ -103,6 +103,42 @@ def test_rows_that_are_each_a_series_stay_raw_and_are_not_looked_at_again(store,
     assert store.read(COUNT) == list(range(5000))
 
 
+def test_one_varying_text_does_not_make_a_table_look_scattered(open_embedded, tmp_path):
+    store, numbers = open_embedded(), range(200_000)
+    error = Column(f"{TABLE.stat_attr}.error", "string", tag=True, series=True)
+    errors = [None if n % 100 else f"lost at {n}" for n in numbers]
+    store.write(make_rows({PORT: [f"p{n % 100}" for n in numbers], error: errors, COUNT: numbers}))
+    assert finish(upkeep_of(store, tmp_path)) == 200_000
+
+
+def test_many_series_are_not_left_raw_for_want_of_readings_so_far(open_embedded, tmp_path):
+    """The rows are of a day that is long over, as in a backfill, and each write has one reading of each series."""
+    store = open_embedded()
+    write(store, 0, start=NOON + 9 * DAY)
+    upkeep, rewritten = upkeep_of(store, tmp_path), 0
+    for batch in range(1, 8):
+        write(store, batch, rows=60_000, ports=60_000)
+        rewritten += sum(iter(lambda: upkeep.step(TABLE, lambda: None), None))
+    assert not any(each.scattered for each in bundles(store))
+    assert rewritten >= 240_000
+
+
+def test_a_bundle_that_changes_meanwhile_is_left_out_and_the_rest_is_compacted(store, tmp_path):
+    write(store, 0, rows=40_000, start=NOON - 3600 * SECOND)
+    write(store, 100)
+    upkeep, pending = upkeep_of(store, tmp_path), [101]
+    outstanding = upkeep.outstanding(TABLE)
+
+    def write_once():
+        if pending:
+            write(store, pending.pop())
+            store.series.store.flush(TABLE)
+
+    assert list(iter(lambda: upkeep.step(TABLE, write_once, outstanding), None)) == [0, 40_000]
+    assert [each.rows for each in bundles(store) if each.header] == [40_000]
+    assert len(store.read(COUNT)) == 41_200
+
+
 def test_a_task_that_is_interrupted_leaves_nothing_behind_and_is_due_again(open_embedded, tmp_path):
     store, calls = open_embedded(), itertools.count()
     write(store, 0)

@@ -28,7 +28,7 @@ def replace(
     old: Sequence[Bundle],
     new: NewBlock,
     file: BinaryIO,
-) -> None:
+) -> bool:
     day = TableDay(table, old[0].first // DAY)
 
     def unchanged() -> DayView | None:
@@ -40,7 +40,7 @@ def replace(
 
     changes = directory.changes(connection, table, old[0].first, old[0].first)
     if not (view := unchanged()):
-        return
+        return False
     versions, expiries, readiness = zip(*(view.inputs[bundle.id] for bundle in old), strict=True)
     seal = directory.seal(changes) if len(old) == len(view.bundles) else None
     manifest = Manifest(
@@ -52,10 +52,11 @@ def replace(
     block = StoredBlock(day, made, secrets.randbits(63), os.fstat(file.fileno()).st_size)
     blocks.begin(connection, block, ttl)
     # A drop deletes partitions and then looks for blocks. So either it finds this one, or this finds the inputs gone.
-    if unchanged():
-        blocks.finish(connection, block, ttl, file, manifest)
-    else:
+    if not unchanged():
         blocks.delete(connection, [block])
+        return False
+    blocks.finish(connection, block, ttl, file, manifest)
+    return True
 
 
 def leave(connection: ClusterConnection, table: TableName, raw: Sequence[Bundle]) -> None:

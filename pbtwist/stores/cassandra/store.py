@@ -103,10 +103,10 @@ class CassandraStore(Store):
         with self._in_use() as connection:
             self._listings.flush(connection, table)
 
-    def replace(self, table: TableName, old: Sequence[Bundle], new: Sequence[NewBlock]) -> None:
+    def replace(self, table: TableName, old: Sequence[Bundle], new: Sequence[NewBlock]) -> bool:
         (block,) = new
         with block.path.open("rb") as file, self._in_use() as connection:
-            compacting.replace(connection, self._listings, table, old, block, file)
+            return compacting.replace(connection, self._listings, table, old, block, file)
 
     def leave(self, table: TableName, raw: Sequence[Bundle]) -> None:
         with self._in_use() as connection:

@@ -108,10 +108,10 @@ class EmbeddedStore(Store):
         self._require_room()
         self._change(lambda database: database.flush(table))
 
-    def replace(self, table: TableName, old: Sequence[Bundle], new: Sequence[NewBlock]) -> None:
+    def replace(self, table: TableName, old: Sequence[Bundle], new: Sequence[NewBlock]) -> bool:
         for block in new:
             sync(block.path)
-        self._change(lambda database: database.replace(table, old, new))
+        return self._change(lambda database: database.replace(table, old, new))
 
     def leave(self, table: TableName, raw: Sequence[Bundle]) -> None:
         self._change(lambda database: database.leave(table, raw))

@@ -131,10 +131,10 @@ class EmbeddedDatabase:
             with self._transaction():
                 self._move({name: entry}, {})
 
-    def replace(self, name: TableName, old: Sequence[Bundle], new: Sequence[NewBlock]) -> None:
+    def replace(self, name: TableName, old: Sequence[Bundle], new: Sequence[NewBlock]) -> bool:
         """The blocks' numbers are committed first, so that after a crash their files count as replaced."""
         if len(found := self._files_of(name, old)) < len(old):
-            return
+            return False
         with self._transaction():
             self._last_file += len(new)
         written = []
@@ -145,6 +145,7 @@ class EmbeddedDatabase:
         with self._transaction():
             self._unlist(found)
             self._list(written)
+        return True
 
     def leave(self, name: TableName, raw: Sequence[Bundle]) -> None:
         if found := self._files_of(name, raw):

@@ -115,7 +115,7 @@ class Engine:
         self._series = series
         self._scratch = scratch
         self._limits = limits
-        self._idle: list[DuckDBPyConnection] = []
+        self._idle: list[tuple[DuckDBPyConnection, int]] = []  # Each has the bytes that it may spill.
 
     def plan(self, query: Query) -> Plan:
         return Plan(query, find_table(self._series.store.tables(), query.table))
@@ -207,8 +207,9 @@ class Engine:
         import duckdb
 
         try:
-            db = self._idle.pop()
+            db, allowed = self._idle.pop()
         except IndexError:
+            allowed = 0
             db = duckdb.connect(
                 config={
                     "memory_limit": f"{self._limits.memory}B",
@@ -222,10 +223,11 @@ class Engine:
             db.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false")
         with ExitStack() as on_failure:
             on_failure.callback(db.close)
-            db.execute(f"SET max_temp_directory_size = '{self._disk()}B'")
+            if not 0.95 * (disk := self._disk()) <= allowed <= disk:
+                db.execute(f"SET max_temp_directory_size = '{(allowed := disk * 49 // 50)}B'")
             yield db
             on_failure.pop_all()
-        self._idle.append(db)
+        self._idle.append((db, allowed))
 
     def _disk(self) -> int:
         """Return how many bytes a query may write. Most of the free space is left to the journal and the store."""

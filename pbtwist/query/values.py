@@ -6,6 +6,7 @@ expressions, one for each kind, of which at most one is not null in any row. Nea
 The kinds are those of `rows.KINDS`, with "int" for integers of any width, and also "uuid" and "json".
 """
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 
@@ -39,7 +40,8 @@ def merge(stored: Mapping[str, str]) -> SqlValue:
 
 
 def first(expressions: Iterable[str]) -> str:
-    return f"coalesce({', '.join(expressions)})"
+    listed = list(expressions)
+    return f"({listed[0]})" if len(listed) == 1 else f"coalesce({', '.join(listed)})"
 
 
 def named(value: SqlValue, prefix: str) -> SqlValue:
@@ -92,7 +94,7 @@ def as_json(value: SqlValue) -> str:
 
 def json_object(members: Sequence[tuple[str, SqlValue]]) -> str:
     """Members that are null are left out."""
-    pairs = [f"to_json({literal(key)})::VARCHAR || ': ' || {as_json(value)}" for key, value in members]
+    pairs = [f"{literal(json.dumps(key, ensure_ascii=False) + ': ')} || {as_json(value)}" for key, value in members]
     return f"('{{' || concat_ws(', ', {', '.join(pairs) or 'NULL'}) || '}}')"
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from pbtwist.series.arrays import HOUR, NEVER, Hashes, Ints, Mask, numbered, offsets, owners, ranges, runs
 from pbtwist.series.blocks import Block
-from pbtwist.series.frames import Counted, field, joined, only
+from pbtwist.series.frames import Counted, Frame, field, joined, only
 from pbtwist.series.groups import MAX_SERIES, Groups, TooManySeries
 from pbtwist.series.identity import Keys
 from pbtwist.series.ordered import Ordered, Spans, ranked
@@ -153,12 +153,16 @@ def _grouped(view: View, chosen: Sequence[Chosen], groups: Groups, narrowing: Co
     names = list(map(field, groups.columns))
     entries = [each.entries[each.spans.readings[each.entries] > 0] for each in chosen]
     described = [n for n, each in enumerate(chosen) if each.rows.describes(groups.columns)]
-    tags = [only(chosen[n].rows.directory.tags, names).take(entries[n]) for n in described]
+    tags, model = list[Frame](), {}  # One day's tags are often just as the last day's, and are then looked at once.
+    for n in described:
+        own = only(chosen[n].rows.directory.tags, names)
+        own = own if len(entries[n]) == len(own) else own.take(entries[n])
+        tags += [own] * (not (tags and own.equals(tags[-1])))
+        model[n] = len(tags) - 1
     found = np.split(groups.of(joined(tags)), np.cumsum(list(map(len, tags)))[:-1]) if tags else []
-    known = dict(zip(described, found, strict=True))
     return [
-        _Grouped(own, rows.directory.bounds[own], rows.directory.counts[own], known[n])
-        if n in known
+        _Grouped(own, rows.directory.bounds[own], rows.directory.counts[own], found[model[n]])
+        if n in model
         else _by_rows(view, rows, own, groups, narrowing)
         for n, ((rows, _, _), own) in enumerate(zip(chosen, entries, strict=True))
     ]

@@ -28,7 +28,7 @@ def find_links(times: Ints, values: Numbers, series: Ints, keys: Keys, unit: int
 
     `unit` is the value that stands for 1.
     """
-    if not keys.soft or not shared(keys.family).any():
+    if not keys.soft or np.diff(np.sort(keys.family)).all():
         return np.empty(0, np.int64), np.empty(0, np.int64)
     before, after = _candidates(times, values, series, keys, SLACK * unit)
     if 0 < np.count_nonzero(values) < len(values):

@@ -48,7 +48,7 @@ class Directory(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.tags.nbytes + len(self.first) * (56 + 9 * len(self.keys.soft))
+        return self.tags.get_total_buffer_size() + len(self.first) * (56 + 9 * len(self.keys.soft))
 
 
 class Spans(NamedTuple):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from pbtwist.series.arrays import DAY, HOUR, Ints, offsets, portions, ranges, runs
+from pbtwist.series.arrays import DAY, HOUR, Ints, Mask, offsets, portions, ranges, runs
 from pbtwist.series.block_writer import BlockWriter
 from pbtwist.series.blocks import Header
 from pbtwist.series.frames import Frame, T, column_of, distinct, expanded_size, joined, only, plain, whole
@@ -154,10 +154,8 @@ def _merge(view: View, sources: Sequence[Ordered], path: Path) -> NewBlock | Non
     tags = joined([each.tags.drop_columns(only(each.tags, fields).column_names) for each in directories])
     tags, keys = tags.combine_chunks(), Keys.joined([each.keys for each in directories])
     source = np.repeat(np.arange(len(sources)), [len(each.first) for each in directories])
-    start, counts, first, last = (
-        np.concatenate(each)
-        for each in zip(*((d.bounds[:-1], d.counts, d.first, d.last) for d in directories), strict=True)
-    )
+    extents = ((each.bounds[:-1], each.counts, each.first, each.last) for each in directories)
+    start, counts, first, last = map(np.concatenate, zip(*extents, strict=True))
     series, alike = ranked(keys), distinct(tags)[0]
     order = np.lexsort([first, series])
     bounds = runs(series[order])
@@ -165,9 +163,7 @@ def _merge(view: View, sources: Sequence[Ordered], path: Path) -> NewBlock | Non
     hours = (np.maximum.reduceat(last[order], bounds[:-1]) - first[order[bounds[:-1]]]) // HOUR + 1
     summarise = sizes.sum() >= max(_SUMMARISED_ROWS, 8 * hours.sum())
 
-    width = max(rows.width + rows.tag_width(fields) for rows in sources) + 8 * (
-        len(fields) - min(len(each.fields) for each in sources)
-    )
+    width = max(rows.width + rows.tag_width(fields) + 8 * (len(fields) - len(rows.fields)) for rows in sources)
     most = min(_SLAB_ROWS, _SLAB_BYTES // width + 1)
     cuts = units(keys.family[order[bounds[:-1]]], sizes, most)
     with closing(BlockWriter(path, fields, summarise)) as writer:
@@ -190,7 +186,7 @@ def _merge(view: View, sources: Sequence[Ordered], path: Path) -> NewBlock | Non
 
 def _gather(
     sources: Sequence[Ordered], fields: Sequence[str], source: Ints, starts: Ints, counts: Ints
-) -> tuple[Frame, Ints, Ints]:
+) -> tuple[Frame, Ints, Mask]:
     """Read some entries. Return their rows, the order that has the entries as given, and which have not expired."""
     order, columns = np.lexsort([starts, source]), list(map(column_of, fields))
     frames, live = [], []

@@ -9,6 +9,7 @@ from twisted.internet.defer import CancelledError
 
 from pbtwist.core.batches import STORE
 from pbtwist.core.rows import Rows, TableName
+from pbtwist.core.text import printable
 from pbtwist.journal.journal import Journal
 from pbtwist.runtime.component import Component, Problem
 from pbtwist.series.schedule import RAW_ROWS
@@ -157,6 +158,7 @@ class Compactor(Component):
         except (CancelledError, Interrupted, StoreAway):
             raise
         except Exception as error:
+            self.log.failure("Compacting {table} went wrong, which is a fault in pbtwist", table=printable(str(table)))
             raise StoreAway(f"it failed with {error!r}") from error
         self._trouble = None
         self._seconds.inc(by=seconds)

@@ -179,7 +179,8 @@ class Rates:
         chosen = {each: Chosen(*source, np.arange(len(source.spans.first))) for each, source in held.items()}
         outside = [each for each in bundles if not _overlaps(each, window)]
         for bundle, entries in reach.context(window, list(held), outside, describe):
-            chosen[bundle] = Chosen(*self._source(bundle), entries)  # type: ignore[misc,call-arg]
+            if source := self._source(bundle):
+                chosen[bundle] = Chosen(*source, entries)
         return [chosen[each] for each in sorted(chosen, key=lambda each: each.first)]
 
     def _add(self, readings: Readings, window: Grid, weighed: Grid, adder: Adder) -> None:
@@ -217,7 +218,8 @@ class Rates:
         return source
 
 
-_NOTHING = Keys(*[np.empty(0, np.uint64)] * 4, {}, {}), Spans(*[np.empty(0, np.int64)] * 6)  # type: ignore[call-arg,arg-type]
+_NO_HASHES = np.empty(0, np.uint64)
+_NOTHING = Keys(_NO_HASHES, _NO_HASHES, _NO_HASHES, _NO_HASHES, {}, {}), Spans(*[np.empty(0, np.int64)] * 6)
 _OUT_OF_REACH = (
     "There were too many rows around the time range to search them all, so an interval that starts or ends far outside"
     " it may be missing. If they are not yet compacted, `pbtwist compact` helps."

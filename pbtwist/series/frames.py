@@ -22,7 +22,8 @@ def field(column: Column) -> str:
 
 
 def column_of(name: str) -> Column:
-    return Column(*name.rsplit(":", 1))  # type: ignore[arg-type]
+    own, _, kind = name.rpartition(":")
+    return Column(own, kind)
 
 
 T = field(TIME)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pbtwist.core.rows import SOURCE, TIME, Column
 from pbtwist.series.arrays import HOUR, NEVER, Ints, portions, runs
 from pbtwist.series.blocks import Block
-from pbtwist.series.frames import Frame, T, field, only, plain, whole
+from pbtwist.series.frames import T, field, only, plain, whole
 from pbtwist.series.totals import Statistic, condensed
 from pbtwist.series.views import PIECE_BYTES, Condition, View
 from pbtwist.stores.contract import Scan
@@ -33,35 +33,45 @@ def scan(
     """Give batches in no particular order and in bounded memory. Rows that fail `narrowing` may be left out."""
     statistics = grouped.statistics if grouped else ()
     columns = list(dict.fromkeys([*wanted.columns, *(each.column for each in statistics)]))
-    names = [f"c{place}" for place in range(len(wanted.columns) + len(statistics))]
 
     def of_rows(arrays: Sequence[pa.Array]) -> pa.RecordBatch:
         own = [each.of_each(arrays[columns.index(each.column)]) for each in statistics]
-        return pa.record_batch([*(arrays[columns.index(column)] for column in wanted.columns), *own], names)
+        return _batch([*(arrays[columns.index(column)] for column in wanted.columns), *own])
 
     bundles = [each for each in view.snapshot.bundles if each.last >= wanted.start and each.first <= wanted.end]
     for block, entries in _matching((view.block(each) for each in bundles if each.header), narrowing):
-        start, end = wanted.start, wanted.end
-        rest = [(entries, start, end)]
-        if grouped and not block.expired_until and block.describes([each for each in wanted.columns if each != TIME]):
-            if not statistics and grouped.width == NEVER:
-                listed = _heard(block, entries, start, end)
-                yield from (pa.record_batch(each, names) for each in _listing(block, entries[listed], wanted))
-                rest = [(entries[~listed], start, end)]
-            elif _has_totals(block, grouped) and (low := -(-start // HOUR) * HOUR) < (high := _last_hour(block, end)):
-                for arrays in _totals(view, block, entries, replace(wanted, start=low, end=high - 1), grouped):
-                    yield pa.record_batch(arrays, names)
-                rest = [(entries, start, low - 1), *[(entries, high, end)] * (high != end or block.header.on_the_hour)]
-        for entries, start, end in rest:
-            for frame in view.block_rows(block, entries, list(map(field, columns)), start, end) if start <= end else ():
+        rest = yield from _without_rows(view, block, entries, wanted, grouped)
+        for own, start, end in rest:
+            for frame in view.block_rows(block, own, list(map(field, columns)), start, end) if start <= end else ():
                 yield of_rows(plain(frame, columns)) if columns else frame.combine_chunks().to_batches()[0].select([])
 
-    with closing(
-        view.snapshot.scan([each for each in bundles if not each.header], replace(wanted, columns=columns))
-    ) as raw:
-        for batch in raw:
+    raw = [each for each in bundles if not each.header]
+    with closing(view.snapshot.scan(raw, replace(wanted, columns=columns))) as batches:
+        for batch in batches:
             view.progress(len(batch))
             yield of_rows(batch.columns) if columns else batch
+
+
+def _batch(arrays: Sequence[pa.Array]) -> pa.RecordBatch:
+    return pa.record_batch(arrays, [f"c{place}" for place in range(len(arrays))])
+
+
+def _without_rows(
+    view: View, block: Block, entries: Ints, wanted: Scan, grouped: Grouped | None
+) -> Generator[pa.RecordBatch, None, list[tuple[Ints, int, int]]]:
+    """Give what a block's directory or summaries can. Return the entries and time ranges that are left to read."""
+    start, end = wanted.start, wanted.end
+    if not grouped or block.expired_until or not block.describes([each for each in wanted.columns if each != TIME]):
+        return [(entries, start, end)]
+    if not grouped.statistics and grouped.width == NEVER:
+        listed = _heard(block, entries, start, end)
+        yield from map(_batch, _listing(block, entries[listed], wanted))
+        return [(entries[~listed], start, end)]
+    low, high = -(-start // HOUR) * HOUR, _last_hour(block, end)
+    if low >= high or not _has_totals(block, grouped):
+        return [(entries, start, end)]
+    yield from map(_batch, _totals(view, block, entries, replace(wanted, start=low, end=high - 1), grouped))
+    return [(entries, start, low - 1), *[(entries, high, end)] * (high != end or block.header.on_the_hour)]
 
 
 def _matching(blocks: Iterable[Block], condition: Condition | None) -> Iterator[tuple[Block, Ints]]:
@@ -84,10 +94,8 @@ def _heard(block: Block, entries: Ints, start: int, end: int) -> Ints:
 
 
 def _tags(block: Block, entries: Ints, times: Ints, columns: Sequence[Column]) -> list[pa.Array]:
-    tags: Frame = block.directory.tags
-    return plain(
-        only(tags, [tags.column_names[0], *map(field, columns)]).take(entries).append_column(T, [times]), columns
-    )
+    tags = only(block.directory.tags, map(field, [SOURCE, *columns])).take(entries)
+    return plain(tags.append_column(T, [times]), columns)
 
 
 def _most_rows(block: Block, wanted: Scan) -> int:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbtwist.series.arrays import NEVER, Ints, Mask, Numbers, around, count_in, numbered, ranges, runs
+from pbtwist.series.arrays import NEVER, Ints, Mask, Numbers, around, count_in, numbered, owners, ranges, runs
 from pbtwist.series.identity import Keys
 
 CONTEXT = 16
@@ -67,8 +67,11 @@ class Thinner:
         return self._busy | (self.flapping & ((zeros > 0) & (zeros < counts))[self._family])
 
     def _keep_changes(self, times: Ints, keys: Keys) -> None:
-        counts, (self._family, _) = np.diff(self._bounds), numbered(keys.family)
-        several = (np.bincount(self._family[runs(keys.key)[:-1]]) > 1)[self._family]
+        # Schemas may differ on a key's family, and then its first entry decides, as it does for the order of storage.
+        counts, series = np.diff(self._bounds), runs(keys.key)
+        families, _ = numbered(keys.family[series[:-1]])
+        self._family = families[owners(series)]
+        several = (np.bincount(families) > 1)[self._family]
         rows, entry = (
             ranges(self._bounds[:-1][several], counts[several]),
             np.repeat(np.flatnonzero(several), counts[several]),

@@ -14,7 +14,7 @@ from pbtwist.core.rows import ARRIVED, ID_HIGH, ID_LOW, SOURCE, TIME, Column, Ro
 from pbtwist.stores.contract import Scan, StoreAway
 from pbtwist.stores.embedded import recent
 from pbtwist.stores.embedded.writing import EmbeddedDatabase
-from testbed.stores import make_store
+from testbed.stores import make_store, scanned
 from tests.stores.support import positions
 
 NAME, OTHER = TableName("M", "M"), TableName("M", "M.other")
@@ -38,7 +38,7 @@ def rows(batch, count, name=NAME, tag="t"):
 
 
 def times(store, name=NAME):
-    return sorted(time for batch in store.scan(Scan(name, [TIME])) for time in batch.column(0).to_pylist())
+    return sorted(time for batch in scanned(store, Scan(name, [TIME])) for time in batch.column(0).to_pylist())
 
 
 def files(folder):
@@ -86,7 +86,7 @@ def test_a_trickle_makes_few_files(store, tmp_path, monkeypatch):
 def test_a_scan_keeps_its_files_through_a_drop(store, tmp_path):
     for batch in (1, 2):
         store._write([rows(batch, BULK)])
-    scan = store.scan(Scan(NAME, [TIME]))
+    scan = scanned(store, Scan(NAME, [TIME]))
     first = next(scan)
     store.drop(NAME)
     assert len(first) + sum(map(len, scan)) == 2 * BULK
@@ -132,12 +132,12 @@ def test_a_damaged_file_is_named_and_stops_no_write(store, tmp_path):
         times(store)
     store._write([rows(2, BULK)])
     expire(store, 10**6 + 5)
-    assert sum(map(len, store.scan(Scan(NAME, [TIME], start=2 * 10**6)))) == BULK
+    assert sum(map(len, scanned(store, Scan(NAME, [TIME], start=2 * 10**6)))) == BULK
 
 
 def test_a_scan_of_a_long_tag_comes_in_bounded_batches(store):
     store._write([rows(1, 6000, tag="x" * 20_000)])
-    sizes = [(len(batch), batch.nbytes) for batch in store.scan(Scan(NAME, [TIME, TAG]))]
+    sizes = [(len(batch), batch.nbytes) for batch in scanned(store, Scan(NAME, [TIME, TAG]))]
     assert sum(count for count, _ in sizes) == 6000
     assert max(size for _, size in sizes) < 20e6
 

@@ -88,7 +88,7 @@ class BlockWriter:
         thinner = Thinner(times, bounds, directory.keys, _HOURS)
         for fields in self._counters.values():
             self._add_counter(Counted(fields), rows, directory, thinner, hours)
-        if sum(each.nbytes for frames in self._waiting.values() for each in frames) > _BUFFERED_BYTES:
+        if sum(each.get_total_buffer_size() for frames in self._waiting.values() for each in frames) > _BUFFERED_BYTES:
             self._flush(*self._waiting)
 
     def finish(self, variant: str) -> NewBlock | None:

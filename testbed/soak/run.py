@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import psutil
 
+from pbtwist.sinks.router import UNROUTED
 from testbed import disks
 from testbed.cassandra import Cassandra
 from testbed.collector import Collector, free_port, http, wait_for
@@ -259,7 +260,8 @@ class Soak:
         """Note what the dead collector left in its journal, and start the next one."""
         record, left = self._record, self._snapshot()
         retried = {each.id for each in self._at_start.rejects} - {each.id for each in left.rejects}
-        record.accepted[self._life] = self._counted - len(retried)
+        routed = self._at_start.pending[UNROUTED]  # An earlier life accepted these, and this one passes them on.
+        record.accepted[self._life] = self._counted - len(retried) - routed
         if fault == "stop under a backlog":
             record.backlogs.append(len(left.backlog))
         if fault in _WITH_NEW_SETTINGS:

@@ -2,7 +2,6 @@
 
 import os
 import tomllib
-from ipaddress import ip_network
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_type_hints
@@ -12,42 +11,14 @@ from msgspec.structs import replace
 
 from pbtwist.config.api import ApiSettings
 from pbtwist.config.cassandra import CassandraSettings
-from pbtwist.config.values import Duration, Off, Port, Section, ServerTls, Size, read_text
+from pbtwist.config.listen import Listen
+from pbtwist.config.values import Duration, Off, Port, Section, Size, read_text
 from pbtwist.config.ves import KafkaSettings, VesSettings
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import validation_text
 from pbtwist.runtime.datadir import DEFAULT_DATA_DIR
 
 S = TypeVar("S", bound=Section)
-
-
-class Listen(Section, frozen=True):
-    udp: Port | None = None
-    tcp: Port | None = None
-    interface: str | None = None
-    framing: Literal["len32", "len16", "varint"] = "len32"
-    type: str | None = None
-    format: str | None = None
-    allow: tuple[str, ...] | None = None
-    receive_buffer: Size = Size.parse("32MiB")
-    tls: ServerTls | None = None
-
-    def __post_init__(self) -> None:
-        if self.udp is None and self.tcp is None:
-            raise ValueError("a listener needs `udp` or `tcp`")
-        if self.udp and self.tls:
-            raise ValueError("`tls` can't protect `udp`; give that port a listener of its own")
-        if self.tcp is None and self.framing != "len32":
-            raise ValueError("`framing` is for `tcp`; a datagram holds one message")
-        if self.kind in ("bare", "ves"):
-            raise ValueError(f"a listener whose `format` is {self.format!r} needs a `type`; VES has a port in [ves]")
-        for network in self.allow or ():
-            ip_network(network, strict=False)
-
-    @property
-    def kind(self) -> str:
-        """Its batches have this kind in the journal."""
-        return (self.format or ("bare" if self.type else "envelope")) + (f":{self.type}" if self.type else "")
 
 
 class TypeSettings(Section, frozen=True):

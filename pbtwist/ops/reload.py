@@ -9,7 +9,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 from twisted.internet.defer import CancelledError, DeferredLock
 
-from pbtwist.config.settings import Config, Listen
+from pbtwist.config.listen import Listen
+from pbtwist.config.settings import Config
 from pbtwist.config.values import Section
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import printable

@@ -4,7 +4,8 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 
-from pbtwist.config.settings import Config, Listen
+from pbtwist.config.listen import Listen
+from pbtwist.config.settings import Config
 from pbtwist.runtime.component import Apply, Component, Context
 from pbtwist.runtime.tls import check_certificate, server_options
 from pbtwist.sources.inlet import Inlet, allow_list

@@ -8,7 +8,8 @@ from contextlib import suppress
 
 from twisted.internet.protocol import DatagramProtocol
 
-from pbtwist.config.settings import Config, Listen
+from pbtwist.config.listen import Listen
+from pbtwist.config.settings import Config
 from pbtwist.runtime import twisted_internals
 from pbtwist.runtime.component import Apply
 from pbtwist.runtime.metrics import CounterMetric

@@ -11,7 +11,7 @@ from pbtwist.wire.protofiles import OWN_PROTOS
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--force", is_flag=True, help="Replace files of the same names that differ.")
 def protos(folder: Path, force: bool) -> None:
-    """Write the .proto files of the envelope, VES and perf3gpp into FOLDER, to generate code from."""
+    """Write the .proto files of the envelope, VES, perf3gpp and the vendors into FOLDER, to generate code from."""
     copies = {file: folder / file.name for file in sorted(OWN_PROTOS.glob("*.proto"))}
     try:
         others = [

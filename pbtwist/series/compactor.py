@@ -1,6 +1,5 @@
 """Compaction as a part of the collector: when it runs, and what it reports."""
 
-import errno
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -153,12 +152,12 @@ class Compactor(Component):
         self._upkeep.backlog[table] = self._upkeep.backlog.get(table, 0) + self._written.pop(table, (0,))[0]
         try:
             rows, seconds = await self._thread(timed)
+        except NoRoom:
+            self._trouble = f"compaction is stopped, as {_NO_ROOM}"
+            raise StoreAway(_NO_ROOM) from None
+        except (CancelledError, Interrupted, StoreAway):
+            raise
         except Exception as error:
-            if isinstance(error, NoRoom) or getattr(error, "errno", None) == errno.ENOSPC:
-                self._trouble = f"compaction is stopped, as {_NO_ROOM}"
-                raise StoreAway(_NO_ROOM) from None
-            if isinstance(error, CancelledError | Interrupted | StoreAway):
-                raise
             self.log.failure("Compacting {table} went wrong, which is a fault in pbtwist", table=printable(str(table)))
             raise StoreAway(f"it failed with {error!r}") from error
         self._trouble = None

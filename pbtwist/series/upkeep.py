@@ -1,5 +1,6 @@
 """Compacts one table a task at a time, and remembers what need not be tried again. Everything here blocks."""
 
+import errno
 import shutil
 import time
 from collections.abc import Callable, Sequence
@@ -90,6 +91,8 @@ class Upkeep:
             (outstanding or set()).difference_update(each.id for each in used)
             return sum(each.rows for each in blocks)
         except Exception as error:
+            if getattr(error, "errno", None) == errno.ENOSPC:
+                raise NoRoom from None
             if task and not isinstance(error, Interrupted):
                 self._failed.update({(table, each.id): True for each in task.bundles})
             raise

@@ -15,7 +15,8 @@ import pytest
 
 from pbtwist.core.rows import ARRIVED, ID_LOW, TIME, Column
 from pbtwist.series.arrays import DAY, SECOND
-from pbtwist.series.upkeep import Interrupted, Upkeep
+from pbtwist.series.block_writer import BlockWriter
+from pbtwist.series.upkeep import Interrupted, NoRoom, Upkeep
 from pbtwist.stores.contract import Scan, StoreAway
 from testbed import disks
 from testbed.collector import wait_for
@@ -259,3 +260,21 @@ def test_it_stops_on_a_nearly_full_disk_while_rows_are_still_stored(start, tmp_p
         ballast.unlink()
         assert collector.cli("compact").stdout == "Rewrote 1,100 rows\n"
         collector.kill()
+
+
+def test_a_disk_that_fills_during_a_task_is_a_lack_of_room_and_the_task_is_done_later(
+    reactor, opened, tmp_path, monkeypatch
+):
+    need(disks.available(), "root, to mount a small disk")
+    with disks.small_disk(tmp_path / "disk", 200) as disk:
+        write(store := opened(make_store(reactor, data_dir=disk)), 0)
+        before, finishing = store.read(COUNT), BlockWriter.finish
+        upkeep = upkeep_of(store, disk)
+        outstanding = upkeep.outstanding(TABLE)
+        monkeypatch.setattr(BlockWriter, "finish", lambda *arguments: (disks.fill(disk), finishing(*arguments))[1])
+        with pytest.raises(NoRoom):
+            upkeep.step(TABLE, lambda: None, outstanding)
+        monkeypatch.undo()
+        (disk / "ballast").unlink()
+        assert upkeep.step(TABLE, lambda: None, outstanding) == 600
+        assert store.read(COUNT) == before

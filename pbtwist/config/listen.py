@@ -1,18 +1,27 @@
 """A `[[listen]]` table."""
 
 from ipaddress import ip_network
-from typing import Literal
+from pathlib import Path
+from typing import Literal, Self
+
+from msgspec.structs import replace
 
 from pbtwist.config.values import Port, Section, ServerTls, Size
+
+Framing = Literal["len32", "len16", "varint", "cisco"]
+
+_FOLLOW_LISTENER = ("cisco", "huawei")
+"""The kinds of these formats always name their listener, so that a reject can be retried once that has `schemas`."""
 
 
 class Listen(Section, frozen=True):
     udp: Port | None = None
     tcp: Port | None = None
     interface: str | None = None
-    framing: Literal["len32", "len16", "varint"] = "len32"
+    framing: Framing | None = None
     type: str | None = None
     format: str | None = None
+    schemas: tuple[Path, ...] = ()
     allow: tuple[str, ...] | None = None
     receive_buffer: Size = Size.parse("32MiB")
     tls: ServerTls | None = None
@@ -22,14 +31,50 @@ class Listen(Section, frozen=True):
             raise ValueError("a listener needs `udp` or `tcp`")
         if self.udp and self.tls:
             raise ValueError("`tls` can't protect `udp`; give that port a listener of its own")
-        if self.tcp is None and self.framing != "len32":
+        if self.tcp is None and self.framing in ("len16", "varint"):
             raise ValueError("`framing` is for `tcp`; a datagram holds one message")
-        if self.kind in ("bare", "ves"):
+        if self.udp and self.format == "huawei" and not self.framing:
+            raise ValueError("Huawei's header for UDP is not supported; have the device use gRPC, and set `grpc`")
+        if self.format in ("bare", "ves") and not self.type:
             raise ValueError(f"a listener whose `format` is {self.format!r} needs a `type`; VES has a port in [ves]")
         for network in self.allow or ():
             ip_network(network, strict=False)
 
     @property
+    def ports(self) -> dict[str, int]:
+        return {protocol: port for protocol in ("udp", "tcp") if (port := getattr(self, protocol))}
+
+    @property
+    def number(self) -> int:
+        """This is its first port."""
+        return next(iter(self.ports.values()))
+
+    @property
+    def name(self) -> str:
+        """This tells it from every other listener, also after a restart, as in "tcp/57500"."""
+        return f"{next(iter(self.ports))}/{self.number}" + (f"/{self.interface}" if self.interface else "")
+
+    @property
+    def framed_by(self) -> Framing:
+        return self.framing or ("cisco" if self.format == "cisco" else "len32")
+
+    @property
+    def sockets(self) -> list[Self]:
+        """This is the listener again, once for each of its ports."""
+        sockets = []
+        if self.udp:
+            sockets.append(replace(self, tcp=None, framing="cisco" if self.framed_by == "cisco" else "len32"))
+        if self.tcp:
+            sockets.append(replace(self, udp=None, framing=self.framed_by))
+        return sockets
+
+    @property
     def kind(self) -> str:
         """Its batches have this kind in the journal."""
-        return (self.format or ("bare" if self.type else "envelope")) + (f":{self.type}" if self.type else "")
+        return self.kind_of(self.format or ("bare" if self.type else "envelope"))
+
+    def kind_of(self, format: str) -> str:
+        """A kind ends with the listener's name where its own schemas may matter, as in "bare:acme.Stats@udp/50000"."""
+        is_named = format in _FOLLOW_LISTENER or (self.schemas and format != "gnmi")
+        argument = (self.type or "") + (f"@{self.name}" if is_named else "")
+        return f"{format}:{argument}" if argument else format

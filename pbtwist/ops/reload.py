@@ -79,12 +79,14 @@ def _as_far_as_it_applies(started: Config, running: Config, new: Config) -> tupl
     waiting = [name for name in fixed if attrgetter(name)(started) != attrgetter(name)(new)]
     config = reduce(lambda config, name: _copied(config, started, name), waiting, new)
     sockets = tuple(_updated(socket, config.socket_like(socket)) for socket in running.sockets)
-    waiting += sorted({f"the listener on port {each.udp or each.tcp}" for each in set(sockets) ^ set(config.sockets)})
+    waiting += sorted({f"the listener on port {each.number}" for each in set(sockets) ^ set(config.sockets)})
     return replace(config, port="off", listen=sockets), waiting
 
 
 def _updated(socket: Listen, new: Listen) -> Listen:
-    return replace(socket, allow=new.allow, tls=new.tls, receive_buffer=new.receive_buffer)
+    """A socket's batches keep their kind until a restart, so it can't take schemas that would change that."""
+    schemas = new.schemas if replace(socket, schemas=new.schemas).kind == socket.kind else socket.schemas
+    return replace(socket, allow=new.allow, tls=new.tls, receive_buffer=new.receive_buffer, schemas=schemas)
 
 
 def _copied(section: S, source: S, key: str) -> S:

@@ -11,6 +11,7 @@ from pbtwist.runtime.tls import check_certificate, server_options
 from pbtwist.sources.inlet import Inlet, allow_list
 from pbtwist.sources.tcp import PartialFrames, TcpSource
 from pbtwist.sources.udp import UdpSource
+from pbtwist.wire.cisco_headers import XrFramer
 from pbtwist.wire.framing import Framer, LengthFramer
 
 
@@ -20,7 +21,8 @@ class LengthPrefixedSource(TcpSource):
         self._listen = listen
 
     def make_framer(self) -> Framer:
-        return LengthFramer(self._listen.framing)
+        framing = self._listen.framed_by
+        return XrFramer() if framing == "cisco" else LengthFramer(framing)
 
     def prepare(self, config: Config) -> Apply:
         listen = config.socket_like(self._listen)
@@ -60,7 +62,7 @@ class Listeners(Component):
             ports = {"UDP": listen.udp, "TLS" if listen.tls else "TCP": listen.tcp}
             self.log.info(
                 "Taking {what} messages on {ports} of {where}",
-                what="self-describing" if listen.kind == "envelope" else listen.kind.replace(":", " "),
+                what=listen.kind.partition("@")[0].replace(":", " ").strip().replace("envelope", "self-describing"),
                 ports=" and ".join(f"{name} port {port}" for name, port in ports.items() if port),
                 where=listen.interface or "every address",
             )

@@ -15,6 +15,8 @@ from pbtwist.runtime.component import Apply
 from pbtwist.runtime.metrics import CounterMetric
 from pbtwist.runtime.ports import ListeningPort
 from pbtwist.sources.inlet import Feed, Inlet, allow_list, plain_address
+from pbtwist.wire.cisco_headers import open_datagram
+from pbtwist.wire.framing import Fault
 
 _LARGEST_DATAGRAM = 65_535
 _SMALL_BUFFER = 4 << 20
@@ -33,6 +35,7 @@ class UdpSource(ListeningPort, DatagramProtocol, Feed):
     def __init__(self, inlet: Inlet, listen: Listen, dropped: CounterMetric) -> None:
         super().__init__(inlet.context, listen.interface, listen.udp or 0)
         self._inlet, self._listen, self._dropped = inlet, listen, dropped
+        self._has_header = listen.framed_by == "cisco"
         self._asked = 0
 
     def logPrefix(self) -> str:
@@ -76,12 +79,16 @@ class UdpSource(ListeningPort, DatagramProtocol, Feed):
             self.reactor.callLater(_REST, self._wake)
         if self.paused:
             self._dropped.inc("journal_full")
-        elif self._allows is None or self._allows(addr[0]):
-            self._inlet.add(self, [datagram], len(datagram), addr[0])
-        else:
+        elif self._allows and not self._allows(addr[0]):
             self._dropped.inc("not_allowed")
             sender = plain_address(addr[0])
             self.throttled.warn("Dropped a datagram from {sender}: it is not in `allow`", sender, sender=sender)
+        elif not self._has_header:
+            self._inlet.add(self, [datagram], len(datagram), addr[0])
+        elif isinstance(message := open_datagram(datagram), Fault):
+            self._inlet.refuse([message], addr[0])
+        elif message is not None:
+            self._inlet.add(self, [message], len(message), addr[0])
 
     def receive_buffer(self) -> int:
         return self.listening.getHandle().getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)

@@ -58,6 +58,14 @@ class Framer:
         """
         raise NotImplementedError
 
+    def oversize(self, length: int, data: bytes, framing: str) -> Fault:
+        """Report a frame that is over MAX_FRAME. The caller skips it, unless this has set `broken`."""
+        detail = f"a frame of {length:,} bytes is over the limit of {MAX_FRAME:,}"
+        if length > MAX_SKIPPED:
+            self.broken = True
+            detail += f"; closed the connection, which may not be using {framing} framing"
+        return Fault("oversize", detail, data)
+
     def abandon(self, reason: str, why: str) -> list[Fault]:
         """End the stream, and report any frame that was under way."""
         data = b"".join(self._chunks)
@@ -118,7 +126,7 @@ class LengthFramer(Framer):
                 start = at + (width or _varint_width(buffer, at))
                 end = start + length
                 if length > MAX_FRAME:
-                    faults.append(self._oversize(length, buffer[at : at + KEPT_BYTES]))
+                    faults.append(self.oversize(length, buffer[at : at + KEPT_BYTES], self._framing))
                     if self.broken:
                         return at, 0
                 elif end > size:
@@ -128,10 +136,3 @@ class LengthFramer(Framer):
                 at = end
         except (struct.error, IndexError):
             return at, 0
-
-    def _oversize(self, length: int, data: bytes) -> Fault:
-        detail = f"a frame of {length:,} bytes is over the limit of {MAX_FRAME:,}"
-        if length > MAX_SKIPPED:
-            self.broken = True
-            detail += f"; closed the connection, which may not be using {self._framing} framing"
-        return Fault("oversize", detail, data)

@@ -50,6 +50,7 @@ class Config(Section, frozen=True):
     metrics: Port | str = 6060
     listen: tuple[Listen, ...] = ()
     types: dict[str, TypeSettings] = {}  # noqa: RUF012 (msgspec copies it)
+    lookups: dict[str, Path] = {}  # noqa: RUF012 (msgspec copies it)
     journal: JournalSettings = JournalSettings()
     api: ApiSettings = ApiSettings()
     manhole: ManholeSettings = ManholeSettings()

@@ -27,8 +27,8 @@ class Role(StrEnum):
     TAG = "T"  # It is a later tag of such a level, and may turn out only to describe.
     ID = "I"  # It is an integer of such a level that is a tag by its name.
     NARROW = "N"  # It is a 32-bit integer, and so may wrap.
-    DELETED = "D"  # It is a bool, and a row in which it is true ends its series.
-    CHANGES = "C"  # It is reported only when it changes, so its latest value may be of any age.
+    DELETED = "D"  # It is the bool `<path>.deleted`. Where it is true, the series ends for all at or under that path.
+    CHANGES = "C"  # Only `T` has it. The row's values are reported when they change, so the latest may be of any age.
 
 
 Roles = frozenset[tuple[Role, str]]

@@ -63,6 +63,16 @@ class TableName(NamedTuple):
     def __str__(self) -> str:
         return f"StatTable.{self.stat_name}.{self.stat_attr}"
 
+    @property
+    def path(self) -> str:
+        """The names of the table's own columns are this, a dot and a field's name.
+
+        A message type's `stat_attr` starts with its `stat_name`. That of a vendor's table, as in
+        StatTable.gnmi.system.memory, does not.
+        """
+        repeats = f"{self.stat_attr}.".startswith(f"{self.stat_name}.")
+        return self.stat_attr if repeats else f"{self.stat_name}.{self.stat_attr}"
+
 
 class Rows(NamedTuple):
     """Rows of one table, in the order of the journal.

@@ -1,11 +1,10 @@
 """A few operations on numpy arrays, which the rest of the package is written in."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
-import pyarrow as pa
 
 Ints = npt.NDArray[Any]
 Hashes = npt.NDArray[Any]  # They are unsigned, and have 64 bits.
@@ -17,6 +16,8 @@ HOUR = 3600 * SECOND
 DAY = 24 * HOUR
 NEVER = 1 << 62
 """This is later than any row's time."""
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def offsets(counts: Ints) -> Ints:
@@ -50,17 +51,52 @@ def count_in(mask: Mask, bounds: Ints) -> Ints:
 
 
 def numbered(values: Ints) -> tuple[Ints, Ints]:
-    """Number values as they first appear, and say where that is: [70, 70, 5, 70] gives [0, 0, 1, 0] and [0, 2]."""
-    encoded = pa.array(values).dictionary_encode()
-    numbers = encoded.indices.to_numpy().astype(np.int64)
-    firsts = np.empty(len(encoded.dictionary), np.int64)
-    firsts[numbers[::-1]] = np.arange(len(numbers))[::-1]  # Of several writes to one place, the last stays.
-    return numbers, firsts
+    """Number values as they first appear, and say where that is: [70, 70, 5, 70] gives [0, 0, 1, 0] and [0, 2].
+
+    Each item writes its place in a hash table, and reads back the earliest that went to its slot. Those that find
+    another value there try again with another hash. With many distinct values, this is six times as fast as Arrow.
+    """
+    places, bits = np.arange(len(values)), len(values).bit_length() + 1
+    table = np.empty(1 << bits, np.int32)
+
+    def earliest(own: Ints, hashes: Hashes) -> Ints:
+        slots = (hashes >> 64 - bits).view(np.int64)
+        table[slots[::-1]] = own[::-1]  # Of several writes to one place, the last stays.
+        return table[slots].astype(np.int64)
+
+    first = earliest(places, hashes := values.astype(np.uint64) * _ODD)
+    left = np.flatnonzero(values[first] != values)
+    while len(left):
+        hashes[left] *= _ODD
+        first[left] = earliest(left, hashes[left])
+        left = left[values[first[left]] != values[left]]
+    firsts = np.flatnonzero(first == places)
+    places[firsts] = np.arange(len(firsts))
+    return places[first], firsts
 
 
 def stable_order(numbers: Ints) -> Ints:
     """Do a stable `argsort` of small numbers, several times faster, by sorting each with its place attached."""
     return np.sort(numbers << 32 | np.arange(len(numbers))) & 0xFFFFFFFF
+
+
+def by_run_and_time(numbers: Ints, times: Ints) -> Ints:
+    """Do a stable sort by small numbers and then times, which is quick where long runs are in order already."""
+    if not len(times) or int(numbers.max() + 1) * (span := int(np.ptp(times)) + 1) >= 1 << 63:
+        return np.lexsort([times, numbers])
+    return np.argsort(numbers * span + (times - times.min()), kind="stable")
+
+
+def order_within(bounds: Ints, first: Ints, then: Callable[[], Sequence[Numbers]]) -> Ints | None:
+    """Return the order that sorts each run by `first` and `then`, or None if `first` rises in all, as is usual."""
+    stalls = np.flatnonzero(first[1:] <= first[:-1]) + 1
+    run = bounds.searchsorted(stalls, "right") - 1
+    if not len(run := run[bounds[run] != stalls]):
+        return None
+    mixed = run[runs(run)[:-1]]
+    order, rows = np.arange(len(first)), ranges(bounds[mixed], counts := np.diff(bounds)[mixed])
+    order[rows] = rows[np.lexsort([*(key[rows] for key in then()[::-1]), first[rows], np.repeat(mixed, counts)])]
+    return order
 
 
 def look_up(ascending: Ints, wanted: Ints) -> tuple[Ints, Mask]:
@@ -85,8 +121,13 @@ def portions(weights: Ints, limit: int) -> Iterator[slice]:
         start = end
 
 
+def gap(low: Numbers, high: Numbers) -> Numbers:
+    """Subtract without overflow, and round only the result."""
+    return (high.astype(np.longdouble) - low).astype(float)
+
+
 def mix(values: Hashes) -> Hashes:
     """Scramble each number, so that a sum of such numbers is as unlikely to recur as any one of them."""
-    values = (values ^ values >> 31) * np.uint64(0x9E3779B97F4A7C15)
+    values = (values ^ values >> 31) * _ODD
     values = (values ^ values >> 29) * np.uint64(0xD6E8FEB86659FD93)
     return values ^ values >> 32

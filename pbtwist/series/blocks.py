@@ -201,10 +201,12 @@ class Block(Ordered):
         if {T, *self.directory.tags.column_names}.intersection(counter.fields):  # Nothing is stored about these.
             none = np.zeros(self.header.entries, np.int64)
             return Knowledge(super().spans(counter), none, none, none == 0, none > 0, none > 0), 64 * len(none)
-        lines, size = self._load_lines(f"spans {counter.name}", SPAN_FIELDS)
+        lines, _ = self._load_lines(f"spans {counter.name}", SPAN_FIELDS)
         readings, first, last, nonzero, first_nonzero, last_nonzero, hourly, ends, linked, flapping, calm = lines.T
         start, end = self.directory.first, self.directory.last
-        spans = Spans(
-            readings.copy(), start + first, end + last, nonzero.copy(), start + first_nonzero, end + last_nonzero
-        )
-        return Knowledge(spans, hourly.copy(), ends.copy(), linked > 0, flapping > 0, calm > 0), size
+        shifted = zip((start, end) * 2, (first, last, first_nonzero, last_nonzero), strict=True)
+        first, last, first_nonzero, last_nonzero = (own + shift if shift.any() else own for own, shift in shifted)
+        readings, nonzero, hourly, ends = (counts.astype(np.int32) for counts in (readings, nonzero, hourly, ends))
+        spans = Spans(readings, first, last, nonzero, first_nonzero, last_nonzero)
+        size = sum(each.nbytes for each in spans if each is not start and each is not end) + 11 * len(start)
+        return Knowledge(spans, hourly, ends, linked > 0, flapping > 0, calm > 0), size

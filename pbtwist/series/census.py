@@ -11,7 +11,9 @@ from pbtwist.stores.contract import Bundle
 
 MOST_ROWS = 8_000_000
 """This many rows are enough to judge by."""
-_VALUES, _MOST_SAMPLED = 500, 500_000
+_VALUES, _SHARE = 500, 20
+"""The sample has at most so many values of its tag, and about one in so many, so that it stays small."""
+_MOST_SAMPLED = 500_000
 
 
 def count_series(view: View, bundles: Sequence[Bundle], enough: float) -> tuple[float, int]:
@@ -41,8 +43,9 @@ def _sample(frame: Frame) -> tuple[str, pa.Array | None]:
     A tag won't do if one value has many of the rows, as the estimate would depend on whether that one is chosen.
     """
     counts = {name: whole(frame[name]).value_counts() for name in frame.column_names}
-    even = [name for name, own in counts.items() if pc.max(own.field("counts")).as_py() * 20 < len(frame)]
+    even = [name for name, own in counts.items() if pc.max(own.field("counts")).as_py() * _SHARE < len(frame)]
     if not even:
         return frame.column_names[0], None
     name = max(even, key=lambda each: len(counts[each]))
-    return name, counts[name].field("values")[:: len(counts[name]) // _VALUES + 1].cast(column_of(name).type)
+    step = max(_SHARE, len(counts[name]) // _VALUES + 1)
+    return name, counts[name].field("values")[::step].cast(column_of(name).type)

@@ -15,12 +15,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from pbtwist.series.arrays import DAY, HOUR, Ints, Mask, offsets, portions, ranges, runs
+from pbtwist.series.arrays import DAY, HOUR, Ints, Mask, offsets, order_within, portions, ranges, runs
 from pbtwist.series.block_writer import BlockWriter
 from pbtwist.series.blocks import Header
 from pbtwist.series.frames import Frame, T, column_of, distinct, expanded_size, joined, only, plain, whole
 from pbtwist.series.identity import Keys
-from pbtwist.series.ordered import Directory, Ordered, Pages, arrange, by_time, id_halves, ranked, units
+from pbtwist.series.ordered import Directory, Ordered, Pages, arrange, id_halves, ranked, units
 from pbtwist.series.views import SORT_BYTES, View
 from pbtwist.stores.contract import Bundle, NewBlock
 
@@ -175,7 +175,7 @@ def _merge(view: View, sources: Sequence[Ordered], path: Path) -> NewBlock | Non
             if not len(rows := rows[live[rows]]):
                 continue
             times = whole(frame[T]).to_numpy()[rows]
-            if (places := by_time(runs(series[entry]), times, partial(id_halves, frame, rows))) is not None:
+            if (places := order_within(runs(series[entry]), times, partial(id_halves, frame, rows))) is not None:
                 rows, entry, times = rows[places], entry[places], times[places]
             edges = runs(alike[entry])
             own = entry[edges[:-1]]

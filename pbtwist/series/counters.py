@@ -11,7 +11,7 @@ import pyarrow as pa
 from cachetools import LRUCache
 
 from pbtwist.core.rows import ID_HIGH, ID_LOW, SOURCE, TIME, Column
-from pbtwist.series.arrays import DAY, HOUR, SECOND, Hashes, count_in, mix, runs
+from pbtwist.series.arrays import DAY, HOUR, SECOND, Hashes, Ints, count_in, mix, runs
 from pbtwist.series.blocks import Block, Header
 from pbtwist.series.confusion import Confusion
 from pbtwist.series.entries import Chosen, list_entries
@@ -34,6 +34,8 @@ _ENTRY_COST, _BLOCK_COST = 48, 200_000
 """An entry of a block's directory takes as much memory as so many raw rows, and so does having a block open."""
 _MOST_RAW_ROWS = 16_000_000
 """Raw bundles that overlap in time can't go in different windows, and may have this many rows."""
+_MOST_ENTRIES = 8_000_000
+"""A window, with what it needs from outside, may have this many entries, which take about 200 bytes each."""
 
 _RAW_OUTSIDE = 2_000_000
 _NEW_ENTRIES = 4_000_000
@@ -82,7 +84,7 @@ class Rates:
             return
         reach, bundles = self._survey(bundles, grid)
         adder = Adder(grid.width, question.increases)
-        for planned in self._windows([each for each in bundles if _overlaps(each, grid)], grid):
+        for planned in self._windows([each for each in bundles if _overlaps(each, grid)], grid, reach):
             for window, readings in self._parts(planned, bundles, reach, adder):
                 # Series are alive in the last instant of the range, even if it has no rows.
                 weighed = window._replace(end=question.grid.end) if window.end == grid.end else window
@@ -147,22 +149,25 @@ class Rates:
                         raise TooManySeries
         return reach, near
 
-    def _windows(self, bundles: Sequence[Bundle], grid: Grid) -> Iterator[Grid]:
-        """Cut the range where a bundle starts, and on the hour if that is near, so that summaries serve."""
+    def _windows(self, bundles: Sequence[Bundle], grid: Grid, reach: Reach) -> Iterator[Grid]:
+        """Cut the range where a bundle starts, and on the hour if that is near, so that summaries serve.
+
+        A window with fewer rows than it needs from outside would save no memory, and be read over and over.
+        """
         limit, costs = self._question.window_rows, []
         for bundle in bundles:
             cost = bundle.rows
             if self._view.in_order(bundle):
                 header = Header.parse(bundle.header)
                 cost = max(_ENTRY_COST * header.entries + header.longest, min(bundle.rows, _BLOCK_COST))
-            costs.append((max(bundle.first, grid.start), cost))
-        start, filled, previous = grid.start, 0, 0
-        for time, cost in sorted(costs):
-            if filled + cost > limit and time > previous > 0:
+            costs.append((max(bundle.first, grid.start), cost, bundle.rows))
+        start, filled, rows, previous = grid.start, 0, 0, 0
+        for time, cost, own in sorted(costs):
+            if filled + cost > limit and time > previous > 0 and rows >= reach.context_rows(time):
                 cut = time // HOUR * HOUR if time // HOUR * HOUR > previous else time
                 yield Grid(start, cut - 1, grid.width)
-                start, filled = cut, 0
-            filled, previous = filled + cost, time
+                start, filled, rows = cut, 0, 0
+            filled, rows, previous = filled + cost, rows + own, time
         yield grid._replace(start=start)
 
     def _choose(self, window: Grid, bundles: Sequence[Bundle], reach: Reach) -> list[Chosen]:
@@ -170,17 +175,25 @@ class Rates:
         inside = [each for each in bundles if _overlaps(each, window)]
         if sum(each.rows for each in inside if not self._view.in_order(each)) > _MOST_RAW_ROWS:
             raise TooManySeries
-        held = {each: source for each in inside if (source := self._source(each))}
+        chosen: dict[Bundle, Chosen] = {}
+        room = _MOST_ENTRIES
+
+        def choose(bundle: Bundle, entries: Ints | None = None) -> None:
+            nonlocal room
+            if source := self._source(bundle):
+                if (room := room - (count := len(source.spans.first))) < 0:
+                    raise TooManySeries
+                chosen[bundle] = Chosen(*source, np.arange(count) if entries is None else entries)
 
         def describe(bundle: Bundle) -> tuple[Keys, Spans]:
-            source = held.get(bundle) or self._source(bundle)
+            source = chosen.get(bundle) or self._source(bundle)
             return (source.rows.directory.keys, source.spans) if source else _NOTHING
 
-        chosen = {each: Chosen(*source, np.arange(len(source.spans.first))) for each, source in held.items()}
+        for bundle in inside:
+            choose(bundle)
         outside = [each for each in bundles if not _overlaps(each, window)]
-        for bundle, entries in reach.context(window, list(held), outside, describe):
-            if source := self._source(bundle):
-                chosen[bundle] = Chosen(*source, entries)
+        for bundle, entries in reach.context(window, list(chosen), outside, describe):
+            choose(bundle, entries)
         return [chosen[each] for each in sorted(chosen, key=lambda each: each.first)]
 
     def _add(self, readings: Readings, window: Grid, weighed: Grid, adder: Adder) -> None:

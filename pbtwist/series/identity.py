@@ -17,13 +17,14 @@ import xxhash
 from pbtwist.config.settings import TypeSettings
 from pbtwist.core.roles import Role, Roles, is_marker, marker, roles_in
 from pbtwist.core.rows import SOURCE, Column, TableName
-from pbtwist.series.arrays import Hashes, Ints, Mask
+from pbtwist.series.arrays import Hashes, Ints, Mask, order_within, runs
 from pbtwist.series.frames import Frame, column_of, field, hashed
 from pbtwist.stores.contract import Table
 
 ENTRY = field(Column("_entry", "int"))
 """Where rows of one message tie, this counts them. It is null for the first."""
 
+_TELLING = (Role.KEY, Role.FIRST, Role.TAG, Role.ID)
 _roles_in = lru_cache(1024)(roles_in)
 
 
@@ -52,14 +53,16 @@ class Keys(NamedTuple):
 
     def order(self) -> Ints:
         """Return the order in which series are stored. It keeps a family together, and in it those most alike."""
-        return np.lexsort([self.key, *list(self.soft.values())[:1], self.family, self.outer])
+        order, rest = np.argsort(self.outer, kind="stable"), [*list(self.soft.values())[:1], self.key]
+        mended = order_within(runs(self.outer[order]), self.family[order], lambda: [each[order] for each in rest])
+        return order if mended is None else order[mended]
 
 
 def configured_keys(table: TableName, types: Mapping[str, TypeSettings]) -> frozenset[str]:
     """Return the names of the columns that the settings make keys, of the table's own level and those above."""
     paths = types[table.stat_name].keys if table.stat_name in types else ()
     names = (f"{table.stat_name}.{path}" for path in paths)
-    return frozenset(name for name in names if f"{table.stat_attr}.".startswith(f"{_level(name)}."))
+    return frozenset(name for name in names if f"{table.path}.".startswith(f"{_level(name)}."))
 
 
 def variant_of(keys: Iterable[str]) -> str:
@@ -77,7 +80,7 @@ class Identity:
         self._released = marker(frozenset(_recorded_roles(table.columns)))
         self._own_markers = markers = [column for column in table.columns if is_marker(column)]
         roles = {role for each in (*markers, self._released) for role in self._roles(each)}
-        named = {SOURCE.name, *configured, *(name for role, name in roles if role != Role.NARROW)}
+        named = {SOURCE.name, *configured, *(name for role, name in roles if role in _TELLING)}
         single = [column for column in table.columns if not column.kind.endswith("[]")]
         self.columns = [column for column in single if column.name in named] + markers
         """A row's series follows from these."""
@@ -115,7 +118,7 @@ class Identity:
             for role in self._roles(column):
                 having[role] = having[role] | rows
         always = {SOURCE.name, column_of(ENTRY).name, *self._configured}
-        used = always | {name for role, name in having if role != Role.NARROW}
+        used = always | {name for role, name in having if role in _TELLING}
         hashes: dict[str, Hashes] = {}
         blanks: dict[str, Mask] = {}
         for name, column in ((name, column_of(name)) for name in frame.column_names):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbtwist.series.arrays import Ints, Mask, Numbers, around, ranges
+from pbtwist.series.arrays import Ints, Mask, Numbers, around, gap, ranges
 
 WRAP = 1 << 32
 WRAP_RATIO = 4.5
@@ -71,11 +71,6 @@ def rises(start: Numbers, end: Numbers) -> Numbers:
     return end - start if end.dtype.kind == "f" else (end - start).view(np.uint64)
 
 
-def _gap(low: Numbers, high: Numbers) -> Numbers:
-    """Subtract without overflow, and round only the result."""
-    return (high.astype(np.longdouble) - low).astype(float)
-
-
 def _within(series: Ints, readings: Ints, step: int | Ints) -> tuple[Ints, Mask]:
     """Return the readings so many further on, and whether each is of the same series."""
     places = np.clip(readings + step, 0, len(series) - 1)
@@ -99,8 +94,8 @@ def _wraps(times: Ints, values: Numbers, zero: Mask, series: Ints, falls: Ints, 
         found = np.isnan(rate) & has_start & has_end & (values[end] >= values[start]) & (times[end] > times[start])
         found &= (step < 0) | ~zero[falls + 1]
         start, end = start[found], end[found]
-        rate[found] = _gap(values[start], values[end]) / (times[end] - times[start])
-    implied = _gap(values[falls], values[falls + 1]) + turn
+        rate[found] = gap(values[start], values[end]) / (times[end] - times[start])
+    implied = gap(values[falls], values[falls + 1]) + turn
     return falls[(implied > 0) & (implied <= WRAP_RATIO * rate * (times[falls + 1] - times[falls]))]
 
 
@@ -112,9 +107,9 @@ def _ignored(values: Numbers, zero: Mask, series: Ints, falls: Ints) -> Ints:
 
     peaks = falls[~dips]
     before, exists = _within(series, peaks, -1)
-    across = _gap(values[before], values[peaks + 1])
+    across = gap(values[before], values[peaks + 1])
     spikes = exists & ~zero[before] & ~zero[peaks + 1] & (across >= 0)
-    spikes &= _gap(values[before], values[peaks]) > SPIKE_RATIO * across
+    spikes &= gap(values[before], values[peaks]) > SPIKE_RATIO * across
     return np.append(ranges(falls[dips] + 1, (resumes - falls - 1)[dips]), peaks[spikes])
 
 

@@ -8,7 +8,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pbtwist.series.arrays import NEVER, Hashes, Ints, Mask, Numbers, numbered, owners, runs, stable_order
+from pbtwist.series.arrays import (
+    NEVER,
+    Hashes,
+    Ints,
+    Mask,
+    Numbers,
+    by_run_and_time,
+    gap,
+    numbered,
+    offsets,
+    order_within,
+    owners,
+    ranges,
+    runs,
+)
 from pbtwist.series.identity import Keys
 
 PLAUSIBLE = 10
@@ -31,7 +45,7 @@ def find_links(times: Ints, values: Numbers, series: Ints, keys: Keys, unit: int
     if not keys.soft or np.diff(np.sort(keys.family)).all():
         return np.empty(0, np.int64), np.empty(0, np.int64)
     before, after = _candidates(times, values, series, keys, SLACK * unit)
-    if 0 < np.count_nonzero(values) < len(values):
+    if not values.all():
         starts, ends = _across_zeros(times, values, series, keys, SLACK * unit)
         before, after = np.append(before, starts), np.append(after, ends)
     order = np.argsort(times[after] - times[before], kind="stable")
@@ -49,15 +63,15 @@ def chained(series: Ints, before: Ints, after: Ints) -> tuple[Ints, Ints]:
     begins = np.append(True, series[1:] != series[:-1])
     begins[after] = True
     begins[before[before + 1 < len(series)] + 1] = True
-    piece = np.cumsum(begins) - 1
-    root, depth = np.arange(piece[-1] + 1), np.zeros(piece[-1] + 1, np.int64)
-    root[piece[after]], depth[piece[after]] = piece[before], 1
+    starts = np.flatnonzero(begins)
+    root, depth = np.arange(len(starts)), np.zeros(len(starts), np.int64)
+    following = starts.searchsorted(after)
+    root[following], depth[following] = starts.searchsorted(before, "right") - 1, 1
     while (root != root[root]).any():
         root, depth = root[root], depth + depth[root]
-    places = np.empty_like(root)
-    places[np.lexsort([depth, root])] = np.arange(len(root))
-    order = stable_order(places[piece])
-    return order, runs(root[piece[order]])
+    pieces = np.lexsort([depth, root])
+    counts = np.diff(starts, append=len(series))[pieces]
+    return ranges(starts[pieces], counts), offsets(counts)[runs(root[pieces])]
 
 
 def _candidates(times: Ints, values: Numbers, series: Ints, keys: Keys, slack: int) -> tuple[Ints, Ints]:
@@ -68,7 +82,9 @@ def _candidates(times: Ints, values: Numbers, series: Ints, keys: Keys, slack: i
 
 def _across_zeros(times: Ints, values: Numbers, series: Ints, keys: Keys, slack: int) -> tuple[Ints, Ints]:
     """Find the links that pass over zeros of either key, as when a tag changes while reports lack the counter."""
-    rows = np.flatnonzero(values != 0)
+    family, zero = numbered(keys.family)[0], values == 0
+    has_zeros = np.bincount(family[series[zero]], minlength=len(family)) > 0
+    rows = np.flatnonzero(has_zeros[family][series] & ~zero)
     before, after = (rows[each] for each in _candidates(times[rows], values[rows], series[rows], keys, slack))
     passes = np.zeros(len(before), bool)
     for own, beside in (before, np.minimum(before + 1, len(series) - 1)), (after, np.maximum(after - 1, 0)):
@@ -105,8 +121,10 @@ def _lanes(times: Ints, values: Numbers, series: Ints, keys: Keys) -> Iterator[t
 def _links_in(
     times: Ints, values: Numbers, series: Ints, rows: Ints, lanes: Ints, blanks: Ints, slack: int
 ) -> tuple[Ints, Ints]:
-    order = np.lexsort([values[rows], times[rows], lanes])
+    order: Ints | None = by_run_and_time(lanes, times[rows])
     rows, lanes = rows[order], lanes[order]
+    if (order := order_within(runs(lanes), times[rows], lambda: [values[rows]])) is not None:
+        rows = rows[order]
     lengths, level = np.diff(times[rows]), values[rows]
     in_lane = lanes[1:] == lanes[:-1]
     # These are about the steps from each reading to the next in its lane, with one more at either end.
@@ -116,10 +134,13 @@ def _links_in(
     at = np.flatnonzero(changes)
     if not len(at):
         return at, at
-    rises = np.diff(level.astype(np.longdouble)).astype(float)
-    rates = np.where(rising, np.pad(rises / np.maximum(lengths, 1), 1), -1)
-    beside = np.maximum(rates[at], rates[at + 2])
-    at = at[rises[at] <= np.where(beside == 0, slack, PLAUSIBLE * beside * lengths[at])]
+
+    def rate(steps: Ints) -> Numbers:
+        inside = steps.clip(0, len(lengths) - 1)
+        return np.where(rising[steps + 1], gap(level[inside], level[inside + 1]) / np.maximum(lengths[inside], 1), -1)
+
+    beside = np.maximum(rate(at - 1), rate(at + 1))
+    at = at[gap(level[at], level[at + 1]) <= np.where(beside == 0, slack, PLAUSIBLE * beside * lengths[at])]
     old, new = rows[at], rows[at + 1]
 
     def own(readings: Ints, step: int) -> tuple[Ints, Numbers]:

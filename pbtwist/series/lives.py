@@ -34,7 +34,8 @@ class Lives(NamedTuple):
         """
         times, seams = intervals.times, runs(entry)[1:-1]
         # An interval is in the group of its second reading, so a new group's life starts a reading early.
-        cuts = np.unique(intervals.place_of(seams[groups[entry[seams]] != groups[entry[seams - 1]]]) - 1)
+        cuts = intervals.place_of(seams[groups[entry[seams]] != groups[entry[seams - 1]]]) - 1
+        cuts = cuts[runs(cuts)[:-1]]
         run = intervals.first.searchsorted(cuts) - 1
         cuts = cuts[(run >= 0) & (cuts < intervals.last[run])]
         first, last = (np.sort(np.append(ends, cuts)) for ends in (intervals.first, intervals.last))

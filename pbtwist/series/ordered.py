@@ -10,7 +10,19 @@ import pyarrow as pa
 from pbtwist.core.ids import ROW_BITS
 from pbtwist.core.roles import is_marker
 from pbtwist.core.rows import ARRIVED, ID_HIGH, ID_LOW, Column
-from pbtwist.series.arrays import NEVER, Ints, Mask, Numbers, numbered, offsets, owners, ranges, runs, stable_order
+from pbtwist.series.arrays import (
+    NEVER,
+    Ints,
+    Mask,
+    Numbers,
+    numbered,
+    offsets,
+    order_within,
+    owners,
+    ranges,
+    runs,
+    stable_order,
+)
 from pbtwist.series.frames import (
     Counted,
     Frame,
@@ -211,7 +223,7 @@ def _in_order(frame: Frame, identity: Identity, needed: Sequence[str]) -> tuple[
     series = ranked(identity.keys(tags.take(firsts)))[alike]
     order, times = stable_order(series), whole(frame[T]).to_numpy()
     bounds = offsets(np.bincount(series))
-    mended = by_time(bounds, times[order], partial(id_halves, frame, order))
+    mended = order_within(bounds, times[order], partial(id_halves, frame, order))
     return order if mended is None else order[mended], bounds
 
 
@@ -233,18 +245,6 @@ def units(family: Ints, weights: Ints, limit: int) -> Ints:
     of = owners(bounds)
     too_large = np.add.reduceat(weights, bounds[:-1]) > 4 * limit
     return runs(of, too_large[of] * ((np.arange(len(of)) - bounds[of]) // 64))
-
-
-def by_time(bounds: Ints, times: Ints, then: Callable[[], Sequence[Numbers]]) -> Ints | None:
-    """Return the order that sorts each run by time and `then`, or None if times rise in all of them, as is usual."""
-    stalls = np.flatnonzero(times[1:] <= times[:-1]) + 1
-    run = bounds.searchsorted(stalls, "right") - 1
-    if not len(run := run[bounds[run] != stalls]):
-        return None
-    mixed = run[runs(run)[:-1]]
-    order, rows = np.arange(len(times)), ranges(bounds[mixed], counts := np.diff(bounds)[mixed])
-    order[rows] = rows[np.lexsort([*(key[rows] for key in then()[::-1]), times[rows], np.repeat(mixed, counts)])]
-    return order
 
 
 def id_halves(frame: Frame, rows: Ints) -> list[Ints]:

@@ -49,6 +49,11 @@ class Reach:
     def __len__(self) -> int:
         return len(self._state[0])
 
+    def context_rows(self, time: int) -> int:
+        """Return about how many rows a window that ends at this time would need from beyond it."""
+        times = self._state[2]
+        return ENOUGH * int(np.count_nonzero((times[_FIRST] < time) & (times[_LAST] >= time)))
+
     def forget_all_but(self, bundles: Sequence[Bundle]) -> None:
         self.known.intersection_update(bundles)
         ids, families, times = self._state
@@ -80,10 +85,12 @@ class Reach:
         self, window: Grid, inside: Sequence[Bundle], outside: Sequence[Bundle], describe: Describe
     ) -> Iterator[tuple[Bundle, Ints]]:
         """Give the bundles outside a window that are needed, each with the entries that are."""
+        if not outside:
+            return
         ids, families, times = self._state
         matters = (times[_FIRST] - times[_SLACK] <= window.end) & (times[_LAST] + times[_SLACK] >= window.start)
         ids, families, times = ids[matters], families[matters], times[:, matters]
-        seen = list(map(describe, inside)) if outside else []
+        seen = list(map(describe, inside))
         # Looking ahead is looking back with time reversed.
         earlier = [(each.last, each) for each in outside if each.last < window.start]
         yield from _look_back(ids, families, times[:_SLACK], window.start, seen, earlier, describe)

@@ -19,6 +19,7 @@ from pbtwist.series.arrays import (
     around,
     numbered,
     offsets,
+    order_within,
     owners,
     ranges,
     runs,
@@ -28,7 +29,7 @@ from pbtwist.series.entries import Entries, Way
 from pbtwist.series.frames import Counted, Frame, T, end_to_end, field, numbers, whole
 from pbtwist.series.identity import Keys
 from pbtwist.series.linking import chained, find_links
-from pbtwist.series.ordered import Ordered, by_time, units
+from pbtwist.series.ordered import Ordered, units
 from pbtwist.series.thinning import CONTEXT, TAIL, Grid, Thinner, present, skips
 from pbtwist.series.views import View
 
@@ -99,7 +100,7 @@ class Readings:
         series = owners(bounds)
         if not len(times):
             return Slab(times, values, series, entry, self.entries.narrow), entry
-        if (order := by_time(bounds, times, lambda: [values])) is not None:
+        if (order := order_within(bounds, times, lambda: [values])) is not None:
             later, earlier = order[1:], order[:-1]
             repeats = (
                 (times[later] == times[earlier]) & (values[later] == values[earlier]) & (series[1:] == series[:-1])

@@ -10,7 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbtwist.series.arrays import NEVER, Ints, Mask, Numbers, around, count_in, numbered, owners, ranges, runs
+from pbtwist.series.arrays import (
+    NEVER,
+    Ints,
+    Mask,
+    Numbers,
+    around,
+    by_run_and_time,
+    count_in,
+    numbered,
+    owners,
+    ranges,
+    runs,
+)
 from pbtwist.series.identity import Keys
 
 CONTEXT = 16
@@ -76,7 +88,7 @@ class Thinner:
             ranges(self._bounds[:-1][several], counts[several]),
             np.repeat(np.flatnonzero(several), counts[several]),
         )
-        order = np.lexsort([times[rows], self._family[entry]])
+        order = by_run_and_time(self._family[entry], times[rows])
         rows, key, family = rows[order], keys.key[entry[order]], self._family[entry[order]]
         changes = np.flatnonzero((key[1:] != key[:-1]) & (family[1:] == family[:-1]))
         readings = np.bincount(self._family, counts)

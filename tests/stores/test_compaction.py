@@ -14,6 +14,7 @@ import pyarrow as pa
 import pytest
 
 from pbtwist.core.rows import ARRIVED, ID_LOW, TIME, Column
+from pbtwist.series import census
 from pbtwist.series.arrays import DAY, SECOND
 from pbtwist.series.block_writer import BlockWriter
 from pbtwist.series.upkeep import Interrupted, NoRoom, Upkeep
@@ -260,6 +261,18 @@ def test_it_stops_on_a_nearly_full_disk_while_rows_are_still_stored(start, tmp_p
         ballast.unlink()
         assert collector.cli("compact").stdout == "Rewrote 1,100 rows\n"
         collector.kill()
+
+
+def test_series_that_outnumber_the_sample_are_compacted(open_embedded, tmp_path, monkeypatch):
+    """Two tags with few values each make many series, as the subscribers of many routers do."""
+    monkeypatch.setattr(census, "_MOST_SAMPLED", 10_000)
+    store, numbers = open_embedded(), np.arange(10_000)
+    router = Column(f"{TABLE.stat_attr}.router", "string", tag=True, series=True)
+    tags = {router: [f"r{n // 100}" for n in numbers], PORT: [f"p{n % 100}" for n in numbers]}
+    for batch in range(6):
+        store.write(make_rows(tags | {COUNT: numbers + batch, TIME: [NOON + batch] * 10_000}, batch=batch + 1))
+        store.series.store.flush(TABLE)
+    assert finish(upkeep_of(store, tmp_path)) == 60_000
 
 
 def test_a_disk_that_fills_during_a_task_is_a_lack_of_room_and_the_task_is_done_later(

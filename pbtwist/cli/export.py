@@ -43,7 +43,7 @@ def export(client: ApiClient, selection: Selection, output: Path, style: str | N
         raise click.UsageError("end the file's name in .parquet or .csv, or give --format")
     if str(output) != "-" and output.is_file() and not force:
         raise SetupError(f"{output} exists; give --force to replace it")
-    body = selection.query(client)
+    body = selection.body
     plain = not any(parse_field(field).is_aggregate for field in selection.fields)
 
     console = Console(stderr=True)

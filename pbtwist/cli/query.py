@@ -12,7 +12,7 @@ from pbtwist.cli.api_client import ApiClient, calls_api, complete_column, pieces
 from pbtwist.cli.grid import local_time, show_grid
 from pbtwist.cli.selection import ListCommand, Selection, selects_rows
 from pbtwist.core.text import printable_lines
-from pbtwist.query.fields import SelectedField, parse_field, split_fields
+from pbtwist.query.fields import EVERY_COLUMN, SelectedField, parse_field, split_fields
 
 
 class _JsonNumber(str):
@@ -38,7 +38,7 @@ def query(
     pbtwist query ingress_stats --last 1h --where 'if_name=xe-*'
     pbtwist query ingress_stats -s T=60 if_name 'RATE(if_octets) * 8 AS bps' --top 5
     """
-    body = selection.query(client) | {"sort_fields": split_fields(sort), "sort": 1 + descending, "top": top}
+    body = selection.body | {"sort_fields": split_fields(sort), "sort": 1 + descending, "top": top}
     count = 0
     if style == "csv":
         with client.call("POST", "query?format=csv", body) as response:
@@ -57,8 +57,7 @@ def query(
     else:
         decode = json.JSONDecoder(parse_int=_JsonNumber, parse_float=_JsonNumber).decode
         if rows := [decode(row) for row in client.rows(body)]:
-            shown = selection.fields or [name for name in body["select_fields"] if name != "UUID"]
-            _show([parse_field(field) for field in dict.fromkeys(shown)], rows)
+            _show(_shown(selection.fields, rows), rows)
         count = len(rows)
     if not count:
         _explain_nothing(client, selection)
@@ -68,16 +67,25 @@ def _escaped(character: str) -> str:
     return character if character.isprintable() else json.dumps(character)[1:-1].replace("\x7f", "\\u007f")
 
 
+def _shown(texts: Sequence[str], rows: Sequence[dict[str, Any]]) -> list[SelectedField]:
+    """Return the table's columns. `*` stands for all else that the rows have, but the UUID."""
+    fields = [parse_field(text) for text in dict.fromkeys(texts)]
+    named = {"UUID", *(field.key for field in fields)}
+    keys = dict.fromkeys(key for row in sorted(rows, key=len, reverse=True) for key in row)
+    others = [SelectedField(key, key) for key in keys if key not in named]
+    return [each for field in fields for each in (others if field.key == EVERY_COLUMN else [field])]
+
+
 def _show(fields: Sequence[SelectedField], rows: Sequence[dict[str, Any]]) -> None:
     columns, right = [], []
     for place, field in enumerate(fields):
         values = [row.get(field.key) for row in rows]
-        if field.name == "T" and field.function in (None, "MIN", "MAX") and field.factor is None:
+        if field.is_time:
             columns.append(_times(values))
             continue
         if any(isinstance(value, _JsonNumber) for value in values):
             right.append(place)
-        columns.append([_rounded(value) if field.function in ("AVG", "RATE") else _text(value) for value in values])
+        columns.append([_rounded(value) if field.is_quotient else _text(value) for value in values])
     show_grid([field.key for field in fields], list(zip(*columns, strict=True)), right)
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from pbtwist.cli.api_client import ApiClient, complete_column, complete_table
+from pbtwist.cli.api_client import complete_column, complete_table
 from pbtwist.cli.parameters import Command, Decorator, option_group
 from pbtwist.query.errors import QueryError
-from pbtwist.query.fields import parse_field, split_fields
+from pbtwist.query.fields import EVERY_COLUMN, parse_field, split_fields
 from pbtwist.query.terms import parse_term
 from pbtwist.query.times import SECOND, parse_duration, parse_time
 
@@ -62,9 +62,10 @@ class Selection:
         if len(tables) != 1:
             raise click.UsageError("name one table, before --select or --where; `pbtwist tables` lists them")
         self.table: str = tables[0]
-        self.fields = split_fields(options.pop("select"))
+        self.fields = split_fields(options.pop("select")) or [EVERY_COLUMN]
         self.body: dict[str, Any] = {
             "table": self.table,
+            "select_fields": self.fields,
             "where": [parse_term(term) for term in options.pop("where")],
             "filter": [parse_term(term) for term in options.pop("filters")],
             "limit": options.pop("limit"),
@@ -77,14 +78,6 @@ class Selection:
         )
         for field in self.fields:
             parse_field(field)
-
-    def query(self, client: ApiClient) -> dict[str, Any]:
-        """Return the query's JSON. Without `--select` it has every column, as UUID keeps equal rows from merging."""
-        if self.fields:
-            return self.body | {"select_fields": self.fields}
-        columns = client.table(self.table)["columns"]
-        columns.sort(key=lambda column: (column["name"] != "T", not column["index"], column["name"] == "UUID"))
-        return self.body | {"select_fields": [each["short_name"] for each in columns]}
 
 
 def _range(start: str | None, end: str | None, length: str | None) -> Sequence[int | str]:

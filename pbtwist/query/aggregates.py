@@ -1,33 +1,32 @@
 """Writes the SQL that makes one row of each group.
 
-Most aggregates share one pass over the table. Each counter and each PERCENTILES takes a pass of its own, and `together`
-joins the results by their keys.
+Most aggregates share one pass over the table. Each column with a rate, percentiles or LAST takes a pass of its own, and
+`together` joins the results by their keys.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
 
 from pbtwist.query.fields import SelectedField
-from pbtwist.query.inputs import Fields, RateInput, RowInput
+from pbtwist.query.inputs import Fields, LatestInput, RateInput, RowInput
 from pbtwist.query.values import (
     DECIMAL,
     NUMBERS,
     SqlValue,
     as_double,
     as_json,
-    json_object,
     merge,
     named,
     numbers,
-    scaled,
+    sort_keys,
     without_nan,
 )
 from pbtwist.series.arrays import NEVER
 from pbtwist.series.totals import Function
 
-PERCENTILES = (1, 5, 25, 50, 75, 95, 99)
 _FROM_TOTALS = ("COUNT", "SUM", "AVG", "MIN", "MAX")
 
 
@@ -60,7 +59,7 @@ class Grouping:
         field, value = key.field, source.value(key.column or "")
         if key is self.time and (self.timeless or field.bucket):
             value = {"int": "NULL::BIGINT" if self.timeless else f"({value['int']} // {field.bucket} * {field.bucket})"}
-        return scaled(value, field.factor, field.key)
+        return value
 
 
 def names(values: Mapping[str, SqlValue]) -> list[str]:
@@ -72,14 +71,11 @@ def plain(source: RowInput, grouping: Grouping, aggregates: Sequence[Selected], 
     totalled = (distinct or bool(aggregates)) and all(each.field.function in _FROM_TOTALS for each in aggregates)
     totalled = totalled and source.group(grouping.width, [each.column for each in aggregates if each.column])
     if not aggregates:
-        return _subquery(f"SELECT {'DISTINCT' * distinct} {_list(keys)} FROM {source.rows}", keys)
-    results = {
-        label: scaled(_aggregate(field, source, column, totalled), field.factor, field.key)
-        for field, column, label in aggregates
-    }
-    rows = f"SELECT *, {_list(keys)} FROM {source.rows}" if keys else f"FROM {source.rows}"
+        return _subquery(f"SELECT {'DISTINCT' * distinct} {select_list(keys)} FROM {source.rows}", keys)
+    results = {label: _aggregate(field, source, column, totalled) for field, column, label in aggregates}
+    rows = f"SELECT *, {select_list(keys)} FROM {source.rows}" if keys else f"FROM {source.rows}"
     by = ", ".join(names(keys)) or "()"
-    sql = f"SELECT {_list(results, names(keys))} FROM ({rows}) GROUP BY {by} HAVING count(*) > 0"
+    sql = f"SELECT {select_list(results, names(keys))} FROM ({rows}) GROUP BY {by} HAVING count(*) > 0"
     return _subquery(sql, keys | results)
 
 
@@ -100,30 +96,53 @@ def rates(source: RateInput, grouping: Grouping, aggregates: Sequence[Selected])
             for kind, sql in increase.items()
         }
     functions = {"RATE": {"double": "rate"}, "INCREASE": increase}
-    values = grouping.values(source) | {
-        label: scaled(functions[field.function or ""], field.factor, field.key) for field, _, label in aggregates
-    }
-    return _subquery(f"SELECT {_list(values)} FROM {source.name}", values)
+    values = grouping.values(source) | {label: functions[field.function or ""] for field, _, label in aggregates}
+    return _subquery(f"SELECT {select_list(values)} FROM {source.name}", values)
 
 
-def percentiles(source: RowInput, grouping: Grouping, aggregate: Selected) -> Subquery:
-    """Compute exact percentiles, by nearest rank.
+def percentiles(source: RowInput, grouping: Grouping, aggregates: Sequence[Selected]) -> Subquery:
+    """Compute exact percentiles of one column, by nearest rank.
 
     DuckDB's own quantiles are either approximate or held wholly in memory.
     """
-    field, column, label = aggregate
-    value = scaled(numbers(source.value(column or ""), repr(field.key)), field.factor, field.key)
-    kind, sample = next(iter(value.items())) if len(value) == 1 else ("double", as_double(value))
-    keys = grouping.values(source)
+    value = numbers(source.value(aggregates[0].column or ""), repr(aggregates[0].field.key))
+    keys, sample = grouping.values(source), named(value, "x")
     group = f"PARTITION BY {', '.join(names(keys))}" if keys else ""
-    counts = f"""SELECT {_list(keys, [f"{sample} AS x", "count(*) AS n"])}
-        FROM {source.rows} AND {sample} IS NOT NULL GROUP BY ALL"""
-    ranks = f"""SELECT *, sum(n) OVER ({group} ORDER BY x ROWS UNBOUNDED PRECEDING) AS reached,
-        sum(n) OVER ({group}) AS total FROM ({counts})"""
-    members = [(f"{p:02}", {kind: f"(min(x) FILTER (reached * 100 >= total * {p}))"}) for p in PERCENTILES]
-    results: dict[str, SqlValue] = {label: {"json": json_object(members)}}
-    sql = f"SELECT {_list(results, names(keys))} FROM ({ranks}) GROUP BY ALL HAVING count(*) > 0"
+    counts = f"""SELECT {select_list(keys | {"x": value}, ["count(*) AS n"])}
+        FROM {source.rows} AND {as_double(value)} IS NOT NULL GROUP BY ALL"""
+    ranks = f"""SELECT *, sum(n) OVER ({group}) AS total,
+        sum(n) OVER ({group} ORDER BY {", ".join(sort_keys(sample))} ROWS UNBOUNDED PRECEDING) AS reached
+        FROM ({counts})"""
+
+    def at(percentile: Decimal) -> SqlValue:
+        numerator, denominator = (percentile / 100).as_integer_ratio()
+        rank = f"greatest(1, (total * {numerator} + {denominator - 1}) // {denominator})"
+        return {
+            kind: f"(min({sql}) FILTER ({rank} BETWEEN reached - n + 1 AND reached))" for kind, sql in sample.items()
+        }
+
+    results = {label: at(field.percentile or Decimal(0)) for field, _, label in aggregates}
+    sql = f"SELECT {select_list(results, names(keys))} FROM ({ranks}) GROUP BY ALL HAVING count(*) > 0"
     return _subquery(sql, keys | results)
+
+
+def latest(source: LatestInput, grouping: Grouping, aggregate: Selected) -> Subquery:
+    """Select LAST of one column. The input has each series' latest row, and a group takes the newest of those.
+
+    Of values that are equally new it takes the greatest, so that the answer doesn't depend on their order.
+    """
+    keys, value = grouping.values(source), source.reading()
+    members = ", ".join(f"{name} := {value[kind]}" for kind, name in named(value, "x").items())
+    size = f"size := {as_double(value)}, " if len(value.keys() & NUMBERS) > 1 else ""
+    newest = f"max(struct_pack({source.READ_AT}, {size}{members}))"
+    results: dict[str, SqlValue] = {
+        aggregate.label: {kind: f"({newest}).{name}" for kind, name in named(value, "x").items()}
+    }
+    by = ", ".join(names(keys)) or "()"
+    rows = f"SELECT {select_list(keys, ['*'])} FROM {source.rows}"
+    return _subquery(
+        f"SELECT {select_list(results, names(keys))} FROM ({rows}) GROUP BY {by} HAVING count(*) > 0", keys | results
+    )
 
 
 def among_best(grouping: Grouping, source: Fields) -> str:
@@ -150,7 +169,7 @@ def _subquery(sql: str, values: Mapping[str, SqlValue]) -> Subquery:
     return Subquery(sql, {label: named(value, label) for label, value in values.items()})
 
 
-def _list(values: Mapping[str, SqlValue], others: Iterable[str] = ()) -> str:
+def select_list(values: Mapping[str, SqlValue], others: Iterable[str] = ()) -> str:
     items = (
         f"{value[kind]} AS {name}" for label, value in values.items() for kind, name in named(value, label).items()
     )
@@ -191,14 +210,15 @@ def _sum(value: SqlValue) -> SqlValue:
 
 
 def _extreme(field: SelectedField, value: SqlValue) -> SqlValue:
-    if "string" in value and not value.keys() & NUMBERS:
-        return {"string": f"{field.function}({value['string']})"}
+    """Text is compared as text only in a group that has no number."""
     best = {kind: f"{field.function}({sql})" for kind, sql in numbers(value, repr(field.key)).items()}
-    if len(best) == 1:
-        return best
-    (kind, exact), (_, real) = best.items()
-    real_wins = f"coalesce({real} {'<' if field.function == 'MIN' else '>'} {exact}::DOUBLE, {exact} IS NULL)"
-    return {kind: f"(CASE WHEN NOT {real_wins} THEN {exact} END)", "double": f"(CASE WHEN {real_wins} THEN {real} END)"}
+    text = value.get("string")
+    result = {"string": f"(CASE WHEN {as_double(best)} IS NULL THEN {field.function}({text}) END)"} if text else {}
+    if len(best) > 1:
+        (kind, exact), (_, real) = best.items()
+        wins = f"coalesce({real} {'<' if field.function == 'MIN' else '>'} {exact}::DOUBLE, {exact} IS NULL)"
+        best = {kind: f"(CASE WHEN NOT {wins} THEN {exact} END)", "double": f"(CASE WHEN {wins} THEN {real} END)"}
+    return best | result
 
 
 def class_of(values: Sequence[SqlValue]) -> SqlValue:

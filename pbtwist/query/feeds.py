@@ -1,6 +1,6 @@
 """Reads each of a plan's inputs from the store, as batches for DuckDB."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING
 
@@ -9,11 +9,12 @@ import pyarrow as pa
 
 from pbtwist.core.rows import TableName
 from pbtwist.query.errors import QueryTooLarge
-from pbtwist.query.inputs import Filter, RateInput, RowInput
+from pbtwist.query.inputs import Filter, LatestInput, RateInput, RowInput
 from pbtwist.series.arrays import Mask
 from pbtwist.series.counters import RateQuestion, Rates
 from pbtwist.series.frames import Frame, expanded_size, plain
 from pbtwist.series.groups import TooManySeries
+from pbtwist.series.latest import Latest, LatestQuestion
 from pbtwist.series.scanning import scan
 from pbtwist.series.thinning import Grid
 from pbtwist.series.views import PIECE_BYTES, Condition, SeriesStore
@@ -42,28 +43,44 @@ class Feeds:
         self._window_rows = window_rows
 
     def of(self, source: RowInput | RateInput) -> Generator[pa.RecordBatch, None, None]:
-        query, schema = source.query, source.schema
-        if query.start > query.end:
+        if source.query.start > source.query.end:
             return
         narrowing = self._condition(source.narrowing)
-        if isinstance(source, RowInput):
-            with (
-                self._series.view(self._table, query.start, query.end, self._progress) as view,
-                closing(scan(view, source.scan, narrowing, source.grouped)) as batches,
-            ):
-                yield from (batch.rename_columns(schema.names) for batch in batches)
-            return
-        grid, keys = Grid(query.start, query.end, source.width), list(source.fields)[1:]
-        condition = self._condition(source.condition)
-        question = RateQuestion(source.counter, grid, keys, condition, narrowing, source.increases, self._window_rows)
         try:
-            with self._series.view(self._table, progress=self._progress) as view:
-                rates = Rates(view, question)
-                yield from (pa.record_batch(arrays, schema) for arrays in rates.batches())
+            if isinstance(source, RateInput):
+                yield from self._rates(source, narrowing)
+            elif isinstance(source, LatestInput):
+                yield from self._latest(source, narrowing)
+            else:
+                yield from self._rows(source, narrowing)
         except TooManySeries:
+            what = "the rate" if isinstance(source, RateInput) else "LAST"
             raise QueryTooLarge(
-                "the rate spans too many series or groups; narrow the time range, name a key's value, or declare keys"
+                f"{what} spans too many series or groups; narrow the time range, name a key's value, or declare keys"
             ) from None
+
+    def _rows(self, source: RowInput, narrowing: Condition | None) -> Iterator[pa.RecordBatch]:
+        query, names = source.query, source.schema.names
+        with (
+            self._series.view(self._table, query.start, query.end, self._progress) as view,
+            closing(scan(view, source.scan, narrowing, source.grouped)) as batches,
+        ):
+            yield from (batch.rename_columns(names) for batch in batches)
+
+    def _latest(self, source: LatestInput, narrowing: Condition | None) -> Iterator[pa.RecordBatch]:
+        grid, schema = Grid(source.query.start, source.query.end, source.width), source.schema
+        deciding = list(source.fields)[1:]
+        question = LatestQuestion(source.kinds, grid, deciding, narrowing, self._window_rows, source.query.now)
+        with self._series.view(self._table, progress=self._progress) as view:
+            yield from (pa.record_batch(arrays, schema) for arrays in Latest(view, question).batches())
+
+    def _rates(self, source: RateInput, narrowing: Condition | None) -> Iterator[pa.RecordBatch]:
+        grid, schema = Grid(source.query.start, source.query.end, source.width), source.schema
+        keys, condition = list(source.fields)[1:], self._condition(source.condition)
+        question = RateQuestion(source.counter, grid, keys, condition, narrowing, source.increases, self._window_rows)
+        with self._series.view(self._table, progress=self._progress) as view:
+            rates = Rates(view, question)
+            yield from (pa.record_batch(arrays, schema) for arrays in rates.batches())
         self._warnings.setdefault(source.counter[0].name, rates.warnings)
 
     def _condition(self, own: Filter) -> Condition | None:

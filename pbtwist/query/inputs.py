@@ -1,4 +1,4 @@
-"""Describes what a query's SQL reads from: passes over a table's rows, and the rates of its counters."""
+"""Describes what a query's SQL reads from: passes over a table's rows, its series' latest rows, and rates."""
 
 from collections.abc import Callable, Sequence
 
@@ -104,6 +104,26 @@ class RowInput(Input):
     @property
     def schema(self) -> pa.Schema:
         return pa.schema([*super().schema, *((name, each.type) for each, name in self._statistics.items())])
+
+
+class LatestInput(RowInput):
+    """It has each series' latest row with a value in one column, for each bucket. Conditions are tested on that row."""
+
+    READ_AT = "read_at"
+    """This field has the row's own time. `T` differs from it where a value from before a bucket still holds."""
+
+    def __init__(self, name: str, columns: Columns, query: Query, column: str, width: int) -> None:
+        super().__init__(name, columns, query)
+        self.kinds, self.width = columns.by_name[column], width
+
+    def reading(self) -> SqlValue:
+        """Return the column's value. It has fields of its own, as `fields` are those that decide about a row."""
+        return merge({column.kind: f"v{place}" for place, column in enumerate(self.kinds)})
+
+    @property
+    def schema(self) -> pa.Schema:
+        readings = ((f"v{place}", column.type) for place, column in enumerate(self.kinds))
+        return pa.schema([*super().schema, (self.READ_AT, TIME.type), *readings])
 
 
 class RateInput(Input):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from pbtwist.query.errors import QueryError
+from pbtwist.query.fields import SelectedField
 from pbtwist.query.plan import Plan
 from pbtwist.query.values import SqlValue, as_json, as_text, first, json_object, literal
 
@@ -40,16 +41,14 @@ def series(plan: Plan) -> AnswerFormat:
     (_, _, time), *outputs = plan.outputs
 
     def keys(whole: bool) -> list[str]:
-        spelled = ((field, field.name if whole else field.name.rpartition(".")[2]) for field, _, _ in outputs)
-        names = (field.alias or (f"{field.function}({name})" if field.function else name) for field, name in spelled)
-        return [name.replace(".", "_") for name in names]
+        return [_series_key(field, whole).replace(".", "_") for field, _, _ in outputs]
 
     counts = Counter(["time", *keys(False)])
     chosen = [short if counts[short] == 1 else whole for short, whole in zip(keys(False), keys(True), strict=True)]
     if len({"time", *chosen}) <= len(chosen):
         raise QueryError(f"the names in a series must differ, and are: time, {', '.join(chosen)}; rename one with AS")
     members = [
-        (key, value if field.function else {"string": f"coalesce({as_text(value)}, '')"})
+        (key, value if field.is_aggregate or field.function else {"string": f"coalesce({as_text(value)}, '')"})
         for key, (field, _, value) in zip(chosen, outputs, strict=True)
     ]
     return _json_list(json_object([("time", {"int": f"({time['int']} // 1000)"}), *members]))
@@ -67,12 +66,20 @@ def csv(plan: Plan) -> AnswerFormat:
 def typed_columns(plan: Plan) -> list[tuple[str, str]]:
     """Return each Arrow column's name and SQL. A field whose type changed needs a column for each kind."""
     columns = []
-    for field, column, value in plan.outputs:
+    for field, _, value in plan.outputs:
         for kind, sql in value.items():
-            if column == "T" and not field.function and field.factor is None:
+            if field.is_time:
                 sql = f"make_timestamptz({sql})"
             columns.append((field.key if len(value) == 1 else f"{field.key} ({kind})", sql))
     return columns
+
+
+def _series_key(field: SelectedField, whole: bool) -> str:
+    """A field of one operand goes by that, so that a chart keeps its name when it is scaled."""
+    if field.alias or len(field.operands) > 1:
+        return field.key
+    name = field.name if whole else field.name.rpartition(".")[2]
+    return f"{field.function}({name})" if field.function else name
 
 
 def _json_list(item: str) -> AnswerFormat:

@@ -4,6 +4,7 @@ An exact name is tried first. Next comes the name as Contrail R2.0 spelled it, w
 Last comes any tail of a name that starts after a dot.
 """
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
@@ -49,7 +50,16 @@ class Columns:
         attr = self.table.stat_attr
         r2 = self._r2 | {attr: self._without_root(attr)} if or_table else self._r2
         found = [spelled] if spelled in r2 else _matches(spelled, r2)
+        if not found and re.fullmatch(
+            r"\([^()]+\)", spelled
+        ):  # The brackets are then a formula's, and not an extension's.
+            return self.find(spelled[1:-1], or_table)
         return _the_one(found, "column", spelled, r2, BadField)
+
+    def every(self) -> list[tuple[str, str]]:
+        """Return each column's name and shortest tail. The time is first, then the tags, and the UUID is last."""
+        tails = shortest_tails(self.by_name).items()
+        return sorted(tails, key=lambda each: (each[0] != "T", not self.is_tag(each[0]), each[0] == UUID))
 
     def is_tag(self, name: str) -> bool:
         return bool(self.by_name[name]) and all(column.tag for column in self.by_name[name])

@@ -78,6 +78,7 @@ class Query:
     limit: int | None = None
     top: int | None = None
     merge: bool = True  # If set, equal rows become one even where there is no aggregate.
+    now: int = 0  # It was asked at this time.
 
 
 def parse_query(text: bytes, now: int) -> Query:
@@ -111,6 +112,7 @@ def read_query(document: object, now: int) -> Query:
         body.sort == 2,
         body.limit or None,
         body.top or None,
+        now=now,
     )
 
 

@@ -8,8 +8,8 @@ The kinds are those of `rows.KINDS`, with "int" for integers of any width, and a
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from decimal import Decimal
 
+from pbtwist.core.numbers import NUMBER_TEXT, WHOLE_TEXT
 from pbtwist.query.errors import QueryError
 
 SqlValue = Mapping[str, str]
@@ -19,6 +19,8 @@ NUMBERS = ("int", "decimal", "double")
 DECIMAL = "DECIMAL(38, 9)"
 WIDE = {"int": "HUGEINT", "decimal": DECIMAL, "double": "DOUBLE"}
 
+_TEXT_AS = WIDE | {"uint": "HUGEINT", "bool": "BOOLEAN"}
+
 
 def literal(text: str) -> str:
     """Return a string constant. Users' text reaches SQL only through here, as hex, so it needs no escaping."""
@@ -27,6 +29,7 @@ def literal(text: str) -> str:
 
 def merge(stored: Mapping[str, str]) -> SqlValue:
     """Make a value from an expression for each stored kind. Equal numbers become equal, however they were stored."""
+    stored = _without_respelled(stored)
     value = {kind: sql for kind, sql in sorted(stored.items()) if kind not in ("int", "uint", "decimal")}
     exact = [stored[kind] for kind in ("int", "uint", "decimal") if kind in stored]
     if not exact:
@@ -37,6 +40,21 @@ def merge(stored: Mapping[str, str]) -> SqlValue:
         exact.append(f"(CASE WHEN {is_whole} THEN {real} END)::HUGEINT")
         value["double"] = f"(CASE WHEN NOT ({is_whole}) THEN {real} END)"
     return {kind: exact[0] if len(exact) == 1 else first(f"{sql}::{WIDE[kind]}" for sql in exact), **value}
+
+
+def _without_respelled(stored: Mapping[str, str]) -> Mapping[str, str]:
+    """Where a field has been text and also a number or a bool, "500" becomes 500. Text such as "0500" stays text."""
+    kinds = [kind for kind in _TEXT_AS if kind in stored]
+    if not kinds or not (text := stored.get("string")):
+        return stored
+    result, taken = dict(stored), "false"
+    for kind in kinds:
+        cast = f"TRY_CAST({text} AS {_TEXT_AS[kind]})"
+        spellings = f"{text}, {text} || '.0'" if kind == "double" else text
+        same = f"coalesce({_text(kind, cast)} IN ({spellings}), false)"
+        result[kind] = f"coalesce({stored[kind]}, CASE WHEN {same} AND NOT ({taken}) THEN {cast} END)"
+        taken += f" OR {same}"
+    return result | {"string": f"(CASE WHEN NOT ({taken}) THEN {text} END)"}
 
 
 def first(expressions: Iterable[str]) -> str:
@@ -50,11 +68,22 @@ def named(value: SqlValue, prefix: str) -> SqlValue:
 
 
 def numbers(value: SqlValue, purpose: str) -> SqlValue:
-    """Return the value's numeric kinds, with NaN as null. There is at most one exact kind, and it comes first."""
-    found = {kind: value[kind] for kind in NUMBERS if kind in value}
-    if not found:
+    """Return the value as numbers, with NaN as null. There is at most one exact kind, and it comes first.
+
+    True is 1 and false is 0. Text that is a number is that number, and other text is null.
+    """
+    found = {kind: [value[kind]] if kind in value else [] for kind in NUMBERS}
+    if truth := value.get("bool"):
+        found["int"].append(f"{truth}::BIGINT")
+    if text := value.get("string"):
+        is_whole, is_number = (f"regexp_full_match({text}, '{each}')" for each in (WHOLE_TEXT, NUMBER_TEXT))
+        found["int"].append(f"(CASE WHEN {is_whole} THEN TRY_CAST({text} AS HUGEINT) END)")
+        found["double"].append(f"(CASE WHEN {is_number} AND NOT {is_whole} THEN TRY_CAST({text} AS DOUBLE) END)")
+    if found["decimal"]:
+        found["decimal"] += [f"{sql}::{DECIMAL}" for sql in found.pop("int")]
+    if not any(found.values()):
         raise QueryError(f"{purpose} needs numbers, and this column holds {' and '.join(value)}")
-    return without_nan(found)
+    return without_nan({kind: first(own) for kind, own in found.items() if own})
 
 
 def without_nan(value: SqlValue) -> SqlValue:
@@ -63,17 +92,6 @@ def without_nan(value: SqlValue) -> SqlValue:
 
 def as_double(value: SqlValue) -> str:
     return first(f"{value[kind]}::DOUBLE" for kind in NUMBERS if kind in value)
-
-
-def scaled(value: SqlValue, factor: Decimal | None, purpose: str) -> SqlValue:
-    """A whole factor keeps exact numbers exact."""
-    if factor is None:
-        return value
-    if not value.keys() <= set(NUMBERS):
-        raise QueryError(f"{purpose!r} multiplies a column that holds {' and '.join(value)}")
-    if factor == int(factor) and abs(factor) < 2**63:
-        return {kind: f"({sql}::{WIDE[kind]} * ({int(factor)}))" for kind, sql in value.items()}
-    return {"double": f"({as_double(value)} * '{factor}'::DOUBLE)"}
 
 
 def sort_keys(value: SqlValue, descending: bool = False) -> list[str]:

@@ -7,17 +7,21 @@ from pbtwist.query.times import parse_duration
 
 @pytest.mark.parametrize(
     ("text", "seconds"),
-    [("500ms", 0.5), ("90s", 90), (" 1.5 H ", 5400), ("1h30m", 5400), ("1m 1s 250ms", 61.25), ("2w1d", 15 * 86400)],
+    [
+        *(("500ms", 0.5), ("90s", 90), (" 1.5 H ", 5400), ("1h30m", 5400), ("1m 1s 250ms", 61.25), ("5min", 300)),
+        *(("1 hour", 3600), ("2 Hours, 1 minute", 7260), ("250000us", 0.25), (".5s", 0.5)),
+        *(("2w1d", 15 * 86400), ("30 days", 30 * 86400), ("6mo", 180 * 86400), ("1y", 365 * 86400)),
+    ],
 )
 def test_settings_and_queries_take_the_same_spellings(text, seconds):
     assert Duration.parse(text) == seconds
     assert parse_duration(text) == seconds * 1_000_000
 
 
-@pytest.mark.parametrize("text", ["", "30", "h", "1y", "-1s", "1h30", "1e3s", "9" * 21 + "s"])
+@pytest.mark.parametrize("text", ["", "30", "h", "1 mile", "5mss", "-1s", "1h30", "1e3s", "9" * 21 + "s"])
 def test_an_error_names_the_valid_forms(text):
     for parse, error in ((Duration.parse, ValueError), (parse_duration, QueryError)):
-        with pytest.raises(error, match=r"a number and a unit \(ms, s, m, h, d, w\), such as 90s"):
+        with pytest.raises(error, match=r"a number and a unit \(ms, s, m, h, d, w, mo, y\), such as 90s"):
             parse(text)
 
 

@@ -4,6 +4,7 @@ import math
 import random
 import re
 from collections import defaultdict
+from fractions import Fraction
 
 import pytest
 
@@ -41,10 +42,15 @@ def random_rows(rng):
 
 def random_query(rng):
     keys = rng.sample(["port", "state", "queue", "Source"], rng.randint(0, 2))
-    times = rng.choice([[], [], ["T"], ["T=60"], ["T=600"]])
+    times = rng.choice([[], [], ["T"], ["T=60"], ["T=10m"]])
     functions = ["SUM", "MIN", "MAX", "AVG", "COUNT", "COUNT_DISTINCT", "PERCENTILES", "RATE", "RATE", "INCREASE"]
+    functions += ["LAST", "LAST", "LAST", "P95", "P0", "P33.3"]
     aggregates = sorted({f"{rng.choice(functions)}({rng.choice('nnd')})" for _ in range(rng.randint(0, 3))})
     rng.shuffle(aggregates)
+    ranked = [each for each in aggregates if not each.startswith("PERC")]
+    if ranked and rng.random() < 0.5:
+        a, b, c = (rng.choice([*ranked, "2", "0", "0.5", "-3"]) for _ in range(3))
+        aggregates.append(f"({ranked[0]} {rng.choice('+-*/')} {a}) {rng.choice('+-*/')} {b} {rng.choice('+-*/')} {c}")
 
     def term():
         name, op = rng.choice(["port", "state", "queue", "n", "d"]), rng.randint(1, 9)
@@ -53,7 +59,6 @@ def random_query(rng):
         value = {"queue": rng.randint(0, 1), "n": rng.randint(0, 8000) / 2, "d": rng.randint(-8, 8) / 2}[name]
         return {"name": name, "op": min(op, 6), "value": value, "value2": value * 2 + 1}
 
-    ranked = [each for each in aggregates if not each.startswith("PERC")]
     return {
         "select": times + keys + aggregates or ["n"],
         "where": [[term() for _ in range(rng.randint(1, 2))] for _ in range(rng.choice([0, 0, 1, 2]))],
@@ -85,9 +90,47 @@ def holds(term, values):
     }[term["op"]]()
 
 
-def aggregate(field, rows, totals, place):
+class Absent:
+    """Arithmetic with it gives it."""
+
+    def __add__(self, other):
+        return self
+
+    __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+
+
+def formula(field, *context):
+    def operand(match):
+        value, _ = aggregate(match[0], *context)
+        return "Absent()" if value is None else f"({value!r})"
+
+    try:
+        value = eval(re.sub(r"[A-Z][\w.]+\(\w\)", operand, field))
+    except ZeroDivisionError:
+        return None, False
+    return None if isinstance(value, Absent) else value, False
+
+
+def mark_latest(every, start, end, width):
+    """Note in each row the columns of which it has its series' latest value in its bucket."""
+    for name in "nd":
+        series = defaultdict(list)
+        for values in every:
+            if start <= values["T"] <= end and not math.isnan(values.get(name, math.nan)):
+                series[values["Source"], values.get("port"), values["queue"], values["T"] // width].append(values)
+        for rows in series.values():
+            for values in rows:
+                values["latest", name, width] = values["T"] == max(each["T"] for each in rows)
+
+
+def aggregate(field, rows, totals, place, width):
     """Return its value, and whether it makes the group exist. `totals` has the rates of each bucket and group."""
+    if field.startswith("("):
+        return formula(field, rows, totals, place, width)
     function, name = field[:-1].split("(")
+    if function == "LAST":
+        latest = [(values["T"], values[name]) for values in rows if values.get(("latest", name, width))]
+        return (max(latest)[1], True) if latest else (None, False)
     if function in ("RATE", "INCREASE"):
         found = totals[name].get(place)
         return (found[function == "INCREASE"], True) if found else (None, False)
@@ -95,7 +138,9 @@ def aggregate(field, rows, totals, place):
     if function.startswith("COUNT"):
         return len(numbers if function == "COUNT" else set(numbers)), True
     if not numbers:
-        return None, function != "PERCENTILES"
+        return None, not function.startswith("P")
+    if re.fullmatch(r"P[\d.]+", function):
+        return numbers[max(0, math.ceil(len(numbers) * Fraction(function[1:]) / 100) - 1)], True
     if function == "PERCENTILES":
         return {f"{p:02}": numbers[-(-len(numbers) * p // 100) - 1] for p in (1, 5, 25, 50, 75, 95, 99)}, True
     return {"SUM": sum(numbers), "MIN": numbers[0], "MAX": numbers[-1], "AVG": sum(numbers) / len(numbers)}[
@@ -116,7 +161,9 @@ def expected(stored, select, where, start_time, end_time, top):
     aggregates = [field for field in select if "(" in field]
     time = select[0] if select[0].startswith("T") else None
     keys = [field for field in select if field not in (time, *aggregates)]
-    bucket = int(time[2:]) * S if time and "=" in time else 1
+    bucket = {"T": 1, "T=60": 60 * S, "T=10m": 600 * S, None: WHOLE_RANGE}[time]
+    for width in (bucket, WHOLE_RANGE):
+        mark_latest(every, start_time, end_time, width)
 
     def key_of(values):
         return tuple(math.nan if values.get(key) != values.get(key) else values.get(key) for key in keys)
@@ -126,7 +173,7 @@ def expected(stored, select, where, start_time, end_time, top):
     group_of = [key_of(values) if meets(values) else None for values in every]
     by_bucket, overall = (
         {name: oracle.totals(group_of, start_time, end_time, width) for name, oracle in oracles.items()}
-        for width in (bucket if time else WHOLE_RANGE, WHOLE_RANGE)
+        for width in (bucket, WHOLE_RANGE)
     )
 
     groups, wholes = defaultdict(list), defaultdict(list)
@@ -137,12 +184,17 @@ def expected(stored, select, where, start_time, end_time, top):
     order = sorted(wholes, key=last_if_absent)
     if top:
         field = next(each for each in aggregates if not each.startswith("PERC"))
-        scores = {key: aggregate(field, wholes[key], overall, (0, key)) for key in order}
-        order = [key for key in order if scores[key][0] is not None]
-        order = sorted(order, key=lambda key: -scores[key][0])[:top]
+        scores = {key: aggregate(field, wholes[key], overall, (0, key), WHOLE_RANGE) for key in order}
+        results = {
+            key: [aggregate(each, wholes[key], overall, (0, key), WHOLE_RANGE) for each in aggregates] for key in order
+        }
+        order = [key for key in order if any(exists for _, exists in results[key])]
+        order = sorted(order, key=lambda key: math.inf if scores[key][0] is None else -scores[key][0])[:top]
     answer = []
     for moment, key in sorted((g for g in groups if g[1] in order), key=lambda g: (g[0], order.index(g[1]))):
-        results = {field: aggregate(field, groups[moment, key], by_bucket, (moment, key)) for field in aggregates}
+        results = {
+            field: aggregate(field, groups[moment, key], by_bucket, (moment, key), bucket) for field in aggregates
+        }
         if not aggregates or any(exists for _, exists in results.values()):
             values = {time[:2]: moment} if time else {}
             values |= {name: "NaN" if value != value else value for name, value in zip(keys, key, strict=True)}
@@ -152,16 +204,22 @@ def expected(stored, select, where, start_time, end_time, top):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_answers_equal_the_plain_calculation(ask, seed):
+def test_answers_equal_the_plain_calculation(ask, tmp_path, seed):
     rng = random.Random(seed)
     rows = random_rows(rng)
     for _ in range(6):
         query = random_query(rng)
         given = rng.choice([rows, rng.sample(rows, len(rows)), sorted(rows, key=lambda each: each[TIME])])
-        store, limits = ListStore(given, batch=rng.choice([7, 1000])), Limits(window_rows=rng.choice([5, 50, 5000]))
+        store = ListStore(given, batch=rng.choice([7, 1000]))
+        if rng.random() < 0.4:
+            store.compact(tmp_path)
+        limits = Limits(window_rows=rng.choice([5, 50, 5000]))
         wanted = expected(rows, **query)
         answer = ask(store, *query.pop("select"), limits=limits, **query)
         assert answer == [
-            {key: pytest.approx(value) if key.startswith(("RATE", "AVG")) else value for key, value in each.items()}
+            {
+                key: pytest.approx(value) if key.startswith(("RATE", "AVG", "(")) else value
+                for key, value in each.items()
+            }
             for each in wanted
         ], query

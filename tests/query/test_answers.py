@@ -115,6 +115,53 @@ def test_a_field_whose_type_changed_is_one_column(ask):
     assert column(ask(rows, "n", where=term(2, 1))) == [0.5, big, "x"]
 
 
+def test_arithmetic_is_exact_until_it_divides(ask):
+    big, other, time = 2**64 - 1, attribute("m", "uint"), attribute("t", "decimal")
+    rows = [row(1, {U: big, other: big - 3, time: Decimal("0.000000001")}), row(2, {U: big, other: 0})]
+    wanted = {
+        "SUM(n) + SUM(m) * 2": 4 * big - 6,
+        "-(MAX(n) - MAX(m)) / 2": Decimal("-1.5"),
+        "SUM(n) / MIN(m)": None,
+        "10 - 2 - COUNT(*)*3": 2,
+        "SUM(t) * MAX(n) + 1": big * Decimal("1e-9") + 1,
+    }
+    assert ask(rows, *wanted, exact=True) == [{key: value for key, value in wanted.items() if value is not None}]
+    assert column(ask(rows, "T", "(n) - m AS n")) == [3, big]
+    assert ask(rows, "m", "SUM(n) - m AS left", sort_fields=["SUM(M.n)-(m)"])[0] == {"m": big - 3, "left": 3}
+    assert ask(rows, "PERCENTILES(m) * 8 AS p")[0]["p"]["99"] == 8 * (big - 3)
+
+
+def test_a_star_is_every_other_column(ask):
+    rows = [row(1, {N: 5, NAME: "a"})] * 2
+    assert [list(each) for each in ask(rows, "*")] == [["T", "Source", "name", "n", "UUID"]] * 2
+    assert list(ask(rows, "M.n", "T=1 min", "*")[0]) == ["M.n", "T=", "Source", "name", "UUID"]
+
+
+def test_any_column_can_be_selected(ask):
+    rows = [row(1, {attribute(name): n for n, name in enumerate(["(zone)", "zone", "(a.b).c", "5qi", 'a-b, "c"'])})]
+    select = ["(zone)", "zone", "SUM(M.(zone)) + 7", "MAX((a.b).c)", "5qi*2", '"a-b, ""c""" AS odd']
+    assert list(ask(rows, *select)[0].values()) == [0, 1, 7, 2, 6, 4]
+    assert len(ask(rows, "*")[0]) == 8
+
+
+def test_text_that_is_a_number_is_that_number(ask):
+    rows = rows_of(tag("n"), "9.5", "10.25", "100", "n/a", "")
+    wanted = {"MAX(n)": 100, "MIN(n)": 9.5, "SUM(n)": 119.75, "P50(n)": 10.25, "AVG(n) * 3": 119.75, "COUNT(n)": 5}
+    assert ask(rows, *wanted) == [pytest.approx(wanted)]
+    assert ask(rows_of(tag("n"), "b", "a"), "MIN(n)", "SUM(n)") == [{"MIN(n)": "a"}]
+    assert ask(rows_of(tag("n"), *[str(2**64 - 1)] * 2), "SUM(n)") == [{"SUM(n)": 2**65 - 2}]
+    assert ask(rows_of(attribute("n", "bool"), True, False, True, True), "AVG(n)") == [{"AVG(n)": 0.75}]
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "text"),
+    [("uint", 500, "500"), ("int", -5, "-5"), ("double", 0.5, "0.5"), ("double", 7.0, "7"), ("bool", True, "true")],
+)
+def test_a_value_that_became_text_stays_in_its_group(ask, kind, value, text):
+    rows = rows_of(tag("n", kind), value) + rows_of(tag("n"), text, f"0{text}")
+    assert ask(rows, "n", "COUNT(*) AS rows") == [{"n": value, "rows": 2}, {"n": f"0{text}", "rows": 1}]
+
+
 def test_a_reset_gives_no_rate(ask):
     rows = [row(10 * n, {U: value}) for n, value in enumerate([100, 200, 10, 110], 1)]
     assert ask(rows, "T", "RATE(n)") == [{"T": 20 * S, "RATE(n)": 10}, {"T": 40 * S, "RATE(n)": 10}]
@@ -206,9 +253,17 @@ def test_an_ambiguous_table_lists_the_candidates():
         (["_arrived"], {}, 404, "no column '_arrived'"),
         (["SUMM(n)"], {}, 404, "no function SUMM; try SUM"),
         (["SUM(n"], {}, 400, "'SUM(n' is not a field"),
-        (["SUM(name)"], {}, 400, "'SUM(name)' needs numbers"),
+        (["SUM(UUID)"], {}, 400, "'SUM(UUID)' needs numbers"),
+        (["SUM(n * 2)"], {}, 400, "Arithmetic goes outside it"),
+        (["SUM(n) / n"], {}, 400, "write an aggregate such as LAST(n)"),
+        (["(SUM(n) + 1"], {}, 400, "')' should come at its end"),
+        (["SUM(n) 8"], {}, 400, "should come before '8'"),
+        (["1 + 2"], {}, 400, "names no column"),
+        (["(" * 200 + "n" + ")" * 200], {}, 400, "more than 100 parts"),
+        (["P101(n)"], {}, 404, "no function P101"),
+        (["T=1mo"], {}, 400, "months and years differ in length"),
         (["RATE(UUID)"], {}, 400, "needs numbers"),
-        (["name * 2"], {}, 400, "multiplies a column that holds string"),
+        (["UUID * 2"], {}, 400, "arithmetic on 'UUID' needs numbers"),
         (["T", "T=60"], {}, 400, "either T or T="),
         (["T=0"], {}, 400, "longer than 0"),
         (["n AS x", "name AS x"], {}, 400, "two select fields are called 'x'"),

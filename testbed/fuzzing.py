@@ -18,7 +18,6 @@ from pbtwist.query import layouts
 from pbtwist.query.engine import Engine, Job, Limits
 from pbtwist.query.errors import QueryError
 from pbtwist.query.request import parse_query
-from pbtwist.query.terms import parse_term
 from pbtwist.series.views import SeriesStore
 from pbtwist.wire.envelope import Envelope
 from pbtwist.wire.framing import PREFIXES, Framer, LengthFramer
@@ -110,10 +109,8 @@ class Targets:
             self._among(data, good, "ves:perf3gpp")
 
     def query_terms(self, data: bytes) -> None:
-        with suppress(QueryError):
-            term = parse_term(data.decode(errors="replace"))
-            query = {"table": "M.M", "start_time": 0, "end_time": "now", "select_fields": ["T"], "where": [[term]]}
-            self.queries(json.dumps(query).encode())
+        query = {"table": "M.M", "start_time": 0, "end_time": "now", "select_fields": ["T"]}
+        self.queries(json.dumps(query | {"where": data.decode(errors="replace")}).encode())
 
     def queries(self, data: bytes) -> None:
         with suppress(QueryError):

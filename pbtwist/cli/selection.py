@@ -1,8 +1,10 @@
 """Declares the options that say which rows are wanted, as `contrail-stats` spells them, and makes a query of them."""
 
 import functools
+import re
 import time
 from collections.abc import Sequence
+from datetime import UTC
 from typing import Any
 
 import click
@@ -12,8 +14,8 @@ from pbtwist.cli.api_client import complete_column, complete_table
 from pbtwist.cli.parameters import Command, Decorator, option_group
 from pbtwist.query.errors import QueryError
 from pbtwist.query.fields import EVERY_COLUMN, parse_field, split_fields
-from pbtwist.query.terms import parse_term
-from pbtwist.query.times import SECOND, parse_duration, parse_time
+from pbtwist.query.terms import Alternatives, parse_conditions
+from pbtwist.query.times import SECOND, instant_in, is_relative, parse_duration, parse_time
 
 _LISTS = ("--select", "-s", "--where", "-w", "--filter", "--sort")
 _add_options = option_group(
@@ -21,14 +23,14 @@ _add_options = option_group(
     click.option("--table", "--dtable", "table_option", metavar="TABLE", shell_complete=complete_table,
                  help="Another way to give TABLE."),
     click.option("--select", "-s", multiple=True, metavar="FIELD...", shell_complete=complete_column,
-                 help="Columns, T=SECONDS and aggregates: 'SUM(x)', 'RATE(x) * 8 AS bps'.  [default: all columns]"),
+                 help="Columns, T=5m and aggregates: 'P95(x)', 'RATE(x) / LAST(y) AS use'.  [default: all columns]"),
     click.option("--where", "-w", multiple=True, metavar="TERM...", shell_complete=complete_column,
-                 help="All must hold: a=v, a=prefix*, a=low<high, a!=v, a<=v, a>=v, a~regex, a==literal."),
+                 help="All must hold: a=v, a!=v, 'a>v', 'a=*part*', 'a=low<high', a~regex, 'a=x OR b=y'."),
     click.option("--filter", "filters", multiple=True, metavar="TERM...", help="Terms on aggregates: 'SUM(x)>=10'."),
-    click.option("--last", metavar="LENGTH", help="Start this long before the end: 90s, 10m, 12h, 7d."),
+    click.option("--last", metavar="LENGTH", help="Start this long before the end: 90s, 10m, 12h, 7d, 6mo."),
     click.option("--start-time", "--from", "start", metavar="TIME",
                  help="now-1h, 2026-05-17, '2026-05-17 14:30' (local), 2026-05-17T14:30Z, or a Unix time."),
-    click.option("--end-time", "--to", "end", metavar="TIME", help="As --start-time.  [default: now]"),
+    click.option("--end-time", "--to", "end", metavar="TIME", help="As --start-time. A date alone takes in its whole day.  [default: now]"),
     click.option("--all", "all_time", is_flag=True, help="Rows of any time."),
     click.option("--limit", "-n", type=click.IntRange(1), help="At most this many rows."),
 )  # fmt: skip
@@ -63,11 +65,12 @@ class Selection:
             raise click.UsageError("name one table, before --select or --where; `pbtwist tables` lists them")
         self.table: str = tables[0]
         self.fields = split_fields(options.pop("select")) or [EVERY_COLUMN]
+        self.conditions, self.filters = _joined(options.pop("where")), _joined(options.pop("filters"))
         self.body: dict[str, Any] = {
             "table": self.table,
             "select_fields": self.fields,
-            "where": [parse_term(term) for term in options.pop("where")],
-            "filter": [parse_term(term) for term in options.pop("filters")],
+            "where": _in_local_time(parse_conditions(self.conditions)),
+            "filter": _in_local_time(parse_conditions(self.filters)),
             "limit": options.pop("limit"),
         }
         start, end, last, all_time = (options.pop(name) for name in ("start", "end", "last", "all_time"))
@@ -80,22 +83,51 @@ class Selection:
             parse_field(field)
 
 
+def _joined(words: Sequence[str]) -> list[str]:
+    """Without quotes, `a=x OR a=y` and `a = x` arrive as three words each. Put those together again."""
+    conditions: list[str] = []
+    is_open = False
+    for word in words:
+        joins = bool(re.fullmatch("(?i)AND|OR|[=!<>~]+", word))
+        if conditions and (joins or is_open):
+            conditions[-1] += f" {word}"
+        else:
+            conditions.append(word)
+        is_open = joins
+    # The brackets keep `a==x OR b=y` from being taken for one literal value.
+    return [text if text in words else f"({text})" for text in conditions]
+
+
+def _in_local_time(alternatives: Alternatives) -> Alternatives:
+    """Tell the collector this machine's zone, at the date of each term that has one."""
+    for term in (term for terms in alternatives for term in terms):
+        high = term["value2" if "value2" in term else "value"]
+        for key, value, end in (("zone", term["value"], False), ("zone2", high, True)):
+            local, universal = (instant_in(value, 0, zone, end) for zone in (None, UTC))
+            if local is not None and universal is not None:
+                minutes = (universal - local) // (60 * 10**9)
+                term[key] = f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02}:{abs(minutes) % 60:02}"
+    return alternatives
+
+
 def _range(start: str | None, end: str | None, length: str | None) -> Sequence[int | str]:
     """Return the start and the end. `now` is left to the collector, whose clock may differ from this machine's."""
 
-    def moment(text: str) -> int:
-        return max(0, parse_time(text, time.time_ns() // 1000, unit=None, zone=None))
+    def moment(text: str, end: bool = False) -> int:
+        return max(0, parse_time(text, time.time_ns() // 1000, unit=None, zone=None, end=end))
 
-    def sent(text: str) -> int | str:
-        value = moment(text)
-        return text if text.strip().lower().startswith("now") else value
+    def sent(text: str, end: bool = False) -> int | str:
+        value = moment(text, end)
+        return text if is_relative(text) else value
 
     if start:
-        return sent(start), sent(end or "now")
+        return sent(start), sent(end or "now", end=True)
     if not length:
-        return 0, sent(end) if end else 2**62
+        return 0, sent(end, end=True) if end else 2**62
     if end:
-        return max(0, moment(end) - parse_duration(length)), moment(end)
+        last = moment(end, end=True)
+        is_day = not is_relative(end) and last != moment(end)
+        return max(0, last + is_day - parse_duration(length)), last
     return f"now-{parse_duration(length) / SECOND:f}s", "now"
 
 

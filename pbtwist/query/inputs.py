@@ -30,7 +30,11 @@ class Fields:
         return merge({column.kind: self._field(column) for column in self._columns.by_name[name]})
 
     def _test(self, clauses: Sequence[AnyOf]) -> str:
-        return " AND ".join(condition(each, lambda name: self.value(self._columns.find(name))) for each in clauses)
+        return " AND ".join(condition(each, self._compared) for each in clauses)
+
+    def _compared(self, spelled: str) -> SqlValue:
+        name = self._columns.find(spelled)
+        return {"time": self._field(TIME)} if name == TIME.name else self.value(name)
 
     def _field(self, column: Column) -> str:
         return self.fields.setdefault(column, f"c{len(self.fields)}")

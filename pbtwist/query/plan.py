@@ -215,7 +215,17 @@ class Plan:
         return bool(re.search(r"\w\s*\(", spelled)) or spelled in made
 
     def _filtered(self, spelled: str) -> SqlValue:
-        return self._comparable(self._find(spelled, "a filter on aggregates also names"), "filter by")
+        selected = self._find(spelled, "a filter on aggregates also names")
+        value = self._comparable(selected, "filter by")
+        if selected.field.is_time:
+            return {"time": value["int"]}
+        return {"seconds": value["double"]} if self.is_duration(selected.field) and "double" in value else value
+
+    def is_duration(self, field: SelectedField) -> bool:
+        """Say whether a select field's values are lengths of time, in seconds."""
+        if field.formula or field.function in ("COUNT", "COUNT_DISTINCT", "CLASS", "RATE", "PERCENTILES"):
+            return False
+        return [each.kind for each in self.columns.by_name[self.columns.find(field.name)]] == ["decimal"]
 
     def _comparable(self, selected: Selected, purpose: str) -> SqlValue:
         if _is_several(selected.field):

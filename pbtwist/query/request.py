@@ -6,6 +6,7 @@ Its structure is checked here, and its names in `plan`.
 import codecs
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import time
 from decimal import Decimal
 from typing import Annotated, Literal
 
@@ -15,17 +16,17 @@ from pbtwist.core.rows import LATEST_TIME
 from pbtwist.core.text import suggestions, unknown_field, validation_text
 from pbtwist.query.errors import QueryError
 from pbtwist.query.fields import BUCKET, SelectedField, parse_field, split_fields
-from pbtwist.query.terms import Op, parse_term
-from pbtwist.query.times import SECOND, parse_time
+from pbtwist.query.terms import MAX_TERMS, Op, parse_conditions
+from pbtwist.query.times import SECOND, instant_in, parse_time
 
 MAX_FIELDS = 2048
-MAX_TERMS = 1000
 
 _PARAMETERS = ("table", "select", "where", "from", "to", "points", "top")
 _DAY = 86400
 _BUCKETS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+_Offset = Annotated[str, msgspec.Meta(pattern=r"^(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])\Z")]
 
 
 class _JsonTerm(msgspec.Struct, forbid_unknown_fields=True):
@@ -34,6 +35,11 @@ class _JsonTerm(msgspec.Struct, forbid_unknown_fields=True):
     op: Annotated[int, msgspec.Meta(ge=min(Op).value, le=max(Op).value)]
     value2: object = None
     suffix: "_JsonTerm | None" = None  # This is Contrail's way to AND a second tag.
+    zone: _Offset = "Z"  # A time that names no zone is at this offset from UTC.
+    zone2: _Offset | None = None  # This is for the upper end of a range or a day, if clocks change in between.
+
+
+_JsonClause = list[list[_JsonTerm] | _JsonTerm] | str
 
 
 class _JsonQuery(msgspec.Struct, forbid_unknown_fields=True):
@@ -41,8 +47,8 @@ class _JsonQuery(msgspec.Struct, forbid_unknown_fields=True):
     start_time: int | float | str
     end_time: int | float | str
     select_fields: Annotated[list[str], msgspec.Meta(min_length=1, max_length=MAX_FIELDS)]
-    where: list[list[_JsonTerm] | _JsonTerm] | None = None
-    filter: list[list[_JsonTerm] | _JsonTerm] | None = None
+    where: _JsonClause | None = None
+    filter: _JsonClause | None = None
     sort_fields: Annotated[list[str], msgspec.Meta(max_length=MAX_FIELDS)] | None = None
     sort: Literal[0, 1, 2] | None = None
     limit: _Count | None = None
@@ -59,6 +65,7 @@ class Term:
     op: Op
     value: str
     value2: str = ""
+    period: tuple[int, int] | None = None  # If its values are times, these are their first and last nanosecond.
 
 
 AnyOf = Sequence[Sequence[Term]]
@@ -98,7 +105,7 @@ def read_query(document: object, now: int) -> Query:
             name, is_nested = unknown
             text += f"; try {suggestions(name, (_JsonTerm if is_nested else _JsonQuery).__struct_fields__)}"
         raise QueryError(text) from None
-    start, end = (parse_time(str(time), now, unit=1) for time in (body.start_time, body.end_time))
+    start, end = parse_time(str(body.start_time), now, 1), parse_time(str(body.end_time), now, 1, end=True)
     if start > end:
         raise QueryError(f"the start, {body.start_time}, is after the end, {body.end_time}")
     return Query(
@@ -106,8 +113,8 @@ def read_query(document: object, now: int) -> Query:
         [parse_field(text) for text in body.select_fields],
         min(max(start, 0), LATEST_TIME + 1),
         min(max(end, 0), LATEST_TIME),
-        _any_of(body.where or [], "where"),
-        _any_of(body.filter or [], "filter"),
+        _any_of(body.where or [], "where", now),
+        _any_of(body.filter or [], "filter", now),
         body.sort_fields or (),
         body.sort == 2,
         body.limit or None,
@@ -116,26 +123,36 @@ def read_query(document: object, now: int) -> Query:
     )
 
 
-def _any_of(items: list[list[_JsonTerm] | _JsonTerm], clause: str) -> AnyOf:
+def _any_of(items: _JsonClause, clause: str, now: int) -> AnyOf:
+    if isinstance(items, str):
+        items = msgspec.convert(parse_conditions([items]), list[list[_JsonTerm] | _JsonTerm])
     lists = [item for item in items if isinstance(item, list)]
     if lists and len(lists) < len(items):
         raise QueryError(f"`{clause}` must be a list of terms or a list of such lists, and is a mixture")
     lists = lists or [[item for item in items if isinstance(item, _JsonTerm)]]
-    any_of = [[term for each in all_of for term in _terms(each)] for all_of in lists]
-    if sum(map(len, any_of)) > MAX_TERMS:
+    chained = [[term for each in all_of for term in _chained(each)] for all_of in lists]
+    if sum(map(len, chained)) > MAX_TERMS:
         raise QueryError(f"`{clause}` has more than {MAX_TERMS} terms")
-    return any_of if all(any_of) else ()
+    return [[_term(each, now) for each in all_of] for all_of in chained] if all(chained) else ()
 
 
-def _terms(term: _JsonTerm) -> list[Term]:
+def _chained(term: _JsonTerm) -> list[_JsonTerm]:
+    return [term, *(_chained(term.suffix) if term.suffix else ())]
+
+
+def _term(term: _JsonTerm, now: int) -> Term:
     def text(value: object, key: str) -> str:
         if not isinstance(value, str | int | float | Decimal):
             raise QueryError(f"the term on {term.name!r}, with op {term.op}, needs a string or a number as `{key}`")
         return str(value).lower() if isinstance(value, bool) else str(value)
 
-    second = text(term.value2, "value2") if term.op in (Op.IN_RANGE, Op.NOT_IN_RANGE) else ""
-    own = Term(term.name, Op(term.op), text(term.value, "value"), second)
-    return [own, *(_terms(term.suffix) if term.suffix else ())]
+    is_range = term.op in (Op.IN_RANGE, Op.NOT_IN_RANGE)
+    low = text(term.value, "value")
+    high = text(term.value2, "value2") if is_range else low
+    zone, zone2 = (time.fromisoformat(f"00:00{each}").tzinfo for each in (term.zone, term.zone2 or term.zone))
+    first, last = instant_in(low, now, zone, end=False), instant_in(high, now, zone2, end=True)
+    period = None if first is None or last is None else (first, last)
+    return Term(term.name, Op(term.op), low, high if is_range else "", period)
 
 
 def series_query(parameters: Mapping[str, Sequence[str]], now: int) -> Query:
@@ -161,13 +178,13 @@ def series_query(parameters: Mapping[str, Sequence[str]], now: int) -> Query:
             raise QueryError(f"`{name}` must be a whole number, and is {text!r}")
         return int(text)
 
-    start, end = (parse_time(one(name, default), now, 1000) for name, default in (("from", "now-1h"), ("to", "now")))
+    start, end = parse_time(one("from", "now-1h"), now, 1000), parse_time(one("to", "now"), now, 1000, end=True)
     if start > end:
         raise QueryError("`from` is after `to`")
     body = {
         "table": one("table"),
         "select_fields": split_fields(every("select")),
-        "where": [parse_term(term) for term in every("where")],
+        "where": parse_conditions(every("where")),
         "start_time": max(start, 0),
         "end_time": max(end, 0),
         "top": count("top", "0"),

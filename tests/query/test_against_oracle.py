@@ -53,11 +53,11 @@ def random_query(rng):
         aggregates.append(f"({ranked[0]} {rng.choice('+-*/')} {a}) {rng.choice('+-*/')} {b} {rng.choice('+-*/')} {c}")
 
     def term():
-        name, op = rng.choice(["port", "state", "queue", "n", "d"]), rng.randint(1, 9)
+        name, op = rng.choice(["port", "state", "queue", "n", "d"]), rng.randint(1, 12)
         if name in ("port", "state"):
             return {"name": name, "op": op, "value": rng.choice(["a", "b", "UP", "a.*", ""]), "value2": "ab"}
         value = {"queue": rng.randint(0, 1), "n": rng.randint(0, 8000) / 2, "d": rng.randint(-8, 8) / 2}[name]
-        return {"name": name, "op": min(op, 6), "value": value, "value2": value * 2 + 1}
+        return {"name": name, "op": 6 if op in (7, 8, 9, 12) else op, "value": value, "value2": value * 2 + 1}
 
     return {
         "select": times + keys + aggregates or ["n"],
@@ -87,6 +87,9 @@ def holds(term, values):
         7: lambda: value.startswith(low),
         8: lambda: re.fullmatch(low, value),
         9: lambda: low in value,
+        10: lambda: value > low,
+        11: lambda: value < low,
+        12: lambda: not re.fullmatch(low, value),
     }[term["op"]]()
 
 

@@ -96,6 +96,60 @@ def test_terms_on_other_kinds(ask):
     assert column(ask(lists, "n", where=term(2, 2))) == [[], [12]]
 
 
+NOON, LATE, NEXT = (
+    f"2026-05-{each}Z" for each in ("17T12:00:00.000000001", "17T23:59:59.999999999", "18T00:00:00.000000000")
+)
+ADDRESSES = [
+    "10.0.0.0/8",
+    "10.255.0.1",
+    "100.0.0.1",
+    "10.0.0.256",
+    "2001:db8::1",
+    "2001:DB8:0:0:0:0:0:2",
+    "2001:db80::",
+    "::1",
+]
+FLOAT = -2.299999952316284  # A `float` that was set to -2.3 holds this.
+
+
+@pytest.mark.parametrize(
+    ("kind", "stored", "cases"),
+    [
+        ("int", [4, 5, 6], {"n>5": [2], "n<5": [0], "n>4.5": [1, 2], "n<4.5 OR n>=6": [0, 2], "n!~[45]": [2]}),
+        ("double", [FLOAT, -2.3, -2.2999999, math.nan], {"n=-2.3": [0, 1], "n<=-2.3": [0, 1], "n>-2.3": [2]}),
+        ("double", [16777216.0, 99999997952.0], {"n=16777217": [], "n=100e9": [1]}),
+        ("string", ["9.5", "10.25", "100", "x"], {"n>=50": [2], "n=9<11": [0, 1], "n!=9<11": [2, 3], "n>a": [3]}),
+        ("string", ["a\ntimeout\nb", "time", "a*"], {"n~.*timeout.*": [0], "n=*timeout*": [0], "n='a*'": [2]}),
+        ("decimal", [Decimal("0.499999999"), Decimal("0.5"), Decimal(-90)], {"n>=500ms": [1], "n<-1min": [2]}),
+        ("bytes", [b"\x0a\0\0\1", b"\x0b\0\0\1", b"\x0a" * 16], {"n=10.0.0.0/8": [0]}),
+        ("string", ADDRESSES, {"n=10.0.0.0/8": [0, 1], "n=2001:db8::/32": [4, 5], "n!=::/0": [0, 1, 2, 3]}),
+        ("int", [0, 0], {"T>1970-01-01T00:00:01Z": [1], "T=1970-01-01": [0, 1], "T<2000000": [0]}),
+        (
+            "string",
+            [NOON, LATE, NEXT, "2026-05-17T14:00:00+02:00", "pending", "2026-05-17"],
+            {
+                "n=2026-05-17": [0, 1, 3, 5],
+                "n>2026-05-17": [2],
+                "n=2026-05-18T02:00:00+02:00": [2],
+                "n=2026-05-17T12:00:00.000000001Z": [0],
+                "n<=2026-05-17 12:00": [3, 5],
+                "n>now-1h": [],
+                "n=now-2y<now": [0, 1, 2, 3],
+            },
+        ),
+    ],
+)
+def test_terms_compare_by_type(ask, kind, stored, cases):
+    rows = rows_of(attribute("n", kind), *stored)
+    assert {text: [each["T"] // S - 1 for each in ask(rows, "T", where=text)] for text in cases} == cases
+
+
+def test_a_filter_knows_the_unit_of_an_aggregate(ask):
+    rows = [row(t, {NAME: name, attribute("n", "decimal"): Decimal(t) / 10}) for name, t in (("a", 4), ("b", 6))]
+    for text in ("AVG(n)>=500ms", "P95(n)>0.5s", "LAST(T)>1970-01-01T00:00:05Z"):
+        assert column(ask(rows, "name", "AVG(n)", "P95(n)", "LAST(T)", filter=text), "name") == ["b"]
+
+
 def test_a_field_whose_type_changed_is_one_column(ask):
     big = 2**62 + 1
     rows = [
@@ -272,8 +326,11 @@ def test_an_ambiguous_table_lists_the_candidates():
         (["n"], {"wehre": []}, 400, "unknown field `wehre`; try where"),
         (["n"], {"where": term(1, "a", name="nam")}, 404, "no column 'nam'"),
         (["n"], {"where": term(1, "ten")}, 400, "the term on 'n' needs a number, and has 'ten'"),
+        (["n"], {"where": "n>5ms"}, 400, "only a Duration's unit is known"),
+        (["n"], {"where": "n=10.0.0.0/8"}, 400, "a column of addresses"),
+        (["n"], {"where": "T>noon"}, 400, "needs a time"),
         (["n"], {"where": term(3, 1)}, 400, "`value2`"),
-        (["n"], {"where": term(10, 1)}, 400, "where[0][0].op"),
+        (["n"], {"where": term(15, 1)}, 400, "where[0][0].op"),
         (["n"], {"where": term(8, "a(", name="name")}, 400, "a("),
         (["n"], {"start_time": "yesterday"}, 400, "'yesterday' is not a time"),
         (["n"], {"start_time": "now+1s"}, 400, "is after the end"),

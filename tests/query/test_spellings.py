@@ -8,7 +8,7 @@ import pytest
 
 from pbtwist.query.errors import QueryError
 from pbtwist.query.request import bucket_for, parse_query, series_query
-from pbtwist.query.terms import parse_term
+from pbtwist.query.terms import parse_conditions
 from pbtwist.query.times import parse_time
 from tests.query.support import NOW, ListStore, S, attribute, row, tag
 
@@ -20,6 +20,7 @@ MAY = 1_779_028_200 * S  # 2026-05-17 14:30 UTC
     [
         ("now", NOW),
         ("now-10m", NOW - 600 * S),
+        ("-10m", NOW - 600 * S),
         (" NOW + 1h30m", NOW + 5400 * S),
         ("now-1.5d", NOW - 129_600 * S),
         ("2026-05-17T14:30:00Z", MAY),
@@ -68,16 +69,74 @@ def test_unclear_times_are_refused(text, why):
         ("a~x<.*", [8, "x<.*"]),
         ("a== <b>*", [1, " <b>*"]),
         ("a!==<b>*", [2, "<b>*"]),
+        ('a=="x" OR b=y', [1, '"x" OR b=y']),
+        ("a == ams1", [1, "ams1"]),
+        ("a == x*", [1, "x*"]),
+        ('a="ams1"', [1, "ams1"]),
+        ("a = ' x* OR b=1<2'", [1, " x* OR b=1<2"]),
+        ("a='it's'", [1, "it's"]),
+        ('a=""', [1, ""]),
+        ('a="x y"<"z"', [3, "x y", "z"]),
+        ("a=black and white", [1, "black and white"]),
+        ("a=f(x) :)", [1, "f(x) :)"]),
+        ("a>5", [10, "5"]),
+        ("a < -5", [11, "-5"]),
+        ("a<>5", [2, "5"]),
+        ("a=~ams.*", [8, "ams.*"]),
+        ('a !~ "x|y"', [12, "x|y"]),
+        ("a=*time.out*", [8, r".*time\.out.*"]),
+        ("a!=x*", [12, "x.*"]),
+        ("a=10.0.0.0/8", [13, "10.0.0.0/8"]),
+        ("a!=2001:db8::/32", [14, "2001:db8::/32"]),
+        ("a=10.0.0.1/8", [1, "10.0.0.1/8"]),
+        ("(a=x)", [1, "x"]),
+        ("(( a~(x|[)])\\) ))", [8, "(x|[)])\\)"]),
     ],
 )
 def test_terms(text, term):
-    assert list(parse_term(text).values()) == ["a", *term]
+    ((found,),) = parse_conditions([text])
+    assert list(found.values()) == ["a", *term]
 
 
-@pytest.mark.parametrize("text", ["a", "a>5", "=v", "a!=x*"])
-def test_bad_terms(text):
-    with pytest.raises(QueryError, match=text.replace("*", r"\*")):
-        parse_term(text)
+@pytest.mark.parametrize(
+    ("texts", "meant"),
+    [
+        (["a=x OR a=y"], "a x, a y"),
+        (["a=x AND b=y or c='z' and d==w"], "a x b y, c z d w"),
+        (["(a=x OR a=y) AND b=z"], "a x b z, a y b z"),
+        (["a=x OR a=y", "b=z"], "a x b z, a y b z"),
+        (["a|b=x|y"], "a x b y"),
+        (["(zone)=x OR (M.(zone)=y)"], "(zone) x, M.(zone) y"),
+        (["SUM(a)>1 AND (SUM(a) + SUM(b)) * 8<2"], "SUM(a) 1 (SUM(a) + SUM(b)) * 8 2"),
+    ],
+)
+def test_terms_combine(texts, meant):
+    lists = (" ".join(f"{term['name']} {term['value']}" for term in terms) for terms in parse_conditions(texts))
+    assert ", ".join(lists) == meant
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        *((text, "write a=v") for text in ("a", "=v", "", "(=v)")),
+        ("(a=x", "not closed"),
+        ("(a=x) b=y", "AND or OR should come before 'b=y'"),
+        ("a|b=x", "as many values as names"),
+        ("(" * 5000 + "a=x", "deep"),
+        (" AND ".join(["(a=x OR a=y)"] * 50), "multiplied out"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_bad_terms(text, why):
+    with pytest.raises(QueryError, match=why):
+        parse_conditions([text])
+
+
+def test_a_date_as_the_end_takes_in_its_day():
+    query = parse_query(
+        b'{"table": "M", "start_time": "2026-05-17", "end_time": "2026-05-17", "select_fields": ["n"]}', NOW
+    )
+    assert (query.start, query.end) == (MAY - 52_200 * S, MAY + 34_200 * S - 1)
 
 
 def test_json_as_editors_save_it():
@@ -116,6 +175,10 @@ def test_nonsense_is_only_ever_a_query_error(ask):
         "\0",
         "(",
         "true",
+        "now-9999y",
+        "0001-01-01",
+        "::/0",
+        "5ms",
         1.5,
         2**70,
     ]
@@ -127,6 +190,9 @@ def test_nonsense_is_only_ever_a_query_error(ask):
         "RATE({})",
         "PERCENTILES({})",
         "CLASS({})",
+        "LAST({})",
+        "P50({}) / MAX(dl)",
+        "{} - de",
         "COUNT({})",
         "T=.5",
         "T=7",
@@ -139,7 +205,7 @@ def test_nonsense_is_only_ever_a_query_error(ask):
         ]
         term = {
             "name": rng.choice(names),
-            "op": rng.randint(1, 9),
+            "op": rng.randint(1, 14),
             "value": rng.choice(values),
             "value2": rng.choice(values),
         }

@@ -21,7 +21,7 @@ export function choose(table, column) {
     column: column?.name ?? "",
     fn: column?.counter ? "RATE" : "AVG",
     split: table.name === state.table && state.column ? state.split : keys.length ? keys : ["Source"],
-    where: state.where.filter((filter) => known(filter.match(/^[\w.]*/)[0])),
+    where: state.where.filter((filter) => known(filter.match(/^[\w.()@]*/)[0])),
   });
 }
 

@@ -7,19 +7,19 @@ const OPS = { "==": 1, "!=": 2, "~": 8, "*": 7 };
 
 // A filter is kept as a tag's name, a sign and a value, so that no value needs escaping.
 export function parseFilter(text) {
-  const [, name, sign, value] = text.match(/^([\w.]+)(==|!=|~|\*)(.*)$/s) ?? [];
+  const [, name, sign, value] = text.match(/^([\w.()@]+)(==|!=|~|\*)(.*)$/s) ?? [];
   if (!sign) throw new Error(`The link has a filter that makes no sense: ${text}`);
   return { name, sign, value };
 }
 
 export const apiTerms = (state) => state.where.map(parseFilter).map(({ name, sign, value }) => ({ name, value, op: OPS[sign] }));
 
-// As `--where` and /analytics/series take them. There `<`, `*` and outer spaces mean something, except in a regex.
+// As `--where` and /analytics/series take them. Only after `==` and `!==` does every character stand for itself.
 export const shortTerms = (state) => state.where.map(parseFilter).map(({ name, sign, value }) => {
   if (sign === "==" || sign === "~") return name + sign + value;
-  if (!/[<*]|^[\s=]|\s$/.test(value)) return sign === "*" ? `${name}=${value}*` : `${name}!=${value}`;
-  const literal = value.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
-  return sign === "*" ? `${name}~(?s)${literal}.*` : `${name}!==${value}`;
+  if (sign === "!=") return `${name}!==${value}`;
+  if (/^[\w./:-]*$/.test(value)) return `${name}=${value}*`;
+  return `${name}~${value.replace(/[\\^$.*+?()[\]{}|"' =]/g, "\\$&")}.*`;
 });
 
 export const aggregate = (state, name) => state.fn === "BITS" ? `RATE(${name}) * 8` : `${state.fn}(${name})`;

@@ -231,10 +231,10 @@ SECTIONS: dict[str, Callable[[Run], Iterator[Figure]]] = {
     "cassandra": cassandra,
     "requests": requests,
     "ten-seconds": lambda run: compacted(run, data.TenSeconds(run.routers(100), 24)),
-    "gauges": lambda run: compacted(run, data.Gauges(run.routers(50), 72)),
+    "gauges": lambda run: compacted(run, data.Gauges(run.routers(100), 72)),
     "many-series": lambda run: compacted(run, data.ManySeries(run.routers(1000), 2)),
-    "nested": lambda run: compacted(run, data.Nested(run.routers(50), 72)),
-    "lifelike": lambda run: compacted(run, data.Lifelike(run.routers(50), 72)),
+    "nested": lambda run: compacted(run, data.Nested(run.routers(75), 72)),
+    "lifelike": lambda run: compacted(run, data.Lifelike(run.routers(100), 72)),
 }
 
 

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, ClassVar
 
+from msgspec.structs import replace
 from twisted.python import usage
 
 from pbtwist.config.settings import Config, load_config, with_flags
@@ -20,12 +21,13 @@ class Options(usage.Options):
     optParameters: ClassVar[list[list[Any]]] = [
         ["config", "c", None, "A TOML file of settings."],
         ["port", "p", None, "UDP and TCP port for self-describing messages, or 'off'. [default: 3333]"],
+        ["grpc-port", None, None, "TCP port for Cisco's, Huawei's and gNMI's gRPC dial-out. [default: none]"],
         ["interface", "i", None, "The address that data ports listen on. [default: all, IPv4 and IPv6]"],
         ["data-dir", None, None, "Holds the journal and the embedded store. [default: ./pbtwist-data]"],
         ["cassandra", None, None, "HOST[:PORT],... Store rows in Cassandra.", _list],
         ["keyspace", None, None, "Cassandra's keyspace. [default: pbtwist]"],
         ["ves-port", None, None, "TCP port for VES events. [default: off]"],
-        ["kafka", None, None, "HOST:PORT,... Also publish VES events to Kafka.", _list],
+        ["kafka", None, None, "HOST:PORT,... Kafka's brokers, for VES events and for `publish`.", _list],
         ["hv-ves-config", None, None, "Run as HV-VES would, from its JSON file and environment."],
         ["api", None, None, "Query API and page: a loopback port, HOST:PORT or 'off'. [default: 8081]"],
         ["metrics", None, None, "Metrics and health: a loopback port, HOST:PORT or 'off'. [default: 6060]"],
@@ -68,4 +70,10 @@ class Options(usage.Options):
             config = load_config(here / self["config"]) if self["config"] else Config()
         flags = {key: self[flag] for flag, key in self._KEYS.items() if self[flag] is not None}
         flags["data_dir"] = self["data-dir"] or str(config.data_dir)
-        return with_flags(config, flags, here)
+        config = with_flags(config, flags, here)
+        if self["grpc-port"] is not None:
+            (added,) = with_flags(config, {"listen": [{"grpc": self["grpc-port"]}]}, here).listen
+            if added.grpc not in [each.grpc for each in config.listen]:  # One in the file keeps its `tls` and `allow`.
+                config = replace(config, listen=(*config.listen, added))
+        config.check_brokers()
+        return config

@@ -1,7 +1,7 @@
 """The wiring of `twistd pbcollector`.
 
     sources ── inlets ── journal ── runners ─┬─ rows ── store ── series ── query API
-                                             ├─ Kafka, for each VES route
+                                             ├─ Kafka, for each VES route and each published topic
                                              └─ the VES router
 
 Importing this starts nothing and changes nothing. An optional part is imported only where it is used: that keeps a
@@ -34,10 +34,11 @@ from pbtwist.runtime.ownership import DataFolder, hand_over
 from pbtwist.runtime.tasks import Reactor
 from pbtwist.sinks.rows import RowSink
 from pbtwist.sinks.runner import Runner
+from pbtwist.sources.connections import PartialFrames
 from pbtwist.sources.inlet import Inlet
 from pbtwist.sources.listeners import Listeners
 from pbtwist.sources.senders import Senders
-from pbtwist.sources.tcp import PartialFrames
+from pbtwist.sources.subscriptions import Subscriptions
 from pbtwist.stores.contract import Store
 
 __all__ = ["Options", "makeService"]
@@ -73,7 +74,8 @@ class Collector(Component):
         super().__init__(Context(cast(Reactor, reactor), config := load()))
         self.journal = Journal(self.context)
         self.senders = Senders(self.context, self.journal)
-        self.rows = RowSink(self.journal, self._store(), DIALECTS) if config.listeners or config.ves.rows else None
+        has_rows = config.listeners or config.subscribe or config.ves.rows
+        self.rows = RowSink(self.journal, self._store(), DIALECTS) if has_rows else None
         self.reloader = Reloader(self, load)
         for component in self.components():
             component.setServiceParent(self)
@@ -82,14 +84,14 @@ class Collector(Component):
         """They start in this order, and stop in reverse."""
         context, config, journal = self.context, self.context.config, self.journal
         inlet, partial_frames = partial(Inlet, journal, self.senders), PartialFrames()
-        stranded = Stranded(journal)
+        stranded, subscriptions = Stranded(journal), Subscriptions(context, inlet, partial_frames)
 
         yield from (
             DataFolder(context),
             journal,
             self.senders,
             stranded,
-            ControlSocket(context, self._commands(stranded)),
+            ControlSocket(context, self._commands(stranded, subscriptions)),
         )
         if config.metrics != "off":
             from pbtwist.ops.health import Health
@@ -111,19 +113,21 @@ class Collector(Component):
                 from pbtwist.web.service import ApiService
 
                 yield ApiService(series, compactor, journal, self.senders)
-        if config.uses_ves:
+        if config.uses_kafka:
             from pbtwist.hv_ves.metrics import HvVesMetrics
             from pbtwist.sinks.kafka.routes import KafkaRoutes
             from pbtwist.sinks.router import UNROUTED, Router
             from pbtwist.sources.ves import BATCH_BYTES, VesSource
 
-            metrics = HvVesMetrics(context, journal.rejected)
+            metrics = HvVesMetrics(context, journal.rejected) if config.uses_ves else None
             yield KafkaRoutes(journal, metrics)
-            yield Runner(journal, router := Router(context, metrics))
-            if config.ves.port != "off":
-                yield (events := inlet(UNROUTED, [UNROUTED], router.route_at_once, BATCH_BYTES))
-                yield VesSource(events, partial_frames, config.ves.port, metrics)
+            if metrics:
+                yield Runner(journal, router := Router(context, metrics))
+                if config.ves.port != "off":
+                    yield (events := inlet(UNROUTED, [UNROUTED], router.route_at_once, BATCH_BYTES))
+                    yield VesSource(events, partial_frames, config.ves.port, metrics)
         yield Listeners(context, inlet, partial_frames)
+        yield subscriptions
         yield self.reloader
 
     def status(self) -> Iterator[Problem]:
@@ -139,11 +143,11 @@ class Collector(Component):
 
         return EmbeddedStore(self.context)
 
-    def _commands(self, stranded: Stranded) -> dict[str, Callable[..., Awaitable[None]]]:
+    def _commands(self, stranded: Stranded, subscriptions: Subscriptions) -> dict[str, Callable[..., Awaitable[None]]]:
         return {
             "shell": partial(manhole.shell, self._shell_names()),
             "tail": partial(watching.tail, self.rows),
-            "top": partial(watching.top, self, self.journal, self.senders, self.rows),
+            "top": partial(watching.top, self, self.journal, self.senders, subscriptions, self.rows),
             "rejects": partial(rejects.show, self.journal),
             "dump": partial(rejects.dump, self.journal),
             "retry": partial(rejects.retry, self.journal),

@@ -6,17 +6,21 @@ from typing import Literal, Self
 
 from msgspec.structs import replace
 
-from pbtwist.config.values import Port, Section, ServerTls, Size
+from pbtwist.config.outputs import Outputs
+from pbtwist.config.values import Port, ServerTls, Size
 
 Framing = Literal["len32", "len16", "varint", "cisco"]
+
+_VENDORS = ("cisco", "huawei", "gnmi")
 
 _FOLLOW_LISTENER = ("cisco", "huawei")
 """The kinds of these formats always name their listener, so that a reject can be retried once that has `schemas`."""
 
 
-class Listen(Section, frozen=True):
+class Listen(Outputs, frozen=True):
     udp: Port | None = None
     tcp: Port | None = None
+    grpc: Port | None = None
     interface: str | None = None
     framing: Framing | None = None
     type: str | None = None
@@ -27,14 +31,19 @@ class Listen(Section, frozen=True):
     tls: ServerTls | None = None
 
     def __post_init__(self) -> None:
-        if self.udp is None and self.tcp is None:
-            raise ValueError("a listener needs `udp` or `tcp`")
+        super().__post_init__()
+        if not self.ports:
+            raise ValueError("a listener needs `udp` or `tcp`, or `grpc`")
+        if not (self.udp or self.tcp) and (self.type or self.framing or self.format not in (None, *_VENDORS)):
+            raise ValueError("`grpc` is for the vendors' dial-out, so it takes no `type`, `format` or `framing`")
         if self.udp and self.tls:
             raise ValueError("`tls` can't protect `udp`; give that port a listener of its own")
         if self.tcp is None and self.framing in ("len16", "varint"):
             raise ValueError("`framing` is for `tcp`; a datagram holds one message")
         if self.udp and self.format == "huawei" and not self.framing:
             raise ValueError("Huawei's header for UDP is not supported; have the device use gRPC, and set `grpc`")
+        if self.format in _VENDORS and self.type:
+            raise ValueError(f"messages of the `format` {self.format!r} name their own types, so it takes no `type`")
         if self.format in ("bare", "ves") and not self.type:
             raise ValueError(f"a listener whose `format` is {self.format!r} needs a `type`; VES has a port in [ves]")
         for network in self.allow or ():
@@ -42,7 +51,7 @@ class Listen(Section, frozen=True):
 
     @property
     def ports(self) -> dict[str, int]:
-        return {protocol: port for protocol in ("udp", "tcp") if (port := getattr(self, protocol))}
+        return {protocol: port for protocol in ("udp", "tcp", "grpc") if (port := getattr(self, protocol))}
 
     @property
     def number(self) -> int:
@@ -63,14 +72,18 @@ class Listen(Section, frozen=True):
         """This is the listener again, once for each of its ports."""
         sockets = []
         if self.udp:
-            sockets.append(replace(self, tcp=None, framing="cisco" if self.framed_by == "cisco" else "len32"))
+            sockets.append(
+                replace(self, tcp=None, grpc=None, framing="cisco" if self.framed_by == "cisco" else "len32")
+            )
         if self.tcp:
-            sockets.append(replace(self, udp=None, framing=self.framed_by))
+            sockets.append(replace(self, udp=None, grpc=None, framing=self.framed_by))
+        if self.grpc:
+            sockets.append(replace(self, udp=None, tcp=None, framing=None, type=None, format=None))
         return sockets
 
     @property
     def kind(self) -> str:
-        """Its batches have this kind in the journal."""
+        """The batches of its UDP and TCP ports have this kind in the journal."""
         return self.kind_of(self.format or ("bare" if self.type else "envelope"))
 
     def kind_of(self, format: str) -> str:

@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from pbtwist.config.api import ApiSettings
 from pbtwist.config.cassandra import CassandraSettings
 from pbtwist.config.listen import Listen
+from pbtwist.config.outputs import Outputs
+from pbtwist.config.subscribe import Subscribe
 from pbtwist.config.values import Duration, Off, Port, Section, Size, read_text
 from pbtwist.config.ves import KafkaSettings, VesSettings
 from pbtwist.core.errors import SetupError
@@ -41,7 +43,9 @@ class ManholeSettings(Section, frozen=True):
             raise ValueError("`ssh` needs `authorized_keys`")
 
 
-class Config(Section, frozen=True):
+class Config(Outputs, frozen=True):
+    """Its own `publish` and `rows` are those of the listener on `port`."""
+
     port: Port | Off = 3333
     interface: str | None = None
     data_dir: Path = DEFAULT_DATA_DIR
@@ -49,6 +53,7 @@ class Config(Section, frozen=True):
     retention: Duration | None = None
     metrics: Port | str = 6060
     listen: tuple[Listen, ...] = ()
+    subscribe: tuple[Subscribe, ...] = ()
     types: dict[str, TypeSettings] = {}  # noqa: RUF012 (msgspec copies it)
     lookups: dict[str, Path] = {}  # noqa: RUF012 (msgspec copies it)
     journal: JournalSettings = JournalSettings()
@@ -61,23 +66,38 @@ class Config(Section, frozen=True):
     @property
     def listeners(self) -> tuple[Listen, ...]:
         """These are all the listeners that take statistics, the one on `port` included."""
-        default = () if self.port == "off" else (Listen(udp=self.port, tcp=self.port),)
+        default = (
+            () if self.port == "off" else (Listen(udp=self.port, tcp=self.port, publish=self.publish, rows=self.rows),)
+        )
         return tuple(replace(listen, interface=listen.interface or self.interface) for listen in default + self.listen)
 
     @property
+    def topics(self) -> list[str]:
+        """Listeners and subscriptions publish their frames to these."""
+        return sorted({each.publish for each in (*self.listeners, *self.subscribe) if each.publish})
+
+    @property
     def uses_ves(self) -> bool:
-        """With brokers and no port, a collector still publishes the events that its journal holds."""
-        return self.ves.port != "off" or bool(self.kafka.brokers)
+        """With no port, and brokers that have no other use, a collector still publishes the events in its journal."""
+        return self.ves.port != "off" or bool(self.kafka.brokers and not self.topics)
+
+    @property
+    def uses_kafka(self) -> bool:
+        return self.uses_ves or bool(self.kafka.brokers)
 
     @property
     def sockets(self) -> list[Listen]:
-        """These are the listeners again, with the UDP port and the TCP port of each apart."""
-        udp = [replace(each, tcp=None, framing="len32") for each in self.listeners if each.udp]
-        return udp + [replace(each, udp=None) for each in self.listeners if each.tcp]
+        """These are the listeners again, with each port apart."""
+        return [socket for each in self.listeners for socket in each.sockets]
+
+    def check_brokers(self) -> None:
+        """A flag may give the brokers, so this can't be checked as the file is read."""
+        if self.topics and not self.kafka.brokers:
+            raise SetupError(f"to `publish` to {self.topics[0]}, give `brokers` in [kafka], or --kafka")
 
     def socket_like(self, socket: Listen) -> Listen:
         """Return these settings' listener for the address and port of that socket, or else the socket itself."""
-        where = attrgetter("udp", "tcp", "interface")
+        where = attrgetter("udp", "tcp", "grpc", "interface")
         return next((each for each in self.sockets if where(each) == where(socket)), socket)
 
 
@@ -111,7 +131,7 @@ def _tidied(key: str, value: object) -> object:
         return {name: _tidied(name, item) for name, item in value.items()}
     if isinstance(value, list) and key == "listen":
         return [_tidied("", item) for item in value]
-    if isinstance(value, str) and key in ("port", "metrics", "listen", "ssh", "udp", "tcp"):
+    if isinstance(value, str) and key in ("port", "metrics", "listen", "ssh", "udp", "tcp", "grpc"):
         return int(value) if value.strip().isdecimal() else "off" if value.strip().lower() == "off" else value
     return value
 

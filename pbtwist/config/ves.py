@@ -5,6 +5,7 @@ from ipaddress import ip_network
 from pathlib import Path
 from typing import Literal
 
+from pbtwist.config.outputs import check_topic
 from pbtwist.config.values import ClientTls, Duration, Off, Port, Section, ServerTls, Size, read_secret
 from pbtwist.wire.framing import MAX_FRAME
 
@@ -50,8 +51,7 @@ class Domain(Section, frozen=True):
     kafka: KafkaSettings | None = None  # This names a cluster other than the one in `[kafka]`.
 
     def __post_init__(self) -> None:
-        if self.topic is not None and not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", self.topic):
-            raise ValueError(f"{self.topic!r} can't be a Kafka topic: use up to 249 letters, digits, '.', '_' and '-'")
+        check_topic(self.topic)
 
 
 class JavaStores(Section, frozen=True):

@@ -75,7 +75,7 @@ class Reloader(Component):
 
 def _as_far_as_it_applies(started: Config, running: Config, new: Config) -> tuple[Config, list[str]]:
     """Return the settings that can be in force without a restart, and the names of those that can't."""
-    fixed = NEED_RESTART if started.uses_ves else (*NEED_RESTART, "kafka")
+    fixed = NEED_RESTART if started.uses_kafka else (*NEED_RESTART, "kafka")
     waiting = [name for name in fixed if attrgetter(name)(started) != attrgetter(name)(new)]
     config = reduce(lambda config, name: _copied(config, started, name), waiting, new)
     sockets = tuple(_updated(socket, config.socket_like(socket)) for socket in running.sockets)
@@ -85,7 +85,8 @@ def _as_far_as_it_applies(started: Config, running: Config, new: Config) -> tupl
 
 def _updated(socket: Listen, new: Listen) -> Listen:
     """A socket's batches keep their kind until a restart, so it can't take schemas that would change that."""
-    schemas = new.schemas if replace(socket, schemas=new.schemas).kind == socket.kind else socket.schemas
+    keeps_kind = socket.grpc or replace(socket, schemas=new.schemas).kind == socket.kind
+    schemas = new.schemas if keeps_kind else socket.schemas
     return replace(socket, allow=new.allow, tls=new.tls, receive_buffer=new.receive_buffer, schemas=schemas)
 
 

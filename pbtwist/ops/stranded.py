@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
+from pbtwist.config.outputs import TOPIC
 from pbtwist.config.routes import KAFKA
 from pbtwist.core.batches import STORE, Additions
 from pbtwist.core.errors import SetupError
@@ -12,7 +13,7 @@ from pbtwist.ops.control import Client
 from pbtwist.runtime.component import Component, Problem
 from pbtwist.runtime.datadir import EMBEDDED_STORE
 
-_TOPIC = "last store"
+_LAST_STORE = "last store"
 
 
 class Stranded(Component):
@@ -30,10 +31,10 @@ class Stranded(Component):
         if STORE in self._journal.flow.sinks:
             cassandra = self.context.config.cassandra
             now = f"Cassandra's keyspace {cassandra.keyspace}" if cassandra.hosts else "the embedded store"
-            before = (await self._journal.notes(_TOPIC)).get(_TOPIC, now.encode()).decode()
+            before = (await self._journal.notes(_LAST_STORE)).get(_LAST_STORE, now.encode()).decode()
             if backlog and before != now:
                 self._diverted = [Problem(f"{backlog:,} messages that were waiting for {before} go to {now} instead.")]
-            self._journal.add(Additions(notes={(_TOPIC, _TOPIC): now.encode()}))
+            self._journal.add(Additions(notes={(_LAST_STORE, _LAST_STORE): now.encode()}))
         for problem in self.status():
             self.log.warn("{text}", text=printable(problem.text))
 
@@ -43,6 +44,9 @@ class Stranded(Component):
             way_out = "start with a listener, or with `rows` on in [ves]" if sink == STORE else "start with a VES port"
             if sink.startswith(KAFKA):
                 way_out = f"give the VES route {sink.removeprefix(KAFKA)} a topic and Kafka brokers again"
+                way_out += ", and a VES port" * bool(self.context.config.topics and not self.context.config.uses_ves)
+            elif sink.startswith(TOPIC):
+                way_out = f'start with Kafka brokers, and with `publish = "{sink.removeprefix(TOPIC)}"` again'
             yield Problem(
                 f"{count:,} messages for {sink} are stranded in the journal. To deliver them, {way_out}; "
                 f"to delete them, run: pbtwist discard {shlex.quote(sink)}"

@@ -21,6 +21,7 @@ from pbtwist.ops.control import Client
 from pbtwist.runtime.component import Component
 from pbtwist.sinks.rows import RowSink
 from pbtwist.sources.senders import Senders
+from pbtwist.sources.subscriptions import Subscriptions
 
 TAIL_CELLS = 20_000
 TAIL_BYTES = 1 << 20
@@ -111,6 +112,7 @@ async def top(
     collector: Component,
     journal: Journal,
     senders: Senders,
+    subscriptions: Subscriptions,
     sink: RowSink | None,
     client: Client,
     interval: float,
@@ -152,6 +154,7 @@ async def top(
                         {"type": name, "messages_per_second": messages[name] / seconds, "rows_per_second": n / seconds}
                         for name, n in rows.most_common(lines)
                     ],
+                    "targets": subscriptions.report()[:lines],
                     "backlog": journal.pending(),
                     "journal_bytes": journal.size,
                     "losses": {

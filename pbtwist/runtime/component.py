@@ -39,6 +39,14 @@ class Problem(NamedTuple):
     severity: Severity = Severity.NOTICE
 
 
+class Finding(NamedTuple):
+    """One line of `pbtwist check`."""
+
+    title: str
+    text: str
+    is_fault: bool = False
+
+
 @dataclass
 class Context:
     """What all components share. Tests put their own clocks and workers here."""
@@ -69,7 +77,7 @@ class Component(MultiService):
         self.reactor = context.reactor
         self.log = Logger(type(self).__module__)
         self.throttled = ThrottledLog(type(self).__module__, context.reactor)
-        self._tasks: list[Deferred[None]] = []
+        self._tasks: dict[Deferred[None], None] = {}
         self._death: str | None = None
         for part in parts:
             part.setServiceParent(self)
@@ -84,6 +92,11 @@ class Component(MultiService):
 
     def check(self) -> str | None:
         """Look further than a start would, as by reaching a server. Say what was found, or raise SetupError."""
+
+    def findings(self) -> Iterator[Finding]:
+        """A component that has several things to check overrides this, in place of `check`."""
+        if text := self.check():
+            yield Finding(self.title, text)
 
     def claim(self) -> None:
         """Take ports and files, or raise SetupError. twistd has yet to fork, and to drop its privileges."""
@@ -118,8 +131,8 @@ class Component(MultiService):
                 self.log.failure("A task of {title} has died", title=self.title)
 
         task = Deferred.fromCoroutine(watched())
-        self._tasks = [each for each in (*self._tasks, task) if not each.called]
-        return task
+        self._tasks[task] = None
+        return task.addBoth(lambda _: self._tasks.pop(task))
 
     def every(self, seconds: float, work: Callable[[], Awaitable[object] | None]) -> Deferred[None]:
         """Do some work again and again. If it fails, that is logged, and it is done again all the same."""
@@ -162,7 +175,7 @@ class Component(MultiService):
 
     async def _stop_all(self) -> None:
         await self._bounded(self.stop())
-        for task in self._tasks:
+        for task in list(self._tasks):
             task.cancel()
         await self._bounded(self.close())
         for part in reversed(list(self)):

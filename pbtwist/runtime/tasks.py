@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain, repeat
 from threading import Thread
 from typing import ParamSpec, Protocol, TypeVar
 
@@ -37,9 +36,12 @@ def thread_worker(reactor: Reactor, name: str, threads: int = 1) -> Worker:
     return partial(deferToThreadPool, reactor, pool)
 
 
-def back_off() -> Iterator[float]:
+def back_off(longest: float = 2) -> Iterator[float]:
     """Give the seconds to wait before each new try of anything that has failed."""
-    return chain((0.25, 0.5, 1), repeat(2))
+    delay = 0.25
+    while True:
+        yield delay
+        delay = min(2 * delay, longest)
 
 
 class Signal:

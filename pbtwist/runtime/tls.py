@@ -20,18 +20,22 @@ def read_certificates(path: Path) -> list[x509.Certificate]:
         raise SetupError(f"{path} holds no PEM certificate") from None
 
 
-def server_options(files: ServerTls) -> ssl.CertificateOptions:
+def server_options(files: ServerTls, protocols: Sequence[bytes] = ()) -> ssl.CertificateOptions:
+    """`protocols` are offered by ALPN."""
     chain = read_certificates(files.cert)
     key_file = files.key or files.cert
     try:
         key = load_pem_private_key(read_text(key_file).encode(), password=None)
     except (ValueError, TypeError):
         raise SetupError(f"{key_file} holds no PEM private key, or one that needs a password") from None
-    return certificate_options(key, chain, read_certificates(files.client_ca) if files.client_ca else None)
+    return certificate_options(key, chain, read_certificates(files.client_ca) if files.client_ca else None, protocols)
 
 
 def certificate_options(
-    key: object, chain: Sequence[x509.Certificate], client_authorities: Sequence[x509.Certificate] | None
+    key: object,
+    chain: Sequence[x509.Certificate],
+    client_authorities: Sequence[x509.Certificate] | None,
+    protocols: Sequence[bytes] = (),
 ) -> ssl.CertificateOptions:
     """Make a server's options. With `client_authorities`, a client must show a certificate that one of them signed."""
     own, *intermediates = map(crypto.X509.from_cryptography, chain)
@@ -41,6 +45,7 @@ def certificate_options(
         certificate=own,
         extraCertChain=intermediates,
         trustRoot=None if client_authorities is None else ssl.trustRootFromCertificates(trusted),
+        acceptableProtocols=protocols or None,
     )
     try:
         options.getContext()

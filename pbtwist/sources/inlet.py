@@ -84,6 +84,11 @@ class Inlet(Component):
         self._received_bytes = self.context.metrics.counter("pbtwist_bytes_received", "Bytes in whole frames")
         journal.flow_watchers.append(lambda: self._regulate(list(self._feeds)))
 
+    @property
+    def is_full(self) -> bool:
+        """A feed for all of its sinks would be paused."""
+        return self._journal.flow.must_pause(frozenset(self._sinks))
+
     def attach(self, feed: Feed) -> None:
         """From now on the feed is paused whenever the journal has no room for it, which may be at once."""
         self._feeds.add(feed)
@@ -160,6 +165,8 @@ class Inlet(Component):
         batch = Batch(self.kind, made)
         if routing := self._route and self._route(batch):
             return batch, self._routed(batch, routing, feeds, read)
+        if len(self._sinks) > 1:  # One of them may be away for good, while its feeds go on for the sake of another.
+            return batch, self._routed(batch, Routing([(self.kind, self._sinks, np.arange(len(batch)))]), feeds, read)
         return batch, Additions([(batch, self._sinks)], (), self._notes)
 
     def _routed(self, batch: Batch, routing: Routing, feeds: Sequence[Feed], read_of: Places) -> Additions:

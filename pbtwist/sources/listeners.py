@@ -2,51 +2,44 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from pbtwist.config.listen import Listen
-from pbtwist.config.settings import Config
-from pbtwist.runtime.component import Apply, Component, Context
-from pbtwist.runtime.tls import check_certificate, server_options
-from pbtwist.sources.inlet import Inlet, allow_list
-from pbtwist.sources.tcp import PartialFrames, TcpSource
+from pbtwist.runtime.component import Component, Context
+from pbtwist.sources.connections import PartialFrames
+from pbtwist.sources.dialout import DialoutSource
+from pbtwist.sources.inlet import Inlet
+from pbtwist.sources.tcp import ListenerSource
 from pbtwist.sources.udp import UdpSource
 from pbtwist.wire.cisco_headers import XrFramer
 from pbtwist.wire.framing import Framer, LengthFramer
 
 
-class LengthPrefixedSource(TcpSource):
-    def __init__(self, inlet: Inlet, partial: PartialFrames, listen: Listen) -> None:
-        super().__init__(inlet, partial, listen.interface, listen.tcp or 0)
-        self._listen = listen
-
+class FramedSource(ListenerSource):
     def make_framer(self) -> Framer:
-        framing = self._listen.framed_by
+        framing = self.listen.framed_by
         return XrFramer() if framing == "cisco" else LengthFramer(framing)
-
-    def prepare(self, config: Config) -> Apply:
-        listen = config.socket_like(self._listen)
-        tls = server_options(listen.tls) if listen.tls else None
-
-        def apply() -> None:
-            self.allows, self.tls = allow_list(listen.allow), tls
-
-        return apply
-
-    def check(self) -> str | None:
-        return check_certificate(self._listen.tls) if self._listen.tls else None
 
 
 class Listeners(Component):
     title = "the listeners"
 
-    def __init__(self, context: Context, make_inlet: Callable[[str], Inlet], partial: PartialFrames) -> None:
+    def __init__(
+        self, context: Context, make_inlet: Callable[[str, Sequence[str]], Inlet], partial: PartialFrames
+    ) -> None:
+        inlets: dict[tuple[str, Sequence[str]], Inlet] = {}
+
+        def inlet(listen: Listen, kind: str = "") -> Inlet:
+            if (key := (kind or listen.kind, listen.sinks)) not in inlets:
+                inlets[key] = make_inlet(*key)
+            return inlets[key]
+
         sockets = context.config.sockets
-        inlets = {kind: make_inlet(kind) for kind in {listen.kind for listen in sockets}}
         dropped = context.metrics.counter("pbtwist_udp_dropped", "Datagrams read and not taken in", "reason")
-        self._udp = [UdpSource(inlets[listen.kind], listen, dropped) for listen in sockets if listen.udp]
-        tcp = [LengthPrefixedSource(inlets[listen.kind], partial, listen) for listen in sockets if listen.tcp]
-        super().__init__(context, *inlets.values(), *self._udp, *tcp)
+        self._udp = [UdpSource(inlet(listen), listen, dropped) for listen in sockets if listen.udp]
+        tcp = [FramedSource(inlet(listen), partial, listen) for listen in sockets if listen.tcp]
+        grpc = [DialoutSource(inlet, partial, listen) for listen in sockets if listen.grpc]
+        super().__init__(context, *inlets.values(), *self._udp, *tcp, *grpc)
         context.metrics.reading(
             "pbtwist_udp_kernel_drops", "Datagrams that found the buffer full", self._kernel_drops, "port", rising=True
         )
@@ -59,13 +52,19 @@ class Listeners(Component):
 
     def start(self) -> None:
         for listen in self.context.config.listeners:
-            ports = {"UDP": listen.udp, "TLS" if listen.tls else "TCP": listen.tcp}
-            self.log.info(
-                "Taking {what} messages on {ports} of {where}",
-                what=listen.kind.partition("@")[0].replace(":", " ").strip().replace("envelope", "self-describing"),
-                ports=" and ".join(f"{name} port {port}" for name, port in ports.items() if port),
-                where=listen.interface or "every address",
-            )
+            stream = "TLS" if listen.tls else "TCP"
+            own = listen.kind.partition("@")[0].replace(":", " ").strip()
+            for what, ports in (
+                ("self-describing" if own == "envelope" else own, {"UDP": listen.udp, stream: listen.tcp}),
+                ("gRPC dial-out", {stream: listen.grpc}),
+            ):
+                if any(ports.values()):
+                    self.log.info(
+                        "Taking {what} messages on {ports} of {where}",
+                        what=what,
+                        ports=" and ".join(f"{name} port {port}" for name, port in ports.items() if port),
+                        where=listen.interface or "every address",
+                    )
 
     def _kernel_drops(self) -> Counter[str]:
         drops: Counter[str] = Counter()

@@ -5,8 +5,9 @@ from pbtwist.hv_ves.keystores import java_options
 from pbtwist.hv_ves.metrics import HvVesMetrics
 from pbtwist.runtime.component import Apply
 from pbtwist.runtime.tls import check_certificate, server_options
+from pbtwist.sources.connections import PartialFrames
 from pbtwist.sources.inlet import Inlet, allow_list
-from pbtwist.sources.tcp import PartialFrames, TcpSource
+from pbtwist.sources.tcp import TcpSource
 from pbtwist.wire.framing import Fault, Framer
 from pbtwist.wire.wtp import HEADER, WtpFramer
 

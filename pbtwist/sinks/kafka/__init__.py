@@ -1,1 +1,1 @@
-"""The sink that publishes the events of a VES route to its Kafka topic."""
+"""The sinks that publish to Kafka: the events of VES routes, and the frames of listeners and subscriptions."""

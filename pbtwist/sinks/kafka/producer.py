@@ -1,6 +1,6 @@
 """All that speaks to librdkafka."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -10,9 +10,8 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from pbtwist.config.values import read_text
 from pbtwist.config.ves import KafkaSettings
 from pbtwist.core.errors import SetupError
+from pbtwist.sinks.kafka.records import Records
 from pbtwist.wire.framing import MAX_FRAME
-
-ID_HEADER = "pbtwist-id"
 
 TOPIC_TROUBLE = {
     KafkaError.UNKNOWN_TOPIC_OR_PART: "does not exist",
@@ -84,15 +83,13 @@ class KafkaProducer:
         own = {"bootstrap.servers": cluster.brokers, "batch.size": batch_bytes, "error_cb": self._complain}
         self._producer = Producer(cluster.options | _PRODUCER | own)
 
-    def send(
-        self, topic: str, places: Iterable[int], values: Sequence[bytes], keys: Sequence[bytes], ids: Sequence[bytes]
-    ) -> None:
+    def send(self, topic: str, places: Sequence[int], records: Records) -> None:
         """Queue the records at those places."""
-        reporters, produce = self._reporters, self._producer.produce
+        reporters, produce, values, keys = self._reporters, self._producer.produce, records.values, records.keys
         reporters += [partial(self._failed, place) for place in range(len(reporters), len(values))]
-        for at in places:
+        for at, headers in zip(places, records.headers(places), strict=True):
             try:  # Keywords would cost a fifth more. The second place for a callback is ignored.
-                produce(topic, values[at], keys[at], -1, reporters[at], None, 0, [(ID_HEADER, ids[at])])
+                produce(topic, values[at], keys[at], -1, reporters[at], None, 0, headers)
             except KafkaException as error:
                 self._failures[at] = error.args[0]
 

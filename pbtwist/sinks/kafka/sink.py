@@ -1,30 +1,30 @@
-"""One route's events, from the journal to its Kafka topic.
+"""Messages from the journal to one Kafka topic: the events of a VES route, or frames that are published.
 
-Each route has a producer of its own, so nothing that befalls one touches another.
+Each sink has a producer of its own, so nothing that befalls one touches another.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 from confluent_kafka import KafkaError, KafkaException
 
-from pbtwist.config.routes import KAFKA
-from pbtwist.core.batches import Additions, rejects_of
+from pbtwist.core.batches import Additions, Batch, rejects_of
 from pbtwist.core.errors import IsolatedOutage, Outage, Refusal
-from pbtwist.hv_ves.metrics import HvVesMetrics
 from pbtwist.runtime.component import Context
 from pbtwist.sinks.kafka.producer import TOPIC_TROUBLE, Cluster, KafkaProducer
 from pbtwist.sinks.kafka.records import Records
 from pbtwist.sinks.sink import Round, Sink
 
 PATIENCE = 5
-"""After this many seconds without an answer, the route counts as held up."""
+"""After this many seconds without an answer, the sink counts as held up."""
 
 _BATCH_BYTES = 1_000_000
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 _SLICE = 4096
+
+
+MakeRecords = Callable[[Sequence[Batch]], Records]
 
 
 class Destination(NamedTuple):
@@ -38,11 +38,13 @@ class KafkaSink(Sink):
     round_bytes = 9 << 20
     overflow_reason = "kafka"
 
-    def __init__(self, context: Context, route: str, destination: Destination, metrics: HvVesMetrics) -> None:
+    def __init__(
+        self, context: Context, name: str, title: str, make_records: MakeRecords, destination: Destination
+    ) -> None:
         super().__init__(context)
-        self.title, self.sink_name = f"the VES route {route}", KAFKA + route
+        self.title, self.sink_name = title, name
         self.destination = self._in_use = destination
-        self._metrics = metrics
+        self._make_records = make_records
         self._thread = context.worker(self.reactor, self.sink_name)
         self._producer: KafkaProducer | None = None
         self._batch_bytes = _BATCH_BYTES
@@ -61,13 +63,12 @@ class KafkaSink(Sink):
             await self._thread(producer.close)
 
     async def deliver(self, round: Round) -> Additions:
-        records = Records(round.batches)
+        records = self._make_records(round.batches)
         await round.compute(records.read())
         self._unconfirmed = range(len(records.values))
         hopeless: dict[int, Refusal] = {}
         await round.retry(partial(self._publish, records, hopeless))
-        times = (np.delete(each, list(hopeless)) for each in (records.stamped, records.arrived))
-        self._metrics.published(self._in_use.topic, *times)
+        records.published(self._in_use.topic, list(hopeless))
         refusals = {int(records.positions[place]): refusal for place, refusal in hopeless.items()}
         return Additions(rejects=rejects_of(round.batches, refusals, self.sink_name))
 
@@ -105,7 +106,7 @@ class KafkaSink(Sink):
         try:
             for start in () if self._sent else range(0, len(self._unconfirmed), _SLICE):
                 places = self._unconfirmed[start : start + _SLICE]
-                producer.send(self._in_use.topic, places, records.values, records.keys, records.ids)
+                producer.send(self._in_use.topic, places, records)
                 await self.sleep(0)
             self._sent, began = True, self.reactor.seconds()
             while producer.busy():

@@ -1,0 +1,74 @@
+"""A `[[subscribe]]` table: devices to dial, and what to ask of them with gNMI."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Literal
+
+from pbtwist.config.outputs import Outputs
+from pbtwist.config.values import ClientTls, Duration, read_secret
+from pbtwist.core.errors import SetupError
+from pbtwist.wire.gnmi_paths import parse_path
+
+_LONGEST_INTERVAL = 365 * 86400
+
+
+class Subscribe(Outputs, frozen=True, kw_only=True):
+    targets: tuple[str, ...]
+    paths: tuple[str, ...]
+    interval: Duration | None = None
+    mode: Literal["sample", "on_change", "target_defined"] | None = None
+    encoding: Literal["proto", "json_ietf", "json", "ascii", "bytes"] = "proto"
+    user: str | None = None
+    password_file: Path | None = None
+    tls: ClientTls | bool = True
+    server_name: str | None = None  # If the certificates are not for the names in `targets`, they are for this one.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for target, count in Counter(self.targets).items():
+            host_and_port(target)
+            if count > 1:
+                raise ValueError(f"the target {target!r} is named twice")
+        if not self.paths:
+            raise ValueError("a subscription needs at least one entry in `paths`")
+        for path in self.paths:
+            parse_path(path)
+        if (self.effective_mode == "sample") != (self.interval is not None):
+            raise ValueError('`interval` and `mode = "sample"` go together; another `mode` takes no `interval`')
+        if (self.interval or 0) > _LONGEST_INTERVAL:
+            raise ValueError("`interval` can be a year at most")
+        if bool(self.user) != (self.password_file is not None):
+            raise ValueError("`user` and `password_file` go together")
+        if self.user and not self.user.isprintable():
+            raise ValueError("`user` has a control character")
+        if self.server_name is not None and not (self.tls and _is_host(self.server_name)):
+            raise ValueError("`server_name` is a host's name or address, and needs `tls`")
+
+    @property
+    def effective_mode(self) -> str:
+        return self.mode or ("sample" if self.interval else "target_defined")
+
+    @property
+    def tls_files(self) -> ClientTls | None:
+        return ClientTls() if self.tls is True else self.tls or None
+
+    def login(self) -> dict[str, str]:
+        """Return the metadata that gNMI logs in with, or raise SetupError."""
+        if not (self.user and self.password_file):
+            return {}
+        password = read_secret(self.password_file)
+        if not password.isprintable():
+            raise SetupError(f"{self.password_file} should hold only the password, on one line")
+        return {"username": self.user, "password": password}
+
+
+def host_and_port(target: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:([^:\[\]]+)|\[(.+)\]):([0-9]{1,5})", target)
+    if not (match and _is_host(match[1] or match[2]) and 0 < int(match[3]) < 65536):
+        raise ValueError(f"the target {target!r} should be HOST:PORT, with an IPv6 address in brackets")
+    return match[1] or match[2], int(match[3])
+
+
+def _is_host(name: str) -> bool:
+    return bool(re.fullmatch(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-fA-F]*:[0-9a-fA-F:.]+(%\w+)?", name, re.ASCII))

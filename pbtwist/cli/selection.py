@@ -30,7 +30,8 @@ _add_options = option_group(
     click.option("--last", metavar="LENGTH", help="Start this long before the end: 90s, 10m, 12h, 7d, 6mo."),
     click.option("--start-time", "--from", "start", metavar="TIME",
                  help="now-1h, 2026-05-17, '2026-05-17 14:30' (local), 2026-05-17T14:30Z, or a Unix time."),
-    click.option("--end-time", "--to", "end", metavar="TIME", help="As --start-time. A date alone takes in its whole day.  [default: now]"),
+    click.option("--end-time", "--to", "end", metavar="TIME",
+                 help="As --start-time. A date alone takes in its whole day.  [default: now]"),
     click.option("--all", "all_time", is_flag=True, help="Rows of any time."),
     click.option("--limit", "-n", type=click.IntRange(1), help="At most this many rows."),
 )  # fmt: skip

@@ -68,7 +68,7 @@ class Latest:
             each for each in view.identity.columns if not self._by_family or each.name in keys or is_marker(each)
         ]
         markers = [each for each in view.identity.columns if is_marker(each)]
-        self._changes = [field(each) for each in markers if (Role.CHANGES, self._name) in roles_in(each, [self._name])]
+        self._changes = [field(each) for each in markers if (Role.CHANGES, TIME.name) in roles_in(each, [TIME.name])]
         self._deletes = Deletes(view, 0 if self._changes else question.grid.start, question.grid.end)
         self._kept = list(dict.fromkeys([*question.column, *question.deciding, *self._deletes.columns]))
         self._bundles = sorted(view.snapshot.bundles, key=lambda each: -each.last)

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from pbtwist.core.roles import Role, marker
-from pbtwist.core.rows import TableName
+from pbtwist.core.rows import TIME, TableName
 from pbtwist.query.engine import Job, Limits
 from pbtwist.series.views import SeriesStore
 from tests.query.support import NOW, ListStore, S, attribute, row, tag
@@ -21,14 +21,14 @@ def schema(**roles):
 
 KEYED = schema(KEY=[ROUTER, PORT])
 UNKEYED = schema(FIRST=[ROUTER], TAG=[PORT, STATE])
-ON_CHANGE = schema(KEY=[ROUTER, PORT], CHANGES=[STATE])
+ON_CHANGE = schema(KEY=[ROUTER, PORT], CHANGES=[TIME])
 DELETE = schema(KEY=[ROUTER, PORT], DELETED=[GONE]) | {GONE: True}
 
 
 @pytest.fixture(params=["raw", "blocks", "mixed"])
 def stored(request, tmp_path):
     def stored(rows, **more):
-        store = ListStore(sorted(rows, key=lambda each: next(iter(each.values()))), bundle=len(rows) // 3 + 1, **more)
+        store = ListStore(sorted(rows, key=lambda each: each[TIME]), bundle=len(rows) // 3 + 1, **more)
         for bundle in list(store.bundles)[: {"raw": 0, "mixed": 2, "blocks": 3}[request.param]]:
             store.compact(tmp_path, [bundle])
         return store

@@ -45,5 +45,7 @@ def check(print_cql: bool, flags: Sequence[str]) -> None:
         except SetupError as error:
             verdict, text, failed = click.style("FIX", fg="red"), str(error), True
         if text:
-            click.echo(f"{verdict}  {printable(f'{component.title}: {text}')}")
+            first, *notes = text.split("\n")
+            click.echo(f"{verdict}  {printable(f'{component.title}: {first}')}")
+            click.echo("".join(f"       {printable(note)}\n" for note in notes), nl=False)
     sys.exit(failed)

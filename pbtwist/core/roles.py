@@ -27,6 +27,7 @@ class Role(StrEnum):
     TAG = "T"  # It is a later tag of such a level, and may turn out only to describe.
     ID = "I"  # It is an integer of such a level that is a tag by its name.
     NARROW = "N"  # It is a 32-bit integer, and so may wrap.
+    TIMESTAMP = "S"  # It is a google.protobuf.Timestamp, which is stored as text.
     DELETED = "D"  # It is the bool `<path>.deleted`. Where it is true, the series ends for all at or under that path.
     CHANGES = "C"  # Only `T` has it. The row's values are reported when they change, so the latest may be of any age.
 

@@ -1,7 +1,8 @@
 """A group of messages that one dialect unpacks together, and the limits on what they may become."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +16,11 @@ from pbtwist.core.rows import ARRIVED, ID_HIGH, ID_LOW, SOURCE, TIME, Column, Ro
 from pbtwist.decoding.limits import MAX_EXPANSION, MAX_LEVELS, MAX_ROUND_EXPANSION, MAX_ROWS
 from pbtwist.decoding.marking import roles_from_flags
 from pbtwist.decoding.quota import Quota
+from pbtwist.decoding.reader import Reader
+from pbtwist.decoding.sequences import Numbered, is_numbered, numbered
 from pbtwist.decoding.times import Times
 from pbtwist.decoding.unknown import UnknownFields
-from pbtwist.decoding.values import is_set
+from pbtwist.decoding.values import is_set, or_zero
 
 Indexes = npt.NDArray[Any]
 
@@ -31,6 +34,8 @@ class Budget:
     quota: Quota | None
     unknown: UnknownFields
     room: float = MAX_ROUND_EXPANSION
+    numbered: list[Numbered] = field(default_factory=list)
+    """It gains the sequence numbers of the messages that have them."""
 
 
 class Origin(NamedTuple):
@@ -44,6 +49,7 @@ class Origin(NamedTuple):
     run: Indexes
     position: Indexes
     metadata: pa.Array
+    retried: Indexes
 
 
 class MessageGroup:
@@ -78,6 +84,19 @@ class MessageGroup:
     def senders(self, owners: Indexes) -> list[str]:
         return self._addresses.take(np.unique(self._origin.sender.take(owners))).to_pylist()
 
+    def read(self, reader: Reader, data: pa.Array, owners: Indexes, refusal: Refusal) -> list[pa.Array]:
+        """Read the fields of sub-messages, and refuse the owners of those that are malformed. Null reads as empty."""
+        reading = reader.read(or_zero(data))
+        self.refuse(owners[reading.malformed], refusal)
+        return reading.columns
+
+    def note_numbers(self, owners: Indexes, fields: dict[str, pa.Array]) -> None:
+        """Take the sequence numbers, if there are any, from the top-level fields of some messages."""
+        if is_numbered(fields):
+            fresh = ~self._origin.retried[owners]
+            senders = self._addresses.take(self._origin.sender[owners])
+            self.budget.numbered += numbered(senders, fields, fresh)
+
     def afford(self, owners: Indexes, width: int, extra: Indexes | None = None) -> npt.NDArray[np.bool_]:
         """Say which rows may be made, given that each has `width` fields and its `extra` bytes of text."""
         count = np.bincount(owners, minlength=len(self.data))
@@ -102,6 +121,29 @@ class MessageGroup:
         self._size += size
         self._limit(self._size, MAX_EXPANSION, "too_large", "would fill more than {:,} bytes as rows")
 
+    def admit(self, table: TableName, columns: Sequence[Column], users: Callable[[int], Indexes]) -> None:
+        """Charge each new name to the first sender who needs it and can pay, and refuse the messages of the others.
+
+        `users` gives the messages that use the column at a place. `emit` calls this, so a dialect need do so only to
+        learn early that rows are not worth making.
+        """
+        quota = self.budget.quota
+        if not quota or (missing := quota.missing(table, columns)) is None:
+            return
+        new = set(missing)
+        needs: dict[int, dict[Column, list[int]]] = defaultdict(lambda: defaultdict(list))
+        found = [(np.unique(users(place)), column) for place, column in enumerate(columns) if column in new]
+        for messages, column in found:
+            messages = messages[self.alive[messages]]
+            for message, sender in zip(messages.tolist(), self._origin.sender[messages].tolist(), strict=True):
+                needs[sender][column].append(message)
+        for sender, used in sorted(needs.items(), key=lambda need: min(each[0] for each in need[1].values())):
+            if (wanted := quota.missing(table, used)) is not None:
+                try:
+                    quota.admit(self._addresses[sender].as_py(), table, wanted)
+                except Refusal as refusal:
+                    self.refuse(np.concatenate([used[column] for column in wanted]), refusal)
+
     def emit(
         self,
         table: TableName,
@@ -116,8 +158,8 @@ class MessageGroup:
         that leaves out the tags which no row has must give one, lest a row's series depend on its neighbours.
         """
         columns = columns | {marker or roles.marker(roles_from_flags(columns)): pa.repeat(_TRUE, len(owners))}
-        if (quota := self.budget.quota) and quota.missing(table, columns) is not None:
-            self._admit(quota, table, owners, columns)
+        arrays = list(columns.values())
+        self.admit(table, list(columns), lambda place: owners[is_set(arrays[place])])
         # With owners [0, 0, 2], and 1, 4 and 5 rows made before, the new rows are at the places [1, 2, 5].
         count = np.bincount(owners, minlength=len(self.data))
         places = (self._rows + count - np.cumsum(count))[owners] + np.arange(len(owners))
@@ -148,20 +190,3 @@ class MessageGroup:
     def _limit(self, used: Indexes, limit: int, reason: str, detail: str) -> None:
         if used.max() > limit:
             self.refuse(np.flatnonzero(used > limit), Refusal(reason, "the message " + detail.format(limit)))
-
-    def _admit(self, quota: Quota, table: TableName, owners: Indexes, columns: dict[Column, pa.Array]) -> None:
-        """Charge each new name to the first sender who needs it and can pay."""
-        senders = self._origin.sender.take(owners)
-        used = {column: is_set(columns[column]) for column in quota.missing(table, columns) or ()}
-        waiting = self.alive[owners]
-        while waiting.any() and (missing := quota.missing(table, used)) is not None:
-            sender = senders[waiting.argmax()]
-            own = waiting & (senders == sender)
-            waiting &= ~own
-            wanted = [column for column in missing if used[column][own].any()]
-            try:
-                quota.admit(self._addresses[sender].as_py(), table, wanted)
-            except Refusal as refusal:
-                if quota.missing(table, ()) is None:  # The table exists, so rows with no new column are fine.
-                    own &= np.any([used[column] for column in wanted], axis=0)
-                self.refuse(owners[own], refusal)

@@ -1,5 +1,7 @@
 """The schemas and type settings that the operator gave."""
 
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Self
 
 import msgspec
@@ -8,17 +10,21 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from pbtwist.config.settings import Config, TypeSettings
 from pbtwist.core.errors import Refusal, SetupError
+from pbtwist.decoding.catalogue import Catalogue
 from pbtwist.decoding.schema import ANY, Field, Schema
-from pbtwist.decoding.values import TIMESTAMP
-from pbtwist.wire.protofiles import build_pool, compile_protos
+from pbtwist.wire.protofiles import Bundle, compile_apart
 
 _PLAIN = TypeSettings()
+_VENDORS = ("cisco", "gnmi")
+"""Their `keys` are set under these names, which are not those of types."""
 
 
 class _Contents(msgspec.Struct):
-    files: bytes
     types: dict[str, TypeSettings]
     domain_types: dict[str, str]
+    shared: list[Bundle] = []
+    own: list[tuple[list[str], list[Bundle]]] = []  # The listeners with these names have these schemas too.
+    files: bytes = b""  # An older collector's journal has this descriptor set in place of `shared`.
 
 
 class Library:
@@ -27,33 +33,53 @@ class Library:
     def __init__(self, saved: bytes) -> None:
         self.saved = saved
         contents = msgspec.msgpack.decode(saved, type=_Contents)
-        self.schema = Schema(build_pool(FileDescriptorSet.FromString(contents.files).file))
+        names = [file.name for file in FileDescriptorSet.FromString(contents.files).file]
+        shared = contents.shared or [Bundle("schemas", contents.files, names)]
+        self._catalogues = {"": Catalogue(shared)}
+        for listeners, bundles in contents.own:
+            self._catalogues |= dict.fromkeys(listeners, Catalogue([*bundles, *shared]))
         self.domain_types = contents.domain_types
         """It gives the type of the payloads of each VES domain that has one."""
         self._types = contents.types
+        self._failures: dict[Path, str] = {}
+        self._misnamed: list[str] = []
 
     @classmethod
     def load(cls, config: Config) -> Self:
         """Compile `schemas`, and check that the types and fields which the settings name are there. It blocks."""
-        files = compile_protos(config.schemas).SerializeToString()
+        failures: dict[Path, str] = {}
+        shared = _compile(config.schemas, (), failures)
+        own = [
+            ([each.name for each in config.sockets if each.schemas == paths], _compile(paths, config.schemas, failures))
+            for paths in dict.fromkeys(listen.schemas for listen in config.sockets if listen.schemas)
+        ]
         domain_types = {name: domain.type for name, domain in config.ves.domains.items() if domain.type}
-        try:
-            library = cls(msgspec.msgpack.encode(_Contents(files, config.types, domain_types)))
-        except ValueError as error:
-            raise SetupError(f"the schema in {', '.join(map(str, config.schemas))} can't be used: {error}") from None
-        users = [(f"the listener on port {listen.udp or listen.tcp}", listen.type) for listen in config.sockets]
-        for user, name in [*users, *((f"the VES domain {domain!r}", name) for domain, name in domain_types.items())]:
-            if name and not library.schema.find(name):
-                raise SetupError(
-                    f"{user} takes {name}, which is not in `schemas`; a type's name starts with its package"
-                )
-        for name in config.types:
-            if (root := library.schema.find(name)) and (mistake := library.mistake(library.schema, root)):
-                raise SetupError(mistake)
+        library = cls(msgspec.msgpack.encode(_Contents(config.types, domain_types, shared, own)))
+        library._failures = failures
+        for listen in config.sockets:
+            library._require(f"the listener on port {listen.number}", listen.type, listen.name)
+        for domain, name in domain_types.items():
+            library._require(f"the VES domain {domain!r}", name)
+        library._check_settings()
         return library
+
+    @property
+    def notes(self) -> list[str]:
+        """Each names a file that is left out, or a setting that applies to nothing, and says why."""
+        linking = (note for catalogue in self._catalogues.values() for note in catalogue.notes)
+        failures = (f"{path} is left out: {why}" for path, why in self._failures.items())
+        return list(dict.fromkeys([*failures, *linking, *self._misnamed]))
+
+    def catalogue(self, listener: str = "") -> Catalogue:
+        """Return a listener's own types followed by the shared ones. A listener that is gone has only the latter."""
+        return self._catalogues.get(listener) or self._catalogues[""]
 
     def settings(self, type_name: str) -> TypeSettings:
         return self._types.get(type_name, _PLAIN)
+
+    def keys(self, vendor: str) -> frozenset[str]:
+        """Return the columns of a vendor's tables that the settings make keys."""
+        return frozenset(f"{vendor}.{path}" for path in self.settings(vendor).keys)
 
     def mistake(self, schema: Schema, root: Descriptor) -> str | None:
         """Say what is wrong with the settings for this type, if anything."""
@@ -74,9 +100,59 @@ class Library:
                 return f"{where} as a key, which must be a single value"
         return None
 
+    def misnamed(self, type_name: str) -> Iterator[str]:
+        """Name the settings that seem to be meant for this type, and don't apply to it."""
+        for name in () if type_name in self._types else self._types:
+            known = name in _VENDORS or any(name in catalogue.names for catalogue in self._catalogues.values())
+            if not known and _is_short_for(name, type_name):
+                yield f'[types."{name}"] does not apply to {type_name}; if that is meant, write [types."{type_name}"]'
+
+    def _require(self, user: str, name: str | None, listener: str = "") -> None:
+        catalogue = self.catalogue(listener)
+        if name and not catalogue.find(name):
+            meant = [each for each in catalogue.names if each != name and _is_short_for(name, each)]
+            hint = f"is {meant[0]} meant?" if meant else "a type's name starts with its package"
+            # The file that defines it may be one of those left out. Those that have its name in them come first.
+            word = name.rpartition(".")[2]
+            notes = sorted(self.notes, key=lambda note: word not in note) if not meant else []
+            likely = [f"{path} is left out: {why}" for path, why in self._failures.items() if _mentions(path, word)]
+            raise SetupError(f"{user} takes {name}, which is not in `schemas`; {[*likely, *notes, hint][0]}")
+
+    def _check_settings(self) -> None:
+        for catalogue in set(self._catalogues.values()):
+            for name in self._types:
+                if (found := catalogue.find(name)) and (mistake := self.mistake(*found)):
+                    raise SetupError(mistake)
+        if self._types:
+            names = dict.fromkeys(name for catalogue in self._catalogues.values() for name in catalogue.names)
+            self._misnamed = [note for name in names for note in self.misnamed(name)]
+
 
 def can_be_time(field: Field) -> bool:
     if field.value is None or field.slot.repeated:
         return False
-    is_timestamp = field.message_type is not None and field.message_type.full_name == TIMESTAMP
-    return is_timestamp or field.value.kind in ("int", "uint", "double")
+    return field.value.timestamp or field.value.kind in ("int", "uint", "double")
+
+
+def _compile(paths: Sequence[Path], also: Sequence[Path], failures: dict[Path, str]) -> list[Bundle]:
+    """Note the files that fail. A path of which nothing can be used is a mistake, and not one file's fault."""
+    bundles, failed = compile_apart(paths, also)
+    usable = {Path(bundle.place, name) for bundle in bundles for name in ("", *bundle.own)}
+    for path in paths:
+        place = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+        whys = [why for file, why in failed.items() if file.is_relative_to(place)]
+        if whys and not any(file.is_relative_to(place) for file in usable if file.suffix and not file.is_dir()):
+            raise SetupError(whys[0])
+    failures |= failed
+    return bundles
+
+
+def _is_short_for(name: str, type_name: str) -> bool:
+    return f".{type_name}".lower().endswith(f".{name.lstrip('.')}".lower())
+
+
+def _mentions(path: Path, word: str) -> bool:
+    try:
+        return f"message {word}".encode() in path.read_bytes()
+    except OSError:
+        return False

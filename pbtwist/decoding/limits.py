@@ -30,3 +30,9 @@ SENDER_COLUMNS = 40_000
 MAX_SCHEMA = 4 << 20
 SENDER_SCHEMAS = 1000
 """This many descriptor sets are compiled for one sender in ten minutes. Each 64 KB counts as one more."""
+
+MAX_NODES = 2_000_000
+"""A vendor's message may have this many nodes, counting each inherited tag, and four bytes of JSON, as one more."""
+
+MAX_NAMES = 20_000
+"""A vendor's message may have this many different paths, not counting their keys."""

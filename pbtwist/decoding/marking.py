@@ -21,10 +21,15 @@ class Marking(NamedTuple):
     passed_down: Roles  # These are the roles of the tags that the levels below inherit.
 
 
+def last_word(name: str) -> str:
+    """Return the last word of a name in lower case, whether the name is in snake case or camel case."""
+    words = _WORD.findall(name)
+    return words[-1].lower() if words else ""
+
+
 def is_id_name(name: str) -> bool:
     """Say whether the last word of a name is one that ids have, as in `tunnel_id` and `ifIndex` but not `valid`."""
-    words = _WORD.findall(name)
-    return bool(words) and words[-1].lower() in _ID_WORDS
+    return last_word(name) in _ID_WORDS
 
 
 def tag_roles(keys: Sequence[str], tags: Sequence[str], ids: Sequence[str] = ()) -> Roles:
@@ -50,4 +55,5 @@ def _weight(marking: Marking) -> int:
 def mark_level(inherited: Roles, path: str, own: Roles) -> Marking:
     """`own` has the names of fields. Those whose names are too long for a column can't be in any row."""
     roles = inherited | {(role, f"{path}.{name}") for role, name in own if len(path) + len(name) < MAX_NAME}
-    return Marking(marker(roles), frozenset(each for each in roles if each[0] is not Role.NARROW))
+    tags = {name for role, name in roles if role not in (Role.NARROW, Role.TIMESTAMP)}
+    return Marking(marker(roles), frozenset(each for each in roles if each[1] in tags and each[0] is not Role.NARROW))

@@ -85,6 +85,7 @@ def _origin(batches: Sequence[Batch], opened: Sequence[Opened]) -> tuple[Origin,
         np.repeat([batch.run for batch in batches], list(map(len, batches))),
         positions_of(batches),
         pa.concat_arrays([batch.metadata for batch in batches]),
+        np.repeat([batch.retried for batch in batches], list(map(len, batches))),
     )
     return origin, senders.dictionary
 

@@ -1,7 +1,7 @@
 """Wraps a descriptor pool, and tells the flattener how to read each field of each of its types."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -58,7 +58,8 @@ class Layout:
             ids = list(filter(is_id_name, integers)) if repeated else []
             tags = [name for name, value in self.singles.items() if value.tag or name in ids]
             narrow = {(Role.NARROW, name) for name, value in self.singles.items() if value.narrow}
-            self._roles[repeated] = tag_roles(list(self.keys), tags, ids) | narrow
+            stamps = {(Role.TIMESTAMP, name) for name, value in self.singles.items() if value.timestamp}
+            self._roles[repeated] = tag_roles(list(self.keys), tags, ids) | narrow | stamps
         return self._roles[repeated]
 
     @cached_property
@@ -72,7 +73,9 @@ class Layout:
 class Schema:
     """Types are laid out on first use, so a large schema costs only what its messages touch."""
 
-    def __init__(self, pool: DescriptorPool) -> None:
+    def __init__(self, pool: DescriptorPool, contested: Mapping[tuple[str, int], str] = {}) -> None:
+        self.contested = contested
+        """For a type's name and a number that several extensions claim, it says which those are."""
         self._pool = pool
         self._layouts: dict[str, Layout] = {}
 

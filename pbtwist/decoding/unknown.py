@@ -35,7 +35,14 @@ class UnknownFields:
             labels = layout.name[:_LONGEST_LABEL], str(number)
             has_room = labels in self._counter or len(self._counter) < _MAX_SERIES
             self._counter.inc(*(labels if has_room else ("other", "other")), by=count)
-        if known < _MAX_SERIES and len(self._counter) > known:
+        if known >= _MAX_SERIES or len(self._counter) == known:
+            return
+        for number in sorted(counts):
+            if rivals := layout.schema.contested.get((layout.name, number)):
+                del counts[number]
+                text = "{type} has an unknown field, which is not stored: number {number} is {rivals}"
+                self._log.warn(text, type=layout.name, number=number, rivals=rivals)
+        if counts:
             self._log.warn(
                 "{type} has unknown fields, which are not stored: number {numbers}. "
                 "The schema is older than the sender's, or is for another type. Seen in messages from {senders}",

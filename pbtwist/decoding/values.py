@@ -50,6 +50,7 @@ class Conversion(NamedTuple):
     convert: Convert
     tag: bool = False
     narrow: bool = False  # It is one 32-bit integer.
+    timestamp: bool = False  # It is one Timestamp.
 
 
 def value_of(type: int, enum: EnumDescriptor | None = None, message_name: str | None = None) -> Conversion | None:
@@ -67,7 +68,7 @@ def value_of(type: int, enum: EnumDescriptor | None = None, message_name: str | 
     if message_name in JSON_TYPES:
         return Conversion("string", partial(_json, message_name))
     return {
-        TIMESTAMP: Conversion("string", _timestamps),
+        TIMESTAMP: Conversion("string", _timestamps, timestamp=True),
         "google.protobuf.Duration": Conversion("decimal", _durations),
     }.get(message_name)
 

@@ -18,12 +18,14 @@ from pbtwist.config.settings import Config
 from pbtwist.core.batches import STORE, Additions, Batch, Notes, Reject, rejects_of
 from pbtwist.core.errors import Refusal, SetupError
 from pbtwist.core.rows import Rows
+from pbtwist.core.text import printable
 from pbtwist.decoding import memory
 from pbtwist.decoding.dialects.dialect import Dialect, Schemas
 from pbtwist.decoding.groups import Budget
 from pbtwist.decoding.library import Library
 from pbtwist.decoding.messages import Decoded, decode
 from pbtwist.decoding.quota import Quota
+from pbtwist.decoding.sequences import Gaps
 from pbtwist.decoding.unknown import UnknownFields
 from pbtwist.journal.journal import Journal
 from pbtwist.runtime.component import Apply
@@ -78,6 +80,8 @@ class RowSink(Sink):
         self._opened = self._past_format_1 = False
         metrics = self.context.metrics
         self._unknown = UnknownFields(metrics, self.throttled)
+        self._gaps = Gaps(metrics, self.throttled)
+        self._told: set[str] = set()
         self._rows = metrics.counter("pbtwist_rows_written", "Rows that the store has confirmed")
         self._seconds = metrics.counter("pbtwist_stage_seconds", "Time spent making and writing rows", "stage")
         metrics.reading("pbtwist_store_up", "Whether the last call worked", lambda: self._opened and not self.trouble)
@@ -87,11 +91,35 @@ class RowSink(Sink):
         for listen in config.sockets:
             if listen.format not in (None, *formats):
                 raise SetupError(f"there is no format {listen.format!r}; there are {', '.join(formats)}")
-        return lambda: setattr(self.schemas, "library", library)
+        return partial(self._use, library)
+
+    def _use(self, library: Library) -> None:
+        self.schemas.library = library
+        if self.running:
+            self._tell_notes()
+
+    def start(self) -> None:
+        super().start()
+        self._tell_notes()
+
+    def _tell_notes(self) -> None:
+        """Log each file that is left out, unless the last library left it out too."""
+        notes = self.schemas.library.notes
+        for note in filter(lambda note: note not in self._told, notes):
+            self.log.warn("{note}", note=printable(note))
+        self._told = set(notes)
 
     def check(self) -> str:
-        given = self.context.config.schemas
-        return "its schemas compile, and hold the types that are named" if given else "its schemas come from senders"
+        """Each line after the first is about one file or setting that stops nothing."""
+        config, notes = self.context.config, self.schemas.library.notes
+        if not config.schemas and not any(listen.schemas for listen in config.sockets):
+            return "its schemas come from senders"
+        verdict = (
+            "its schemas hold the types that are named, but:"
+            if notes
+            else "its schemas compile, and hold the types that are named"
+        )
+        return "\n".join([verdict, *map(printable, notes)])
 
     async def open(self) -> None:
         notes = self._journal.notes
@@ -112,7 +140,7 @@ class RowSink(Sink):
             self._quota.reset((table.name, table.columns) for table in tables)
             self._quota_read = self.reactor.seconds()
         schemas, began = replace(self.schemas), self.reactor.seconds()
-        first_pass = decode(round.batches, schemas, Budget(self._quota, self._unknown))
+        first_pass = decode(round.batches, schemas, budget := Budget(self._quota, self._unknown))
         decoded = await round.compute(self._replay(round.batches, round.record) if round.record else first_pass)
         self._past_format_1 = round.batches[0].number > self._last_unrecorded
         if not self._past_format_1:
@@ -128,6 +156,7 @@ class RowSink(Sink):
             self._begun_with = library
         if decoded.rows:
             await round.retry(lambda: self._write(round, decoded.rows))
+        self._gaps.count(budget.numbered)
         return additions
 
     async def pass_over(self, round: Round) -> Notes:

@@ -1,18 +1,18 @@
 """Turns .proto files and descriptor sets into descriptor pools.
 
 Each pool is private, so schemas never clash with each other or with generated code. This is the one place that depends
-on how protoc and protobuf word their errors.
+on how protobuf words its errors.
 """
 
 import graphlib
 import importlib
-import re
+import json
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf import message_factory
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
@@ -36,6 +36,14 @@ GOOGLE_FILES = frozenset(
 _SET_SUFFIXES = (".desc", ".pb", ".binpb", ".protoset")
 
 
+class Bundle(NamedTuple):
+    """The files of one folder, or of one descriptor set. No two have one name, but they may clash in other ways."""
+
+    place: str
+    files: bytes  # It is a descriptor set, which may also hold files that they import from elsewhere.
+    own: list[str]
+
+
 def message_class(pool: DescriptorPool, name: str) -> Any:
     """Return the class of a message type. Its fields are known only at run time, so its static type is Any."""
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
@@ -54,20 +62,31 @@ def build_pool(files: Iterable[FileDescriptorProto]) -> DescriptorPool:
         for name in [name for name in file.dependency if name not in by_name]:
             if name not in GOOGLE_FILES:
                 raise ValueError(f"{file.name} imports {name}, which is missing")
-            module = importlib.import_module(name.replace("/", ".").removesuffix(".proto") + "_pb2")
-            by_name[name] = FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
+            by_name[name] = google_file(name)
             unchecked.append(by_name[name])
     pool = DescriptorPool()
     try:
         for name in graphlib.TopologicalSorter(
             {name: file.dependency for name, file in by_name.items()}
         ).static_order():
-            pool.Add(by_name[name])
+            add_to_pool(pool, by_name[name])
     except graphlib.CycleError as error:
         raise ValueError(f"{error.args[1][0]} imports itself, directly or through others") from None
+    return pool
+
+
+def add_to_pool(pool: DescriptorPool, file: FileDescriptorProto) -> None:
+    """Add a file whose imports are there already, or raise ValueError with the cause."""
+    try:
+        pool.Add(file)
     except TypeError as error:
         raise ValueError(str(error).removeprefix("Couldn't build proto file into descriptor pool: ")) from None
-    return pool
+
+
+def google_file(name: str) -> FileDescriptorProto:
+    """Return one of GOOGLE_FILES."""
+    module = importlib.import_module(name.replace("/", ".").removesuffix(".proto") + "_pb2")
+    return FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
 
 
 def load_pool(paths: Sequence[Path]) -> DescriptorPool:
@@ -78,20 +97,40 @@ def load_pool(paths: Sequence[Path]) -> DescriptorPool:
 
 
 def compile_protos(paths: Sequence[Path]) -> FileDescriptorSet:
-    """A path is a .proto file, a descriptor set, or a folder of either, which is also where imports start."""
-    folders = [path.resolve() for path in paths if path.is_dir()]
-    sources: dict[Path, list[Path]] = {}
-    files = FileDescriptorSet()
+    """Compile files that must all be right. The paths are as for `compile_apart`."""
+    bundles, failures = compile_apart(paths)
+    if failures:
+        raise SetupError(next(iter(failures.values())))
+    return FileDescriptorSet.FromString(b"".join(bundle.files for bundle in bundles))
+
+
+def compile_apart(paths: Sequence[Path], also: Sequence[Path] = ()) -> tuple[list[Bundle], dict[Path, str]]:
+    """Return the files that compile, in the order of the paths, and why each of the others does not.
+
+    A path is a .proto file, a descriptor set, or a folder of either, which is also where imports start. An import
+    that the file's own folder lacks is looked for under the other paths, and then under those in `also`.
+    """
+    folders = [path.resolve() for path in (*paths, *also) if path.is_dir()]
+    sources: dict[Path, list[str]] = {}
+    found: dict[Path, Bundle | None] = {}  # It keeps the order of folders and sets.
+    failures: dict[Path, str] = {}
     for path in paths:
         for file in _files_at(path):
             if file.suffix.lower() == ".proto":
                 root = next((folder for folder in folders if file.is_relative_to(folder)), file.parent)
-                sources.setdefault(root, []).append(file)
-            else:
-                files.MergeFrom(_read_set(file))
-    for root, inputs in sources.items():
-        files.MergeFrom(_protoc([root, *sources, OWN_PROTOS], inputs))
-    return files
+                sources.setdefault(root, []).append(file.relative_to(root).as_posix())
+                found[root] = None
+                continue
+            try:
+                files = _read_set(file)
+                found[file] = Bundle(str(file), files.SerializeToString(), [each.name for each in files.file])
+            except SetupError as error:
+                failures[file] = str(error)
+    others = [*sources, *(path.resolve() if path.is_dir() else path.parent.resolve() for path in also), OWN_PROTOS]
+    for (root, names), (compiled, failed) in zip(sources.items(), _protoc(sources, others), strict=True):
+        found[root] = Bundle(str(root), compiled, [name for name in dict.fromkeys(names) if name not in failed])
+        failures |= {root / name: why for name, why in failed.items()}
+    return [bundle for bundle in found.values() if bundle and bundle.own], failures
 
 
 def _files_at(path: Path) -> list[Path]:
@@ -124,19 +163,17 @@ def _read_set(path: Path) -> FileDescriptorSet:
     return files
 
 
-def _protoc(roots: Sequence[Path], inputs: Sequence[Path]) -> FileDescriptorSet:
-    """Run protoc in a process of its own, since it prints its errors rather than return them."""
-    with tempfile.TemporaryDirectory() as folder:
-        target = Path(folder, "set")
-        command = [sys.executable, "-P", "-m", "grpc_tools.protoc", "--include_imports", f"-o{target}"]
-        result = subprocess.run(
-            [*command, *(f"-I{root}" for root in roots), *inputs], capture_output=True, text=True, errors="replace"
-        )
-        if not result.returncode:
-            return _read_set(target)
-    errors = [line for line in result.stderr.splitlines() if not re.search(r"^W\d|^WARNING|: warning:", line)] or [
-        result.stderr.strip()
+def _protoc(sources: dict[Path, list[str]], others: Sequence[Path]) -> list[tuple[bytes, dict[str, str]]]:
+    """Compile some files of each folder. Return each folder's descriptor set, and the errors of the files left out."""
+    if not sources:
+        return []
+    jobs = [
+        {"roots": list(map(str, dict.fromkeys([root, *others]))), "names": list(dict.fromkeys(names))}
+        for root, names in sources.items()
     ]
-    if errors[0].endswith("File not found.") and len(errors) > 1:
-        raise SetupError(f"{errors[1]} Name the folder that imports start from as a schema too.")
-    raise SetupError(errors[0])
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-P", str(Path(__file__).with_name("protoc_worker.py")), folder]
+        result = subprocess.run(command, input=json.dumps(jobs), capture_output=True, text=True, errors="replace")
+        if result.returncode:
+            raise SetupError(f"protoc ended with the status {result.returncode} on {', '.join(map(str, sources))}")
+        return [(Path(folder, f"{n}.desc").read_bytes(), failed) for n, failed in enumerate(json.loads(result.stdout))]

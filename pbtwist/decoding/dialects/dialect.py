@@ -33,6 +33,12 @@ class Dialect:
         raise NotImplementedError
 
 
+def argument_of(batch: Batch) -> tuple[str, str]:
+    """Return the type and the listener that a kind such as "bare:acme.Stats@udp/50000" names. Either may be empty."""
+    type_name, _, listener = batch.kind.partition(":")[2].partition("@")
+    return type_name, listener
+
+
 class Opened(NamedTuple):
     """The messages of a batch, one for each frame."""
 

@@ -1,6 +1,6 @@
 """The plain protobuf dialect, which turns messages into rows a level at a time. docs/rows.md gives the rules."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,12 +13,14 @@ from pbtwist.core.errors import Refusal
 from pbtwist.core.roles import Role, Roles
 from pbtwist.core.rows import Column, TableName
 from pbtwist.decoding import times
+from pbtwist.decoding.catalogue import Catalogue, Found
 from pbtwist.decoding.dialects.dialect import Dialect, Schemas
 from pbtwist.decoding.groups import Indexes, MessageGroup
 from pbtwist.decoding.library import can_be_time
 from pbtwist.decoding.limits import JSON_EXPANSION, MAX_DEPTH, MAX_NAME
 from pbtwist.decoding.marking import mark_level
 from pbtwist.decoding.schema import ANY, Field, Layout, Schema
+from pbtwist.decoding.times import Times
 from pbtwist.decoding.values import JSON_TYPES, is_set, or_zero, text
 
 Tags = dict[Column, pa.Array]
@@ -36,6 +38,7 @@ class Level:
     tag_bytes: Indexes  # Each instance inherits this much text.
     roles: Roles = frozenset()  # The schema gives these to the tags above, whether or not they are set.
     repeated: bool = False  # The instances are entries of a repeated field.
+    times: Times | None = None  # Where an instance has none of its own, its rows have their message's.
 
     def take(self, which: Indexes, data: pa.Array | None = None) -> "Level":
         return Level(
@@ -47,6 +50,7 @@ class Level:
             self.tag_bytes[which],
             self.roles,
             self.repeated,
+            None if self.times is None else self.times[which],
         )
 
     def keyed(self, tags: Tags) -> "Level":
@@ -70,16 +74,26 @@ class Flattener(Dialect):
     schema: Schema
     root: Descriptor
     settings: TypeSettings
-    library: Schema  # The type in an Any is also looked for here.
+    catalogue: Catalogue  # The type in an Any is also looked for here.
     timed: bool = False  # The time comes from a field.
 
     def unpack(self, group: MessageGroup) -> Iterator[None]:
         return self.flatten(group, group.data, {})
 
-    def flatten(self, group: MessageGroup, data: pa.Array, tags: Tags) -> Iterator[None]:
-        """`data`, and each of `tags`, has an item for every message of the group. All rows inherit those tags."""
-        count = len(data)
-        level = Level(self.root.full_name, 1, data, np.arange(count), [], np.zeros(count, np.int64))
+    def flatten(
+        self,
+        group: MessageGroup,
+        data: pa.Array,
+        tags: Tags,
+        owners: Indexes | None = None,
+        own_times: Times | None = None,
+    ) -> Iterator[None]:
+        """Make the rows of some instances of the root type, all of which inherit the instance's `tags` and time.
+
+        Without `owners`, there is one instance for each message of the group.
+        """
+        owners = np.arange(len(data)) if owners is None else owners
+        level = Level(self.root.full_name, 1, data, owners, [], np.zeros(len(data), np.int64), times=own_times)
         return self._descend(group, self.schema, self.root, level.keyed(tags))
 
     def _descend(self, group: MessageGroup, schema: Schema, message_type: Descriptor, level: Level) -> Iterator[None]:
@@ -102,13 +116,19 @@ class Flattener(Dialect):
                 return
         read = self._read(group, layout, level)
         own = self._columns(group, layout, level, read)
+        time_path = f"{self.root.full_name}.{self.settings.time or ''}"
+        if level.depth == 1:
+            group.note_numbers(level.owners, {field.name: values for field, values in read})
+        elif self.timed and level.repeated and time_path.startswith(f"{level.path}."):
+            level = replace(level, times=self._entry_times(layout, read, time_path.removeprefix(f"{level.path}.")))
         inherited = {
             column: pa.DictionaryArray.from_arrays(indexes, values, safe=False)
             for indexes, tags in level.inherited
             for column, values in tags.items()
         }
         marking = mark_level(level.roles, level.path, layout.roles(level.repeated))
-        group.emit(TableName(self.root.full_name, level.path), level.owners, inherited | own, marker=marking.marker)
+        table = TableName(self.root.full_name, level.path)
+        group.emit(table, level.owners, inherited | own, level.times, marking.marker)
         yield
 
         children = [(field, values) for field, values in read if field.value is None]
@@ -168,14 +188,28 @@ class Flattener(Dialect):
             return below_root + field.name == self.settings.time
         return not below_root and "is_timestamp" in field.marks
 
-    def _set_times(self, group: MessageGroup, level: Level, values: pa.Array) -> None:
+    def _to_times(self, values: pa.Array) -> Times:
         if values.type == pa.string():
-            found = times.from_timestamps(values)
-        else:
-            found = times.from_numbers(values, self.settings.time_unit)
+            return times.from_timestamps(values)
+        return times.from_numbers(values, self.settings.time_unit)
+
+    def _set_times(self, group: MessageGroup, level: Level, values: pa.Array) -> None:
+        """Give each message the first time that it holds."""
+        found = self._to_times(values)
         usable = np.flatnonzero((found > 0) & (group.time[level.owners] == 0))
         owners, first = np.unique(level.owners[usable], return_index=True)
         group.time[owners] = found[usable[first]]
+
+    def _entry_times(self, layout: Layout, read: Iterable[tuple[Field, pa.Array]], path: str) -> Times | None:
+        """Return the time at a path below each of some instances, unless a repeated field lies on the way."""
+        for field, values in read:
+            if path == field.name and field.value and can_be_time(field):
+                return self._to_times(field.value.convert(values, []))
+            if path.startswith(f"{field.name}.") and field.value is None and not field.slot.repeated:
+                inner, data = layout.schema.layout(field.message_type), or_zero(values)
+                below = zip(inner.fields, inner.reader.read(data).columns, strict=True)
+                return self._entry_times(inner, below, path.removeprefix(f"{field.name}."))
+        return None
 
     def _open_any(self, group: MessageGroup, schema: Schema, level: Level) -> Iterator[None]:
         """An Any's row holds the fields of what is inside, and its URL as a tag."""
@@ -200,19 +234,25 @@ class Flattener(Dialect):
             url = {Column(f"{level.path}.{name}", "string", tag=True, series=True): urls.take(which)}
             yield from self._descend(group, home, message_type, level.take(which, payloads.take(which)).keyed(url))
 
-    def _home(self, schema: Schema, name: str) -> tuple[Schema, Descriptor] | None:
-        return next(((home, found) for home in (schema, self.library) if (found := home.find(name))), None)
+    def _home(self, schema: Schema, name: str) -> Found | None:
+        return _find(schema, name) or self.catalogue.find(name)
 
 
-def dialect_for(name: str, schemas: Schemas, schema: Schema | None = None, timed: bool = False) -> Dialect | Refusal:
-    """Return the dialect for a type of a sender's `schema`, or else of the library."""
-    library = schemas.library
-    root = (schema or library.schema).find(name)
-    if root is None:
+def dialect_for(
+    name: str, schemas: Schemas, listener: str = "", schema: Schema | None = None, timed: bool = False
+) -> Dialect | Refusal:
+    """Return the dialect for a type of a sender's `schema`, or else of those that the listener has."""
+    catalogue = schemas.library.catalogue(listener)
+    found = _find(schema, name) if schema else catalogue.find(name)
+    if found is None:
         where = "the message's `proto_files`" if schema else "`schemas`"
         return Refusal("unknown_type", f"there is no type {name[:200]!r} in {where}")
-    plain = Flattener(schema or library.schema, root, library.settings(name), library.schema, timed)
-    return schemas.dialects.get(f"type:{name}") or schemas.found.setdefault((root, timed), plain)
+    plain = Flattener(*found, schemas.library.settings(name), catalogue, timed)
+    return schemas.dialects.get(f"type:{name}") or schemas.found.setdefault((found, catalogue, timed), plain)
+
+
+def _find(schema: Schema, name: str) -> Found | None:
+    return Found(schema, descriptor) if (descriptor := schema.find(name)) else None
 
 
 def _child(group: MessageGroup, parent: Level, field: Field, values: pa.Array, roles: Roles) -> Level | None:

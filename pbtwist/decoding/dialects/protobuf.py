@@ -6,7 +6,7 @@ import pyarrow as pa
 from pbtwist.core.batches import Batch
 from pbtwist.core.errors import Refusal
 from pbtwist.decoding import times
-from pbtwist.decoding.dialects.dialect import Dialect, Opened, Schemas
+from pbtwist.decoding.dialects.dialect import Dialect, Opened, Schemas, argument_of
 from pbtwist.decoding.dialects.flatten import Flattener, dialect_for
 from pbtwist.decoding.groups import Indexes
 from pbtwist.decoding.limits import MAX_NAME
@@ -26,7 +26,8 @@ _INCOMPLETE = Refusal(
 
 class Bare(Dialect):
     def open(self, batch: Batch, schemas: Schemas) -> Opened:
-        return Opened.alike(batch, dialect_for(batch.kind.partition(":")[2], schemas, timed=True))
+        type_name, listener = argument_of(batch)
+        return Opened.alike(batch, dialect_for(type_name, schemas, listener, timed=True))
 
 
 class Enveloped(Dialect):
@@ -63,7 +64,7 @@ def _resolve(
     leader[order] = order[changes][np.cumsum(changes) - 1]
     leaders = np.sort(order[changes])
 
-    memory, known = schemas.memory, schemas.found
+    memory, known, listener = schemas.memory, schemas.found, argument_of(batch)[1]
     addresses = senders.dictionary.to_pylist()
     types = [name.removeprefix(".") for name in text(names.dictionary).to_pylist()]
     files = [memory.intern(each) for each in sets.dictionary.to_pylist()]
@@ -73,7 +74,7 @@ def _resolve(
     ):
         address, type_name, own = addresses[sender], types[name], files[sent]
         program = f"{address}/{id}" if id else address
-        key = type_name, own or memory.last(program, type_name)
+        key = type_name, own or memory.last(program, type_name), listener
         if id and not key[1] and len(type_name) <= MAX_NAME:
             why = f"the schema with the id {id} for {type_name[:200]!r} has yet to come; this is retried when it does"
             found.append(Refusal("unknown_type", why, awaits=f"{USES}:{use_key(program, type_name)}"))
@@ -87,12 +88,12 @@ def _resolve(
     return found, np.searchsorted(leaders, leader)
 
 
-def _dialect(name: str, files: bytes | None, schemas: Schemas, payer: str | None) -> Dialect | Refusal:
+def _dialect(name: str, files: bytes | None, listener: str, schemas: Schemas, payer: str | None) -> Dialect | Refusal:
     if len(name) > MAX_NAME:
         return Refusal("name_too_long", f"`type_name` is over {MAX_NAME} characters")
     if files is None:
-        if schemas.library.schema.find(name):
-            return dialect_for(name, schemas)
+        if schemas.library.catalogue(listener).find(name):
+            return dialect_for(name, schemas, listener)
         versions = schemas.memory.versions(name)
         if len(versions) != 1:
             why = f"other senders use {len(versions)} versions of it" if versions else "it is not in `schemas`"
@@ -101,9 +102,10 @@ def _dialect(name: str, files: bytes | None, schemas: Schemas, payer: str | None
     schema = schemas.compiler.compile(files, payer if schemas.budgeted else None)
     if isinstance(schema, Refusal):
         return schema
-    dialect = dialect_for(name, schemas, schema)
-    if isinstance(dialect, Flattener) and (mistake := schemas.library.mistake(schema, dialect.root)):
-        schemas.log.warn("{mistake}", about=mistake, mistake=mistake)
+    dialect, library = dialect_for(name, schemas, listener, schema), schemas.library
+    if isinstance(dialect, Flattener):
+        for mistake in filter(None, [library.mistake(schema, dialect.root), *library.misnamed(name)]):
+            schemas.log.warn("{mistake}", about=mistake, mistake=mistake)
     return dialect
 
 

@@ -1,0 +1,61 @@
+"""What the dialects of Cisco, Huawei and gNMI have in common."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from google.protobuf.descriptor import FieldDescriptor
+
+from pbtwist.core.errors import Refusal
+from pbtwist.decoding import times
+from pbtwist.decoding.groups import Indexes, MessageGroup
+from pbtwist.decoding.reader import Reader, Slot, reader_for
+from pbtwist.decoding.trees.arrays import Members
+from pbtwist.decoding.values import or_zero
+from pbtwist.wire.vendors import POOL
+
+_JSON_START = r'^\s*(\[\s*)?\{\s*"[[:print:]]*"\s*:'
+
+
+def fields_of(type_name: str, *names: str) -> Reader:
+    """Return a reader for some fields of a type in `wire.vendors`.
+
+    Sub-messages are read as bytes, which saves a pass: unlike two joined messages, a device never splits one.
+    """
+    fields = POOL.FindMessageTypeByName(f"pbtwist.{type_name}").fields_by_name
+    slots = (Slot.of(fields[name]) for name in names)
+    return reader_for(tuple(slot._replace(type=FieldDescriptor.TYPE_BYTES) if slot.merges else slot for slot in slots))
+
+
+def json_refusal(advice: str) -> Refusal:
+    return Refusal("wrong_encoding", f"the message is JSON, and pbtwist reads protobuf: {advice}")
+
+
+def refuse_json(group: MessageGroup, advice: str) -> None:
+    """Only a message that starts with a bracket or a space is looked at. A line feed is also the tag of field 1."""
+    starts = pc.binary_slice(group.data, 0, 1)
+    suspects = np.flatnonzero(pc.is_in(starts, pa.array([b"{", b"[", b" "])).to_numpy(zero_copy_only=False))
+    found = pc.match_substring_regex(pc.binary_slice(group.data.take(suspects), 0, 500), _JSON_START)
+    group.refuse(suspects[found.to_numpy(zero_copy_only=False)], json_refusal(advice))
+
+
+def own_times(milliseconds: pa.Array, inherited: Indexes) -> Indexes:
+    """Return the times of some nodes. One that has none has its parent's."""
+    if milliseconds.null_count == len(milliseconds):
+        return inherited
+    own = times.from_numbers(milliseconds, "ms")
+    return np.where(own > 0, own, inherited)
+
+
+def by_text(values: pa.Array) -> Iterator[tuple[str, Indexes]]:
+    """Yield each different text, in alphabetical order, and the places at which it is."""
+    encoded = values.dictionary_encode()
+    members = Members(encoded.indices.to_numpy(), len(encoded.dictionary))
+    for place, value in sorted(enumerate(encoded.dictionary.to_pylist()), key=lambda each: each[1]):
+        yield value, members.of(np.array([place]))[1]
+
+
+def where(flags: pa.Array) -> Indexes:
+    """Return the places at which an array of booleans is true."""
+    return np.flatnonzero(or_zero(flags).to_numpy(zero_copy_only=False))

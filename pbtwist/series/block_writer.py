@@ -22,7 +22,7 @@ from pbtwist.series.linking import find_links
 from pbtwist.series.ordered import Directory, Spans
 from pbtwist.series.packing import PACKED_KINDS, pack
 from pbtwist.series.thinning import Grid, Thinner, is_calm, present, skips
-from pbtwist.series.totals import TOTALLED_KINDS, condensed
+from pbtwist.series.totals import TOTALLED_KINDS, totals_of
 from pbtwist.stores.contract import NewBlock
 
 PAGE_ROWS = 1 << 16
@@ -176,26 +176,21 @@ class BlockWriter:
             self._add(
                 f"ends {fields[0]}", T=times[kept[fewer]], value=thinned.take(fewer), skips=gaps[fewer] | skips(fewer)
             )
-            self._add_totals(fields[0], rows, values, usable, hours)
+            self._add_totals(fields[0], rows, hours)
         spans, start, end = Spans.of(times, values, bounds), directory.first, directory.last
         lines = np.column_stack(
             [*np.subtract(spans, [0 * start, start, end] * 2), hourly, ends, linked, thinner.flapping, calm]
         )
         self._add_lines(f"spans {counter.name}", lines)
 
-    def _add_totals(self, name: str, rows: Frame, values: Numbers, usable: Mask | None, hours: Ints) -> None:
+    def _add_totals(self, name: str, rows: Frame, hours: Ints) -> None:
         """Doubles have no totals if a sum might not be finite."""
         column = column_of(name)
         if column.kind == "double" and (pc.max(pc.abs(rows[name])).as_py() or 0) > _LARGEST_DOUBLE:
             self._untotalled.add(name)
         if column.kind not in TOTALLED_KINDS or name in self._untotalled:
             return
-        given = {}
-        if usable is not None:
-            given["count"], known = usable.astype(np.int64), values
-            values = np.zeros(len(usable), column.type.to_pandas_dtype())
-            values[usable] = known
-        self._add(f"totals {name}", **condensed(given | dict.fromkeys(("sum", "min", "max"), values), hours[:-1]))
+        self._add(f"totals {name}", **totals_of(whole(rows[name]), ("sum", "min", "max"), hours[:-1]))
 
     def _add_lines(self, section: str, lines: Ints) -> None:
         self._lines[section] += pa.compress(lines.ravel().view(np.uint8), "zstd", asbytes=True)

@@ -28,7 +28,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from pbtwist.series.arrays import Ints, Mask, offsets, ranges
+from pbtwist.series.arrays import Ints, Mask, mix, numbered, offsets, ranges
 from pbtwist.series.frames import Counted, Frame, T, column_of, whole
 from pbtwist.series.identity import Identity
 from pbtwist.series.ordered import Directory, Ordered, Pages, Spans
@@ -79,6 +79,27 @@ class Knowledge(NamedTuple):
     calm: Mask  # Every row has a reading, and none falls or leaves zero, so its times alone say which may be left out.
 
 
+class SharedTimes(NamedTuple):
+    """The times of some ranges of rows. Ranges with the same times, as a router's ports have, share one run of them."""
+
+    times: Ints
+    bounds: Ints  # These are the offsets of the runs.
+    alike: Ints  # Each range has its run.
+    models: Ints  # Each run has its first range.
+
+    def spread(self, places: Ints, starts: Ints) -> tuple[Ints, Ints, Ints]:
+        """Repeat some ascending places in `times` for each range, as if the ranges began at `starts`.
+
+        Return those rows, which of the places each stands for, and how many each range has.
+        """
+        own = places.searchsorted(self.bounds)
+        counts = np.diff(own)[self.alike]
+        repeated = ranges(own[self.alike], counts)
+        rows = places[repeated]
+        rows += np.repeat(starts - self.bounds[self.alike], counts)
+        return rows, repeated, counts
+
+
 Remember = Callable[[str, Callable[[], tuple[Any, int]]], Any]
 """It returns what was made under a name before, or else calls a function that makes it and gives its size."""
 
@@ -95,7 +116,15 @@ class Block(Ordered):
         """These two say where each entry starts in the summary of hours, and in the times."""
         super().__init__(directory, self.layout.fields, Pages(counts, self._read_rows), header.width)
 
-    def times(self, entries: Ints, skipped: Ints, counts: Ints) -> Ints:
+    def shared_times(self, starts: Ints, counts: Ints) -> "SharedTimes":
+        """Return the times of some ranges of rows, each of which lies within one entry."""
+        entries = self.directory.bounds.searchsorted(starts, "right") - 1
+        skipped = starts - self.directory.bounds[entries]
+        alike, models = numbered(mix((self.timelines[entries] + skipped).view(np.uint64)) + counts.astype(np.uint64))
+        times = self._times(entries[models], skipped[models], counts[models])
+        return SharedTimes(times, offsets(counts[models]), alike, models)
+
+    def _times(self, entries: Ints, skipped: Ints, counts: Ints) -> Ints:
         """Return so many times of each of these entries, after some that are skipped."""
         starts = self.timelines[entries] + skipped
         order = np.argsort(starts)
@@ -118,7 +147,7 @@ class Block(Ordered):
             [name for name in fields if name != T],
         )
         frame = self._unpacked(self.pages.take(stored, starts, counts), entries, counts) if stored else pa.table({})
-        times = {T: self.times(entries, starts - self.directory.bounds[entries], counts)} if T in fields else {}
+        times = {T: self._times(entries, starts - self.directory.bounds[entries], counts)} if T in fields else {}
         return pa.table(times | dict(zip(stored, frame.columns, strict=True)))
 
     def _unpacked(self, frame: Frame, entries: Ints, counts: Ints) -> Frame:

@@ -70,6 +70,8 @@ def _doubles(integers: Ints, form: int) -> Numbers:
     with np.errstate(all="ignore"):
         if form == _FLOAT_BITS:
             return integers.astype(np.int32).view(np.float32).astype(float)
+        if not len(integers) or integers.min() >= 0:
+            return integers / 10 ** (form - 2)
         return np.copysign((integers + (integers < 0)) / 10 ** (form - 2), integers)
 
 

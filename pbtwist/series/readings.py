@@ -176,18 +176,13 @@ class Readings:
 
     def _thin_alike(self, block: Block, name: str, entries: Ints) -> tuple[Frame, Ints, Mask, Ints]:
         """Calm entries with the same times keep the same readings, so only one of them is thinned."""
-        own = self.entries.entry[entries]
-        alike, models = numbered(block.timelines[own])
-        bounds = offsets(counts := self.entries.rows[entries[models]])
-        times = block.times(own[models], 0 * models, counts)
-        flat, none = np.ones(len(times), np.int8), np.zeros(len(models), bool)
-        kept, counts = Thinner(
-            times, bounds, block.directory.keys._replace(soft={}).take(own[models]), self._window
-        ).thin(flat, none)
-        places, counts = ranges(offsets(counts)[alike], counts[alike]), counts[alike]
-        rows = kept[places]
-        rows += np.repeat(self.entries.start[entries] - bounds[alike], counts)
-        return block.pick(name, own, rows, counts), times[kept][places], skips(kept)[places], counts
+        own, starts = self.entries.entry[entries], self.entries.start[entries]
+        shared = block.shared_times(starts, self.entries.rows[entries])
+        keys = block.directory.keys._replace(soft={}).take(own[shared.models])
+        flat, none = np.ones(len(shared.times), np.int8), np.zeros(len(shared.models), bool)
+        kept, _ = Thinner(shared.times, shared.bounds, keys, self._window).thin(flat, none)
+        rows, places, counts = shared.spread(kept, starts)
+        return block.pick(name, own, rows, counts), shared.times[kept][places], skips(kept)[places], counts
 
 
 def _gaps_during(before: Ints, after: Ints, gaps: Mask, family: Ints, times: Ints) -> Ints:

@@ -1,6 +1,6 @@
 """Reads a table's rows, or totals of them, and uses the blocks' directories and summaries to read less."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from pbtwist.core.rows import SOURCE, TIME, Column
-from pbtwist.series.arrays import HOUR, NEVER, Ints, portions, runs
+from pbtwist.series.arrays import HOUR, NEVER, Ints, offsets, owners, portions, runs
 from pbtwist.series.blocks import Block
 from pbtwist.series.frames import T, field, only, plain, whole
-from pbtwist.series.totals import Statistic, condensed
+from pbtwist.series.totals import Statistic, Totals, condensed, totals_of
 from pbtwist.series.views import PIECE_BYTES, Condition, View
 from pbtwist.stores.contract import Scan
 
@@ -42,7 +42,12 @@ def scan(
     for block, entries in _matching((view.block(each) for each in bundles if each.header), narrowing):
         rest = yield from _without_rows(view, block, entries, wanted, grouped)
         for own, start, end in rest:
-            for frame in view.block_rows(block, own, list(map(field, columns)), start, end) if start <= end else ():
+            if grouped and _has_totals(block, wanted, grouped):
+                yield from map(
+                    _batch, _totals_of_rows(view, block, own, replace(wanted, start=start, end=end), grouped)
+                )
+                continue
+            for frame in view.block_rows(block, own, list(map(field, columns)), start, end):
                 yield of_rows(plain(frame, columns)) if columns else frame.combine_chunks().to_batches()[0].select([])
 
     raw = [each for each in bundles if not each.header]
@@ -61,14 +66,14 @@ def _without_rows(
 ) -> Generator[pa.RecordBatch, None, list[tuple[Ints, int, int]]]:
     """Give what a block's directory or summaries can. Return the entries and time ranges that are left to read."""
     start, end = wanted.start, wanted.end
-    if not grouped or block.expired_until or not block.describes([each for each in wanted.columns if each != TIME]):
+    if not grouped or not _describes(block, wanted):
         return [(entries, start, end)]
     if not grouped.statistics and grouped.width == NEVER:
         listed = _heard(block, entries, start, end)
         yield from map(_batch, _listing(block, entries[listed], wanted))
         return [(entries[~listed], start, end)]
     low, high = -(-start // HOUR) * HOUR, _last_hour(block, end)
-    if low >= high or not _has_totals(block, grouped):
+    if low >= high or (grouped.width != NEVER and grouped.width % HOUR) or not _has_totals(block, wanted, grouped):
         return [(entries, start, end)]
     yield from map(_batch, _totals(view, block, entries, replace(wanted, start=low, end=high - 1), grouped))
     return [(entries, start, low - 1), *[(entries, high, end)] * (high != end or block.header.on_the_hour)]
@@ -94,8 +99,8 @@ def _heard(block: Block, entries: Ints, start: int, end: int) -> Ints:
 
 
 def _tags(block: Block, entries: Ints, times: Ints, columns: Sequence[Column]) -> list[pa.Array]:
-    tags = only(block.directory.tags, map(field, [SOURCE, *columns])).take(entries)
-    return plain(tags.append_column(T, [times]), columns)
+    tags = only(block.directory.tags, map(field, columns))
+    return plain(pa.table({name: tags[name].take(entries) for name in tags.column_names} | {T: times}), columns)
 
 
 def _most_rows(block: Block, wanted: Scan) -> int:
@@ -112,9 +117,14 @@ def _last_hour(block: Block, end: int) -> int:
     return (end + 1) // HOUR * HOUR if end < block.directory.last.max() else NEVER
 
 
-def _has_totals(block: Block, grouped: Grouped) -> bool:
+def _describes(block: Block, wanted: Scan) -> bool:
+    return not block.expired_until and block.describes([each for each in wanted.columns if each != TIME])
+
+
+def _has_totals(block: Block, wanted: Scan, grouped: Grouped) -> bool:
+    """A column with no summary may have numbers whose sums are not finite."""
     sections = map(_section, [TIME, *(each.column for each in grouped.statistics)])
-    return (grouped.width == NEVER or grouped.width % HOUR == 0) and set(sections) <= block.layout.sections.keys()
+    return _describes(block, wanted) and set(sections) <= block.layout.sections.keys()
 
 
 def _section(column: Column) -> str:
@@ -123,9 +133,8 @@ def _section(column: Column) -> str:
 
 def _totals(view: View, block: Block, entries: Ints, wanted: Scan, grouped: Grouped) -> Iterator[list[pa.Array]]:
     """Give a row for each entry and bucket, from the summaries of hours."""
-    functions: dict[Column, list[str]] = {TIME: ["T"]}
-    for column, function in grouped.statistics:
-        functions[column] = list(dict.fromkeys([*functions.get(column, ()), "count", function]))
+    functions = _functions(grouped)
+    functions[TIME] = ["T", *functions.get(TIME, ())]
     starts, counts = block.hours[entries], np.diff(block.hours)[entries]
     for some in portions(counts, _most_rows(block, wanted)):
         read = {}
@@ -143,9 +152,41 @@ def _totals(view: View, block: Block, entries: Ints, wanted: Scan, grouped: Grou
             for column, own in read.items()
             if own
         }
-        yield _tags(block, entry[firsts], times[firsts], wanted.columns) + [
-            pa.array(
-                totals[column][function], mask=None if function in ("count", "carry") else totals[column]["count"] == 0
-            )
-            for column, function in grouped.statistics
-        ]
+        yield _tags(block, entry[firsts], times[firsts], wanted.columns) + _statistics(totals, grouped)
+
+
+def _totals_of_rows(
+    view: View, block: Block, entries: Ints, wanted: Scan, grouped: Grouped
+) -> Iterator[list[pa.Array]]:
+    """Give a row for each entry and bucket, from the rows. That is quicker here, where they are in order, than in SQL."""
+    functions = _functions(grouped)
+    fields = [field(column) for column in functions if column != TIME]
+    for starts, counts in view.block_ranges(block, entries, list(map(field, wanted.columns)), wanted.start, wanted.end):
+        shared, frame = block.shared_times(starts, counts), block.rows(fields, starts, counts) if fields else None
+        cells = runs(owners(shared.bounds), shared.times // grouped.width)[:-1]
+        firsts, places, own = shared.spread(cells, offsets(counts)[:-1])
+        totals = {
+            column: totals_of(whole(frame[field(column)]), names, firsts)
+            if frame and column != TIME
+            else {"count": np.diff(firsts, append=counts.sum())}
+            for column, names in functions.items()
+        }
+        entry = np.repeat(block.directory.bounds.searchsorted(starts, "right") - 1, own)
+        yield _tags(block, entry, shared.times[cells][places], wanted.columns) + _statistics(totals, grouped)
+
+
+def _functions(grouped: Grouped) -> dict[Column, list[str]]:
+    functions: dict[Column, list[str]] = {}
+    for column, function in grouped.statistics:
+        functions[column] = list(dict.fromkeys([*functions.get(column, ()), "count", function]))
+    return functions
+
+
+def _statistics(totals: Mapping[Column, Totals], grouped: Grouped) -> list[pa.Array]:
+    def array(column: Column, function: str) -> pa.Array:
+        counts = totals[column]["count"]
+        return pa.array(
+            totals[column][function], mask=None if function in ("count", "carry") or counts.all() else counts == 0
+        )
+
+    return [array(*each) for each in grouped.statistics]

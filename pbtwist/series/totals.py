@@ -1,5 +1,6 @@
 """The count, sum, minimum and maximum of runs of rows. Totals of totals are totals again."""
 
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -35,6 +36,16 @@ class Statistic(NamedTuple):
         if self.function != "count":
             return values
         return pc.invert(values.is_null(nan_is_null=True)).cast(pa.int64())
+
+
+def totals_of(values: pa.Array, functions: Collection[str], starts: Ints) -> Totals:
+    """Total the runs of a column's values that start at these places. NaN counts as absent."""
+    absent, given = values.is_null(nan_is_null=True), {}
+    if absent.true_count:
+        given["count"] = pc.invert(absent).cast(pa.int64()).to_numpy()
+        values = pc.if_else(absent, pa.scalar(0, values.type), values)
+    wanted = [function for function in ("sum", "min", "max") if function in functions] or ["min"]
+    return condensed(given | dict.fromkeys(wanted, values.to_numpy()), starts)
 
 
 def condensed(totals: Totals, starts: Ints) -> Totals:

@@ -14,9 +14,9 @@ from cachetools import LRUCache
 
 from pbtwist.config.settings import TypeSettings
 from pbtwist.core.rows import ARRIVED, LATEST_TIME, SYSTEM_COLUMNS, Column, TableName
-from pbtwist.series.arrays import Ints, Mask, count_in, offsets
+from pbtwist.series.arrays import Ints, Mask, count_in
 from pbtwist.series.blocks import Block, Header
-from pbtwist.series.frames import Frame, T, field, whole
+from pbtwist.series.frames import Frame, field, whole
 from pbtwist.series.identity import Identity, configured_keys, variant_of
 from pbtwist.stores.contract import Bundle, Scan, Snapshot, Store, Table
 
@@ -128,22 +128,31 @@ class View:
 
     def block_rows(self, block: Block, entries: Ints, fields: Sequence[str], start: int, end: int) -> Iterator[Frame]:
         """Give the rows of some ascending entries that are in a time range, and have not expired."""
+        needed = [*fields, *[field(ARRIVED)] * bool(block.expired_until)]
+        for starts, counts in self.block_ranges(block, entries, fields, start, end):
+            frame = block.rows(needed, starts, counts)
+            if len(frame := frame.filter(block.unexpired(frame)) if block.expired_until else frame):
+                yield frame
+
+    def block_ranges(
+        self, block: Block, entries: Ints, fields: Sequence[str], start: int, end: int
+    ) -> Iterator[tuple[Ints, Ints]]:
+        """Give the starts and counts of those entries' rows in the time range, as many as may be read at once."""
         directory = block.directory
         entries = entries[(directory.last[entries] >= start) & (directory.first[entries] <= end)]
+        if start > end or not len(entries):
+            return
         inside = (directory.first[entries] >= start).all() and (directory.last[entries] <= end).all()
-        needed = [*fields, *[field(ARRIVED)] * bool(block.expired_until)]
-        most = min(1 << 17, max(1, PIECE_BYTES // (block.width + block.tag_width(fields))))
+        most = min(1 << 18, max(1, PIECE_BYTES // (block.width + block.tag_width(fields))))
         for starts, counts in block.in_pieces(entries, most):
             if not inside:
-                times, bounds = whole(block.rows([T], starts, counts)[T]).to_numpy(), offsets(counts)
-                early = count_in(times < start, bounds)
-                counts = counts - early - count_in(times > end, bounds)
+                times, bounds, alike, _ = block.shared_times(starts, counts)
+                early = count_in(times < start, bounds)[alike]
+                counts = counts - early - count_in(times > end, bounds)[alike]
                 starts, counts = (starts + early)[counts > 0], counts[counts > 0]
             self.progress(counts.sum())
             if len(counts):
-                frame = block.rows(needed, starts, counts)
-                if len(frame := frame.filter(block.unexpired(frame)) if block.expired_until else frame):
-                    yield frame
+                yield starts, counts
 
 
 def _frame(columns: Sequence[Column], arrays: Sequence[pa.Array]) -> Frame:

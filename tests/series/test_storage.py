@@ -69,7 +69,7 @@ def test_compaction_keeps_every_row(seed, tmp_path, monkeypatch):
 def random_totals(rng, fleet):
     fields = [f"{each}({name})" for each in ("SUM", "AVG", "MIN", "MAX", "COUNT") for name in ("n", "load", "level")]
     keys = rng.sample(["name", "port", "state", "note", "Source", "level"], rng.choice([0, 1, 1, 2]))
-    time = rng.choice([[], [], ["T=3600"], ["T=86400"], ["T=900"]])
+    time = rng.choice([[], [], ["T=3600"], ["T=86400"], ["T=900"], ["T=77"]])
     return {
         "select": time + keys + rng.sample([*fields, "COUNT(*)"], rng.randint(not keys, 3)),
         "where": [rng.sample(TERMS, rng.randint(1, 2)) for _ in range(rng.choice([0, 0, 1, 2]))],

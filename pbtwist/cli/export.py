@@ -10,7 +10,9 @@ from typing import IO, Any
 
 import click
 
-from pbtwist.cli.api_client import BROKEN_OFF, ApiClient, calls_api, pieces
+from pbtwist.cli.answers import copy_csv
+from pbtwist.cli.api_client import BROKEN_OFF, ApiClient, calls_api
+from pbtwist.cli.nothing import explain_nothing
 from pbtwist.cli.selection import ListCommand, Selection, selects_rows
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import counted
@@ -23,7 +25,8 @@ _ROW_GROUP_BYTES = 64 << 20
 @selects_rows(None)
 @click.option("--output", "-o", required=True, type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
               help="FILE.parquet, FILE.csv, or - for standard output.")  # fmt: skip
-@click.option("--format", "-f", "style", type=click.Choice(["parquet", "csv"]), help="[default: by the file's name]")
+@click.option("--format", "-f", "style", type=click.Choice(["parquet", "csv"], case_sensitive=False),
+              help="[default: by the file's name]")  # fmt: skip
 @click.option("--force", is_flag=True, help="Replace the file if there is one.")
 @calls_api
 def export(client: ApiClient, selection: Selection, output: Path, style: str | None, force: bool) -> None:
@@ -50,13 +53,17 @@ def export(client: ApiClient, selection: Selection, output: Path, style: str | N
     columns = (BarColumn(), MofNCompleteColumn(), "rows", TimeRemainingColumn())
     written = 0
     with _writing(output) as file, Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        if style == "parquet" and file.isatty():
+            raise click.UsageError("Parquet is not text, and a terminal would act on it; write it to a file or a pipe")
         task = bar.add_task("", total=None)
         if console.is_terminal and plain:
             bar.update(task, total=_count(client, body))
         with client.call("POST", f"export?format={'csv' if style == 'csv' else 'arrow'}", body) as response:
-            for written in (_copy_csv if style == "csv" else _write_parquet)(response, file):
+            for written in (copy_csv if style == "csv" else _write_parquet)(response, file):
                 bar.update(task, completed=written)
     click.echo(f"Wrote {counted(written, 'row')}" + f" to {output}" * (str(output) != "-"), err=True)
+    if not written:
+        explain_nothing(client, selection)
 
 
 def _count(client: ApiClient, body: dict[str, Any]) -> int | None:
@@ -85,17 +92,6 @@ def _writing(path: Path) -> Iterator[IO[bytes]]:
     finally:
         if not is_device:
             partial.unlink(missing_ok=True)
-
-
-def _copy_csv(response: HTTPResponse, file: IO[bytes]) -> Iterator[int]:
-    """Copy the response, and yield the number of rows so far. A newline inside quotes does not end a row."""
-    lines = quoted = 0
-    for data in pieces(response):
-        file.write(data)
-        parts = data.split(b'"')
-        lines += b"".join(parts[quoted::2]).count(b"\n")
-        quoted = (quoted + len(parts) - 1) % 2
-        yield lines - 1
 
 
 def _write_parquet(response: HTTPResponse, file: IO[bytes]) -> Iterator[int]:

@@ -70,8 +70,8 @@ class Selection:
         self.body: dict[str, Any] = {
             "table": self.table,
             "select_fields": self.fields,
-            "where": _in_local_time(parse_conditions(self.conditions)),
-            "filter": _in_local_time(parse_conditions(self.filters)),
+            "where": alternatives(self.conditions),
+            "filter": alternatives(self.filters),
             "limit": options.pop("limit"),
         }
         start, end, last, all_time = (options.pop(name) for name in ("start", "end", "last", "all_time"))
@@ -99,16 +99,17 @@ def _joined(words: Sequence[str]) -> list[str]:
     return [text if text in words else f"({text})" for text in conditions]
 
 
-def _in_local_time(alternatives: Alternatives) -> Alternatives:
-    """Tell the collector this machine's zone, at the date of each term that has one."""
-    for term in (term for terms in alternatives for term in terms):
+def alternatives(conditions: Sequence[str]) -> Alternatives:
+    """Return the conditions as the API takes them. A term that has a time gets this machine's zone at that date."""
+    parsed = parse_conditions(conditions)
+    for term in (term for terms in parsed for term in terms):
         high = term["value2" if "value2" in term else "value"]
         for key, value, end in (("zone", term["value"], False), ("zone2", high, True)):
             local, universal = (instant_in(value, 0, zone, end) for zone in (None, UTC))
             if local is not None and universal is not None:
                 minutes = (universal - local) // (60 * 10**9)
                 term[key] = f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02}:{abs(minutes) % 60:02}"
-    return alternatives
+    return parsed
 
 
 def _range(start: str | None, end: str | None, length: str | None) -> Sequence[int | str]:

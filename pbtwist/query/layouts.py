@@ -25,8 +25,17 @@ class AnswerFormat(NamedTuple):
 
 
 def contrail(plan: Plan) -> AnswerFormat:
-    row = json_object([(field.key, value) for field, _, value in plan.outputs])
-    return _json_list(row)._replace(head=b'{"value": [', tail=_with_warnings)
+    return json_of(_members(plan))
+
+
+def json_of(members: Sequence[tuple[str, SqlValue]]) -> AnswerFormat:
+    return _json_list(json_object(members))._replace(head=b'{"value": [', tail=_with_warnings)
+
+
+def chunk(plan: Plan) -> AnswerFormat:
+    """Lay out an asynchronous answer. Contrail's client parses each line, and takes a comma only at its start."""
+    row = f"',' || {json_object(_members(plan))} || chr(10)"
+    return AnswerFormat(JSON, row, b'{"value": [\n', lambda _: b"]}\n", skip=1)
 
 
 def bare_values(plan: Plan) -> AnswerFormat:
@@ -55,10 +64,13 @@ def series(plan: Plan) -> AnswerFormat:
 
 
 def csv(plan: Plan) -> AnswerFormat:
+    return csv_of(_members(plan))
+
+
+def csv_of(members: Sequence[tuple[str, SqlValue]]) -> AnswerFormat:
     """Lay out rows as RFC 4180 says. An absent value is an empty cell, and an empty string is `""`."""
-    keys = [field.key for field, _, _ in plan.outputs]
-    head = ",".join(_quoted(key) for key in keys)
-    cells = [f"coalesce({_cell(value)}, '')" for _, _, value in plan.outputs]
+    head = ",".join(_quoted(key) for key, _ in members)
+    cells = [f"coalesce({_cell(value)}, '')" for _, value in members]
     row = f"chr(13) || chr(10) || concat_ws(',', {', '.join(cells)})"
     return AnswerFormat(CSV, row, head.encode(), lambda _: b"\r\n")
 
@@ -72,6 +84,10 @@ def typed_columns(plan: Plan) -> list[tuple[str, str]]:
                 sql = f"make_timestamptz({sql})"
             columns.append((field.key if len(value) == 1 else f"{field.key} ({kind})", sql))
     return columns
+
+
+def _members(plan: Plan) -> list[tuple[str, SqlValue]]:
+    return [(field.key, value) for field, _, value in plan.outputs]
 
 
 def _series_key(field: SelectedField, whole: bool) -> str:

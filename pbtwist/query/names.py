@@ -58,8 +58,8 @@ class Columns:
 
     def every(self) -> list[tuple[str, str]]:
         """Return each column's name and shortest tail. The time is first, then the tags, and the UUID is last."""
-        tails = shortest_tails(self.by_name).items()
-        return sorted(tails, key=lambda each: (each[0] != "T", not self.is_tag(each[0]), each[0] == UUID))
+        short = shortest_tails(self.by_name).items()
+        return sorted(short, key=lambda each: (each[0] != "T", not self.is_tag(each[0]), each[0] == UUID))
 
     def is_tag(self, name: str) -> bool:
         return bool(self.by_name[name]) and all(column.tag for column in self.by_name[name])
@@ -70,11 +70,11 @@ class Columns:
 
 def shortest_tails(names: Collection[str]) -> dict[str, str]:
     """Return, for each name, its shortest tail that no other name ends with."""
-    uses = Counter(tail for name in names for tail in _tails(name))
-    return {name: next((tail for tail in _tails(name) if uses[tail] == 1), name) for name in names}
+    uses = Counter(tail for name in names for tail in tails(name))
+    return {name: next((tail for tail in tails(name) if uses[tail] == 1), name) for name in names}
 
 
-def _tails(name: str) -> list[str]:
+def tails(name: str) -> list[str]:
     parts = name.split(".")
     return [".".join(parts[-count:]) for count in range(1, len(parts) + 1)]
 
@@ -90,10 +90,10 @@ def _the_one(found: Sequence[str], what: str, spelled: str, known: Iterable[str]
     if found:
         more = f"\n  and {len(found) - _SHOWN} more" * (len(found) > _SHOWN)
         raise error(f"the {what} {spelled!r} could be any of:{_lines(sorted(found)[:_SHOWN])}{more}")
-    raise error(f"there is no {what} {spelled[:300]!r}; the nearest are:{_lines(_nearest(spelled, known))}")
+    raise error(f"there is no {what} {spelled[:300]!r}; the nearest are:{_lines(nearest(spelled, known))}")
 
 
-def _nearest(spelled: str, known: Iterable[str]) -> list[str]:
+def nearest(spelled: str, known: Iterable[str]) -> list[str]:
     """Return the three most similar names, comparing only as many parts of each as the user gave."""
     spelled = spelled.removeprefix(_PREFIX)[-200:].lower()
     parts = spelled.count(".") + 1

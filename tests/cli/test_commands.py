@@ -24,6 +24,17 @@ def run(collector, *words, **env):
     )
 
 
+def on_a_terminal(collector, stream, *words):
+    screen, terminal = pty.openpty()
+    command, shown = [collector.bin / "pbtwist", *words, "--api", collector.api], b""
+    with subprocess.Popen(command, env={"TERM": "xterm"}, **{stream: terminal}), suppress(OSError):
+        os.close(terminal)
+        while data := os.read(screen, 4096):
+            shown += data
+    os.close(screen)
+    return shown
+
+
 def rows(collector, *words):
     result = run(collector, "query", *words, "--format", "json")
     assert result.returncode == 0, result.stderr
@@ -39,10 +50,24 @@ def test_the_table_is_aligned_and_in_local_time(filled):
     ]
 
 
-def test_a_senders_text_can_not_drive_the_terminal(filled):
-    shown = run(filled, "query", "ports").stdout
-    assert "\x1b" not in shown
-    assert shown.count(r"\x1b[31m") == REPORTS
+@pytest.mark.parametrize("words", ["query ports", "query ports -f CSV", "export ports -o -"])
+def test_a_senders_text_can_not_drive_the_terminal(filled, words):
+    shown = on_a_terminal(filled, "stdout", *words.split())
+    assert b"\x1b[31m" not in shown
+    assert shown.count(rb"\x1b[31m") == REPORTS
+
+
+def test_parquet_is_kept_from_the_terminal(filled):
+    assert on_a_terminal(filled, "stdout", "export", "ports", "-o", "-", "-f", "parquet") == b""
+
+
+def test_everyday_spellings(filled):
+    words = "ports", "-s", "port", "LAST(octets) - MIN(octets) AS rise", "--start-time=-10m"
+    rises = [{"port": port, "rise": RATES[port] * 10 * (REPORTS - 1)} for port in ("eth0", "eth1")]
+    assert rows(filled, *words, "-w", "port==eth0", "OR", "port", "=", "eth1", "Source=127.0.0.0/8") == rises
+    assert rows(filled, *words, "-w", "(name|port=sw1|eth1)") == rises[1:]
+    local = "--from", "1970-01-01", "--to", "1970-01-01", "-w", "T=1970-01-01 02:02<1970-01-01 02:03"
+    assert rows(filled, "tm_inner", "-s", "COUNT(*)", *local) == [{"COUNT(*)": 2}]
 
 
 def test_contrail_stats_command_lines_work(filled):
@@ -75,6 +100,21 @@ def test_an_empty_answer_says_when_there_are_rows(filled):
     result = run(filled, "query", "tm_inner")
     assert (result.returncode, result.stdout) == (0, "")
     assert "from 1970-01-01 02:02:03+02:00" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "text"),
+    [
+        ("-w name=sw1 port=ETH1", 'before it meets port=ETH1. The nearest values of port are "eth1", "eth0"'),
+        ("-w port=eth0,eth1", "join terms with OR"),
+        ("-w octets<5", f"octets runs from {BASE // 10**14}"),
+        ("-s port SUM(octets) --filter SUM(octets)<5", "None meets the filter SUM(octets)<5"),
+        ("-s RATE(name)", "a rate needs two readings of name"),
+        ("-s SUM(name)", "SUM(name) is empty"),
+    ],
+)
+def test_an_empty_answer_names_its_cause(filled, words, text):
+    assert text in run(filled, "query", "ports", *words.split()).stderr
 
 
 @pytest.mark.parametrize(
@@ -121,14 +161,7 @@ def test_tables_shows_columns_tags_and_span(filled):
 
 
 def test_export_to_parquet_with_a_progress_bar(filled, tmp_path):
-    screen, terminal = pty.openpty()
-    command = [filled.bin / "pbtwist", "export", "ports", "--api", filled.api, "-o", tmp_path / "rows.parquet"]
-    shown = b""
-    with subprocess.Popen(command, stderr=terminal, env={"TERM": "xterm"}), suppress(OSError):
-        os.close(terminal)
-        while data := os.read(screen, 4096):
-            shown += data
-    os.close(screen)
+    shown = on_a_terminal(filled, "stderr", "export", "ports", "-o", tmp_path / "rows.parquet")
     assert b"90/90" in shown
     table = pq.read_table(tmp_path / "rows.parquet").to_pylist()
     assert sorted((each["T"].timestamp(), each["port"], each["octets"]) for each in table) == sorted(

@@ -18,7 +18,10 @@ from twisted.internet.threads import deferToThread
 from pbtwist.config.settings import Config
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import printable
+from pbtwist.decoding.dialects.cisco import Cisco
 from pbtwist.decoding.dialects.dialect import Dialect
+from pbtwist.decoding.dialects.gnmi import Gnmi
+from pbtwist.decoding.dialects.huawei import Huawei
 from pbtwist.decoding.dialects.protobuf import Bare, Enveloped
 from pbtwist.decoding.dialects.ves import Ves
 from pbtwist.journal.journal import Journal
@@ -43,7 +46,14 @@ from pbtwist.stores.contract import Store
 
 __all__ = ["Options", "makeService"]
 
-DIALECTS: dict[str, Dialect] = {"envelope": Enveloped(), "bare": Bare(), "ves": Ves()}
+DIALECTS: dict[str, Dialect] = {
+    "envelope": Enveloped(),
+    "bare": Bare(),
+    "ves": Ves(),
+    "cisco": Cisco(),
+    "huawei": Huawei(),
+    "gnmi": Gnmi(),
+}
 
 
 def makeService(options: Options) -> "Collector":

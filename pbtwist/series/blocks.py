@@ -227,7 +227,8 @@ class Block(Ordered):
 
     def _load_knowledge(self, counter: Counted) -> tuple[Knowledge, int]:
         """Times are stored as their distances from the entry's own, which are nearly all 0."""
-        if {T, *self.directory.tags.column_names}.intersection(counter.fields):  # Nothing is stored about these.
+        texts = (name for name in self.fields if column_of(name).kind == "string")
+        if {T, *texts, *self.directory.tags.column_names}.intersection(counter.fields):  # Nothing is stored of these.
             none = np.zeros(self.header.entries, np.int64)
             return Knowledge(super().spans(counter), none, none, none == 0, none > 0, none > 0), 64 * len(none)
         lines, _ = self._load_lines(f"spans {counter.name}", SPAN_FIELDS)

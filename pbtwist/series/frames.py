@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from pbtwist.core.numbers import NUMBER_TEXT
 from pbtwist.core.rows import TIME, Column
 from pbtwist.series.arrays import Hashes, Ints, Mask, Numbers, mix, numbered
 
@@ -133,9 +134,7 @@ class Counted(NamedTuple):
 def numbers(frame: Frame, counter: Counted) -> tuple[Numbers, Mask | None]:
     """Return a counter's finite values, and the rows that have them, unless all do."""
     parts, masks = [], []
-    for values in only(frame, counter.fields).columns:
-        array = whole(values)
-        array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    for array in (each for values in only(frame, counter.fields).columns for each in _numeric(whole(values))):
         usable = pc.is_finite(array).fill_null(False) if array.type == pa.float64() else array.is_valid()
         if not usable.true_count:
             continue
@@ -149,6 +148,18 @@ def numbers(frame: Frame, counter: Counted) -> tuple[Numbers, Mask | None]:
         return parts[0], masks[0]
     rows = np.concatenate([np.empty(0, np.int64), *map(np.flatnonzero, masks)])  # type: ignore[arg-type]
     return end_to_end(parts)[np.argsort(rows)], np.bincount(rows, minlength=len(frame)) > 0
+
+
+def _numeric(array: pa.Array) -> list[pa.Array]:
+    """Return the values without a dictionary. Text gives two arrays: of the counts in it, and of its other numbers."""
+    if pa.types.is_dictionary(array.type):
+        return [each.take(array.indices) for each in _numeric(array.dictionary)]
+    if array.type != pa.string():
+        return [array]
+    text = pc.if_else(pc.match_substring_regex(array, f"^{NUMBER_TEXT}$"), pc.ascii_trim(array, " +"), None)
+    fits = pc.and_(pc.less_equal(pc.binary_length(text), 20), pc.less_equal(pc.ascii_lpad(text, 20), str(2**64 - 1)))
+    is_count = pc.and_(pc.ascii_is_decimal(text), fits)
+    return [pc.if_else(is_count, text, None).cast(pa.uint64()), pc.if_else(is_count, None, text).cast(pa.float64())]
 
 
 def end_to_end(parts: Sequence[Numbers]) -> Numbers:

@@ -158,7 +158,7 @@ def _totals(view: View, block: Block, entries: Ints, wanted: Scan, grouped: Grou
 def _totals_of_rows(
     view: View, block: Block, entries: Ints, wanted: Scan, grouped: Grouped
 ) -> Iterator[list[pa.Array]]:
-    """Give a row for each entry and bucket, from the rows. That is quicker here, where they are in order, than in SQL."""
+    """Give a row for each entry and bucket, from the rows. They are in order, so that is quicker here than in SQL."""
     functions = _functions(grouped)
     fields = [field(column) for column in functions if column != TIME]
     for starts, counts in view.block_ranges(block, entries, list(map(field, wanted.columns)), wanted.start, wanted.end):

@@ -9,7 +9,7 @@ from pbtwist.query.conditions import condition, hints
 from pbtwist.query.names import UUID, Columns
 from pbtwist.query.request import AnyOf, Query
 from pbtwist.query.values import SqlValue, merge
-from pbtwist.series.arrays import HOUR, NEVER
+from pbtwist.series.arrays import NEVER
 from pbtwist.series.counters import RESULTS
 from pbtwist.series.frames import NUMBER_KINDS
 from pbtwist.series.scanning import Grouped
@@ -79,13 +79,13 @@ class RowInput(Input):
         self._width: int | None = None
 
     def group(self, width: int, totalled: Sequence[str]) -> bool:
-        """Offer to take many rows as one, in buckets of this width. Return whether summaries of hours may serve.
+        """Offer to take many rows as one, in buckets of this width. Return whether that may be done.
 
         If so, the SQL must use `statistic` for these columns.
         """
         terms = (term for clause in self._clauses for terms in clause for term in terms)
         kinds = [self._columns.by_name[name] for name in totalled]
-        possible = (width == NEVER or width % HOUR == 0) and all(self._columns.find(term.name) != "T" for term in terms)
+        possible = width > 1 and all(self._columns.find(term.name) != "T" for term in terms)
         if possible and all(len(each) == 1 and each[0] != TIME and each[0].kind in TOTALLED_KINDS for each in kinds):
             self._width = width
         return self._width is not None

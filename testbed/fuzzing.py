@@ -1,13 +1,16 @@
 """Our own parsers, as functions of bytes that must never raise. `python -m testbed.fuzz` drives them with atheris."""
 
+import gzip
 import json
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from hpack import Encoder
 
 from pbtwist import ves
 from pbtwist.config.settings import Config
@@ -19,10 +22,17 @@ from pbtwist.query.engine import Engine, Job, Limits
 from pbtwist.query.errors import QueryError
 from pbtwist.query.request import parse_query
 from pbtwist.series.views import SeriesStore
+from pbtwist.wire.cisco_headers import XrFramer, open_datagram, xr_frame
+from pbtwist.wire.dialout import HUAWEI_PATH, NOKIA_PATH, SERVICES, CiscoRequest, HuaweiRequest
 from pbtwist.wire.envelope import Envelope
 from pbtwist.wire.framing import PREFIXES, Framer, LengthFramer
+from pbtwist.wire.gnmi_paths import parse_path
+from pbtwist.wire.grpc import GrpcClient, GrpcEnd, GrpcServer
+from pbtwist.wire.grpc_messages import prefixed
 from pbtwist.wire.protofiles import compile_protos
+from pbtwist.wire.vendors import SubscribeRequest
 from pbtwist.wire.wtp import WtpFramer
+from testbed import grpc_sender as raw
 from testbed.decoder import Decoder
 from testbed.stores import make_store
 
@@ -84,6 +94,10 @@ class Targets:
             "payloads": (lambda data: self._among(data, b"", "bare:M"), [_PAYLOAD]),
             "ves-frames": (self.ves_frames, [ves.frame(event) * 2]),
             "ves-events": (self.ves_events, [event.SerializeToString()]),
+            "cisco-headers": (self.cisco_headers, [xr_frame(b"abc") + xr_frame(b"d"), b"\1\1\0\3\0\0abc"]),
+            "grpc-dial-out": (self.grpc_dial_out, _dial_out_seeds()),
+            "grpc-dial-in": (self.grpc_dial_in, _dial_in_seeds()),
+            "gnmi-paths": (self.gnmi_paths, [rb"openconfig:/a/b[name=x/1][id=\]]/c"]),
             "query-terms": (self.query_terms, [b"name=a*", b"M.n=1<9", b"name~a.*", b"spans>=1e-9", b"e!=B"]),
             "queries": (self.queries, [json.dumps(common | query).encode() for query in _QUERIES]),
         }
@@ -107,6 +121,24 @@ class Targets:
         if not headers.faults:
             assert len(read_keys([events])[0]) == 3
             self._among(data, good, "ves:perf3gpp")
+
+    def cisco_headers(self, data: bytes) -> None:
+        _same_in_pieces(XrFramer, data)
+        message = open_datagram(data)
+        assert not isinstance(message, bytes) or data.endswith(message)
+
+    def grpc_dial_out(self, data: bytes) -> None:
+        _same_calls_in_pieces(GrpcServer, raw.GREETING + data)
+
+    def grpc_dial_in(self, data: bytes) -> None:
+        _same_calls_in_pieces(lambda: GrpcClient(("http", "a", "/b"), {}, b"request", b""), data)
+
+    def gnmi_paths(self, data: bytes) -> None:
+        try:
+            path = parse_path(data.decode(errors="replace"))
+        except ValueError:
+            return
+        SubscribeRequest(subscribe={"prefix": path}).SerializeToString()
 
     def query_terms(self, data: bytes) -> None:
         query = {"table": "M.M", "start_time": 0, "end_time": "now", "select_fields": ["T"]}
@@ -141,3 +173,61 @@ def _same_in_pieces(make: Callable[[], Framer], data: bytes) -> None:
         faults = [fault for _, faults in read for fault in faults] + framer.abandon("truncated", "")
         outcomes.append(([frame for frames, _ in read for frame in frames], [fault.reason for fault in faults]))
     assert outcomes[0] == outcomes[1] == outcomes[2]
+
+
+def _same_calls_in_pieces(make: Callable[[], GrpcEnd], data: bytes) -> None:
+    """Each call gives the same frames however the bytes are cut, and an end holds nothing once it is abandoned."""
+    outcomes = []
+    for size in (len(data) + 1, 7):
+        end, frames = make(), defaultdict(list)
+        for at in range(0, len(data), size):
+            end.receive(data[at : at + size], 0)
+            for delivery in end.take(1 << 30):
+                frames[delivery.call.stream_id] += delivery.frames
+            end.http.outgoing()
+        assert end.buffered >= 0
+        list(end.abandon("truncated", ""))
+        assert end.buffered == 0
+        outcomes.append(None if end.error else {key: own for key, own in frames.items() if own})
+    assert None in outcomes or outcomes[0] == outcomes[1]
+
+
+def _data_frames(*messages: bytes, stream_id: int = 1) -> bytes:
+    """The last message comes compressed, in a padded frame."""
+    packed = gzip.compress(messages[-1], mtime=0)
+    last = raw.frame(raw.DATA, b"\2\1" + len(packed).to_bytes(4) + packed + b"\0\0", raw.PADDED, stream_id)
+    return b"".join(raw.frame(raw.DATA, prefixed(each), 0, stream_id) for each in messages[:-1]) + last
+
+
+_CONTROL_FRAMES = (
+    raw.frame(raw.PING, bytes(8))
+    + raw.frame(raw.WINDOW_UPDATE, b"\0\0\0\5", 0, 1)
+    + raw.frame(raw.SETTINGS, b"\0\4\0\0\0\3")
+    + raw.frame(raw.SETTINGS, flags=1)
+    + raw.frame(raw.GOAWAY, bytes(8) + b"bye")
+)
+
+
+def _dial_out_seeds() -> list[bytes]:
+    chunks = [CiscoRequest(data=each, total_size=4).SerializeToString() for each in (b"ab", b"cd")]
+    pack = HuaweiRequest(errors=b"e", packed_data={"telemetry": [b"a", b"b"]}).SerializeToString()
+    other = raw.request(NOKIA_PATH, 3, system_name="r1") + _data_frames(b"a", stream_id=3)
+    endings = raw.frame(raw.DATA, b"", raw.END_STREAM, 1) + raw.frame(raw.RESET, bytes(4), 0, 3)
+    return [
+        raw.request(path)
+        + _CONTROL_FRAMES
+        + other
+        + _data_frames(*([pack] if path == HUAWEI_PATH else chunks))
+        + endings
+        for path in (*SERVICES, "/unknown")
+    ]
+
+
+def _dial_in_seeds() -> list[bytes]:
+    headers = Encoder().encode({":status": "200", "content-type": "application/grpc"}, huffman=False)
+    trailers = Encoder().encode({"grpc-status": "3", "grpc-message": "a%20b"}, huffman=False)
+    opened = raw.frame(raw.SETTINGS) + raw.frame(raw.HEADERS, headers, raw.END_HEADERS, 1) + _data_frames(b"a", b"b")
+    return [
+        opened + _CONTROL_FRAMES + raw.frame(raw.HEADERS, trailers, raw.END_HEADERS | raw.END_STREAM, 1),
+        opened + raw.frame(raw.RESET, bytes(4), 0, 1),
+    ]

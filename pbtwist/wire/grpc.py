@@ -17,7 +17,7 @@ from h2 import events
 from hpack import NeverIndexedHeaderTuple
 
 from pbtwist.wire.dialout import SERVICES, DialoutService
-from pbtwist.wire.framing import KEPT_BYTES, Fault
+from pbtwist.wire.framing import KEPT_BYTES, MAX_FRAME, Fault
 from pbtwist.wire.grpc_messages import ENCODINGS, Compressed, GrpcFramer, expand, prefixed
 from pbtwist.wire.http2 import Http2, PeerError, StreamData
 from pbtwist.wire.vendors import GnmiStream
@@ -108,7 +108,7 @@ class GrpcEnd:
                     return
                 plain = expand(messages[0])
                 messages, faults = ([], [plain]) if isinstance(plain, Fault) else ([plain], faults)
-                allowance = 0 if faults else allowance - len(messages[0]) - _EXPANSION_BYTES
+                allowance -= MAX_FRAME if isinstance(plain, Fault) else len(plain) + _EXPANSION_BYTES
             self.waiting.popleft()
             before = call.unwrapper.buffered
             frames = call.unwrapper.unwrap(messages, faults)

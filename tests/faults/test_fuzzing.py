@@ -6,7 +6,10 @@ import pytest
 
 from testbed.fuzzing import Targets
 
-NAMES = ("framings", "envelopes", "descriptor-sets", "payloads", "ves-frames", "ves-events", "query-terms", "queries")
+NAMES = (
+    *("framings", "envelopes", "descriptor-sets", "payloads", "ves-frames", "ves-events"),
+    *("cisco-headers", "grpc-dial-out", "grpc-dial-in", "gnmi-paths", "query-terms", "queries"),
+)
 
 
 @pytest.fixture(scope="module")

@@ -204,6 +204,7 @@ _CONTROL_FRAMES = (
     + raw.frame(raw.WINDOW_UPDATE, b"\0\0\0\5", 0, 1)
     + raw.frame(raw.SETTINGS, b"\0\4\0\0\0\3")
     + raw.frame(raw.SETTINGS, flags=1)
+    + raw.frame(0x0C)  # This is ORIGIN, an extension.
     + raw.frame(raw.GOAWAY, bytes(8) + b"bye")
 )
 

@@ -195,6 +195,8 @@ class Http2:
         if kind == _GOAWAY:  # h2 would refuse all that follows, although open streams may go on for a long time.
             self.farewell = frame[17:217].decode(errors="replace")
             return []
+        if kind > _CONTINUATION:  # Extensions must be ignored, and h2 fails on one of them.
+            return []
         try:
             return self.h2.receive_data(frame)
         except ProtocolError as error:

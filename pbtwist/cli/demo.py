@@ -20,9 +20,9 @@ from pbtwist.sending.events import perf3gpp
 from pbtwist.wire.protofiles import OWN_PROTOS, load_pool, message_class
 
 _SITES = ("ams", "fra", "lhr", "nyc", "sin")
-_PORTS = 4
+_SPEEDS_MBPS = (10_000, 10_000, 25_000, 1000)
+_PORTS = len(_SPEEDS_MBPS)
 _QUEUE_SHARES = (0.7, 0.2, 0.08, 0.02)
-_LINE_RATE = 10e9 / 8
 _PACKET = 700
 _CELLS = 3
 
@@ -38,7 +38,10 @@ class SimulatedRouter:
         self._report = message_class(
             name=f"{site}-edge{number // len(_SITES) + 1}",
             site=site,
-            ports=[{"port": f"xe-0/0/{index}", "state": "UP", "queues": queues} for index in range(_PORTS)],
+            ports=[
+                {"port": f"xe-0/0/{index}", "state": "UP", "speed_mbps": speed, "queues": queues}
+                for index, speed in enumerate(_SPEEDS_MBPS)
+            ],
         )
         self._waves = [(rng.uniform(0.1, 0.55), rng.uniform(200, 700), rng.uniform(0, math.tau)) for _ in range(_PORTS)]
         self._bursts = [0.0] * _PORTS
@@ -56,8 +59,9 @@ class SimulatedRouter:
             offered = port.state * (base * (1 + 0.4 * math.sin(now * math.tau / period + phase)) + burst)
             load = min(1.0, offered * rng.uniform(0.97, 1.03))
             total += load
-            port.out_octets += (sent := int(load * _LINE_RATE * seconds))
-            port.in_octets += int(sent * rng.uniform(0.55, 0.6))
+            port.out_octets += (sent := int(load * port.speed_mbps * 1e6 / 8 * seconds))
+            port.in_octets += (received := int(sent * rng.uniform(0.55, 0.6)))
+            port.in_packets += received // _PACKET
             port.in_errors += rng.random() < 0.02 * load * seconds
             port.rx_power_dbm = round(rng.gauss(-3 - 5 * base, 0.05), 2) if port.state else -40
             for queue, share in zip(port.queues, _QUEUE_SHARES, strict=True):

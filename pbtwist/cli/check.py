@@ -13,7 +13,7 @@ from pbtwist.core.text import printable
 @click.option("--print-cql", is_flag=True, help="Only print the CQL that creates the Cassandra keyspace and tables.")
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED)
 def check(print_cql: bool, flags: Sequence[str]) -> None:
-    """Check the settings, schemas and certificates, and reach Cassandra and Kafka. Nothing is changed.
+    """Check the settings, schemas and certificates, and reach Cassandra, Kafka and gNMI targets. Nothing is changed.
 
     FLAGS are those that `twistd pbcollector` would get.
 
@@ -24,6 +24,7 @@ def check(print_cql: bool, flags: Sequence[str]) -> None:
     from twisted.python.usage import UsageError
 
     from pbtwist.options import Options
+    from pbtwist.runtime.component import Finding
     from pbtwist.tap import Collector
 
     options = Options()
@@ -41,11 +42,13 @@ def check(print_cql: bool, flags: Sequence[str]) -> None:
     for component in Collector(options.load).walk():
         try:
             component.configure()
-            verdict, text = click.style("ok ", fg="green"), component.check()
+            findings = list(component.findings())
         except SetupError as error:
-            verdict, text, failed = click.style("FIX", fg="red"), str(error), True
-        if text:
-            first, *notes = text.split("\n")
-            click.echo(f"{verdict}  {printable(f'{component.title}: {first}')}")
+            findings = [Finding(component.title, str(error), is_fault=True)]
+        for title, text, is_fault in findings:
+            verdict = click.style("FIX", fg="red") if is_fault else click.style("ok ", fg="green")
+            first, *notes = [text] if is_fault else text.split("\n")
+            click.echo(f"{verdict}  {printable(f'{title}: {first}')}")
             click.echo("".join(f"       {printable(note)}\n" for note in notes), nl=False)
+            failed |= is_fault
     sys.exit(failed)

@@ -56,7 +56,7 @@ class Library:
         domain_types = {name: domain.type for name, domain in config.ves.domains.items() if domain.type}
         library = cls(msgspec.msgpack.encode(_Contents(config.types, domain_types, shared, own)))
         library._failures = failures
-        for listen in config.sockets:
+        for listen in filter(lambda listen: listen.rows, config.sockets):
             library._require(f"the listener on port {listen.number}", listen.type, listen.name)
         for domain, name in domain_types.items():
             library._require(f"the VES domain {domain!r}", name)

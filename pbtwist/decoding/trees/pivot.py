@@ -71,7 +71,10 @@ class TreeReading:
             yield from self.make_rows(group, half)
 
     def _parts(self, tree: Tree, rows: Nodes) -> list[Part]:
-        """The parts are in order of their names, so that a row's place in its message is the same in a replay."""
+        """The parts are in order of their names, so that a row's place in its message is the same in a replay.
+
+        Deletes come last. Rows of one series and time are told apart by their order, which a delete must not shift.
+        """
         leaves, names = Leaves.joined(tree.leaves), tree.paths.names
         tree.leaves.clear()
         stored = np.zeros(tree.size, bool)  # A row that has only what its dialect made tags is there to hand them down.
@@ -104,7 +107,7 @@ class TreeReading:
             marker = _marker(tree, own_leaves.take(own_leaves.row == first), tree.on_change[rows.owner[first]])
             table = TableName(self.root, names[rows.path[first]].removeprefix(f"{self.root}."))
             parts.append(Part(table, marker, own_rows, own_leaves))
-        return sorted(parts, key=lambda part: part[:2])
+        return sorted(parts, key=lambda part: (Use.DELETED in part.leaves.use, part.table, part.marker))
 
 
 class _Pivot:

@@ -14,6 +14,7 @@ from pbtwist.core.rows import ID_HIGH, ID_LOW, SOURCE, TIME, Column
 from pbtwist.series.arrays import DAY, HOUR, SECOND, Hashes, Ints, count_in, mix, runs
 from pbtwist.series.blocks import Block, Header
 from pbtwist.series.confusion import Confusion
+from pbtwist.series.deletes import Deletes
 from pbtwist.series.entries import Chosen, list_entries
 from pbtwist.series.frames import Counted, field, joined
 from pbtwist.series.groups import MAX_SERIES, Groups, TooManySeries
@@ -107,7 +108,10 @@ class Rates:
                 return None
             view, counter, narrowing = self._view, self._counter, self._question.narrowing
             listed = list_entries(view, counter, window, chosen, self._groups, narrowing, self._followed)
-            readings = Readings(view, counter, window, [each.rows for each in chosen], *listed)
+            sources = [each.rows for each in chosen]
+            first = min(int(each.directory.first.min()) for each in sources)
+            deletes = Deletes(view, first, max(window.end, *(int(each.directory.last.max()) for each in sources)))
+            readings = Readings(view, counter, window, sources, *listed, deletes)
             if self._question.condition:
                 self._followed = np.union1d(self._followed, readings.keys.family)
             return readings
@@ -202,7 +206,7 @@ class Rates:
             self._confusion.note(readings, slab, intervals.confused, window)
             adder.rename(names := _names(readings, slab, window))
             if len(intervals.first):
-                adder.add(Lives.of(intervals, slab.entry, readings.entries.group, names), weighed)
+                adder.add(Lives.of(intervals, slab.entry, readings.entries.group, names, slab.deleted), weighed)
 
     def _rows(self, totals: Totals) -> Iterator[list[pa.Array]]:
         scale, most = self._counter.unit, min(1 << 17, PIECE_BYTES // (64 + self._groups.width) + 1)

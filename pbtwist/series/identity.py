@@ -18,7 +18,7 @@ from pbtwist.config.settings import TypeSettings
 from pbtwist.core.roles import Role, Roles, is_marker, marker, roles_in
 from pbtwist.core.rows import SOURCE, Column, TableName
 from pbtwist.series.arrays import Hashes, Ints, Mask, order_within, runs
-from pbtwist.series.frames import Frame, column_of, field, hashed
+from pbtwist.series.frames import Frame, column_of, field, hashed, unpacked, whole
 from pbtwist.stores.contract import Table
 
 ENTRY = field(Column("_entry", "int"))
@@ -153,7 +153,7 @@ class Identity:
     def _markers(self, frame: Frame) -> Iterator[tuple[Column, Mask]]:
         for name in frame.column_names:
             if is_marker(column := column_of(name)):
-                yield column, frame[name].is_valid().to_numpy()
+                yield column, unpacked(whole(frame[name].is_valid()))
 
 
 def _level(name: str) -> str:

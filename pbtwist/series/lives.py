@@ -26,11 +26,13 @@ class Lives(NamedTuple):
     names: tuple[Hashes, Hashes]  # The window before knew the series by the first, and the next will by the second.
 
     @classmethod
-    def of(cls, intervals: Intervals, entry: Ints, groups: Ints, names: tuple[Hashes, Hashes]) -> "Lives":
+    def of(
+        cls, intervals: Intervals, entry: Ints, groups: Ints, names: tuple[Hashes, Hashes], deleted: Ints | None
+    ) -> "Lives":
         """Return the lives that are in some group.
 
-        `entry` has an item for each reading that `intervals` was made from, which is a place in `groups`. `names` has
-        an item for each series.
+        `entry` has an item for each reading that `intervals` was made from, which is a place in `groups`. `names` and
+        `deleted` have an item for each series.
         """
         times, seams = intervals.times, runs(entry)[1:-1]
         # An interval is in the group of its second reading, so a new group's life starts a reading early.
@@ -43,6 +45,7 @@ class Lives(NamedTuple):
 
         resumes = np.append(np.where(series[1:] == series[:-1], times[first[1:]], NEVER), NEVER)
         dies = np.minimum(times[last] + _periods(intervals, first, last, series), resumes)
+        dies = dies if deleted is None else np.minimum(dies, deleted[series])
         group = groups[entry[intervals.given(last)]]
         first, last, series, dies, group = (each[group >= 0] for each in (first, last, series, dies, group))
         own = names[0][series], names[1][series]

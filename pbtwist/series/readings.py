@@ -25,8 +25,9 @@ from pbtwist.series.arrays import (
     runs,
 )
 from pbtwist.series.blocks import Block
+from pbtwist.series.deletes import Deletes
 from pbtwist.series.entries import Entries, Way
-from pbtwist.series.frames import Counted, Frame, T, end_to_end, field, numbers, whole
+from pbtwist.series.frames import Counted, Frame, T, end_to_end, field, numbers, only, unpacked, whole
 from pbtwist.series.identity import Keys
 from pbtwist.series.linking import chained, find_links
 from pbtwist.series.ordered import Ordered, units
@@ -45,6 +46,7 @@ class Slab(NamedTuple):
     series: Ints  # It counts from 0.
     entry: Ints  # This is a place in the arrays of the Entries.
     narrow_entries: Mask
+    deleted: Ints | None = None  # Each series has the time at which it was deleted, or NEVER.
 
     def narrow(self, readings: Ints) -> Mask:
         """Say which of these readings may wrap."""
@@ -63,10 +65,13 @@ class Readings:
         entries: Entries,
         series: Ints,
         keys: Keys,
+        deletes: Deletes,
     ) -> None:
         self._view, self._counter, self._window, self._sources = view, counter, window, sources
         self.entries, self._series, self.keys = entries, series, keys
-        self._series_of = owners(series)
+        self._series_of, self._deletes = owners(series), deletes
+        if deletes.columns:
+            entries.whole |= self._next_deletes(np.arange(len(entries.first)), entries.first) <= entries.last
 
     def key_of(self, entries: Ints) -> Hashes:
         return self.keys.key[self._series_of[entries]]
@@ -90,6 +95,15 @@ class Readings:
     def tags(self, entry: int) -> dict[str, object]:
         directory = self._sources[self.entries.source[entry]].directory
         return directory.tags.slice(self.entries.entry[entry], 1).to_pylist()[0]
+
+    def _next_deletes(self, entries: Ints, times: Ints) -> Ints:
+        """Return when each of these entries' series is first deleted after the time given for it."""
+        found, sources = np.empty_like(times), self.entries.source[entries]
+        for source in np.unique(sources).tolist():
+            own = np.flatnonzero(sources == source)
+            tags = only(self._sources[source].directory.tags, map(field, self._deletes.columns))
+            found[own] = self._deletes.after(tags.take(self.entries.entry[entries[own]]), times[own])
+        return found
 
     def _slab(self, first: int, end: int) -> tuple[Slab, Ints]:
         """Return the readings of a range of series, and the entries that should have been read whole."""
@@ -118,11 +132,15 @@ class Readings:
             times, values, gaps, entry, series = times[order], values[order], gaps[order], entry[order], owners(bounds)
         else:
             series = series if np.diff(bounds).all() else owners(runs(series))
+        deleted = None
+        if self._deletes.columns:  # What follows a delete is another series.
+            deleted = self._next_deletes(entry, times)
+            bounds = runs(series, deleted)
+            series, deleted = owners(bounds), deleted[bounds[:-1]]
         steps = np.flatnonzero(values[1:] < values[:-1])
         falls = steps[series[steps] == series[steps + 1]] + 1
-        return Slab(times, values, series, entry, self.entries.narrow), np.append(
-            doubtful, entry[_near_gaps(falls, gaps, series, CONTEXT - 1)]
-        )
+        doubtful = np.append(doubtful, entry[_near_gaps(falls, gaps, series, CONTEXT - 1)])
+        return Slab(times, values, series, entry, self.entries.narrow, deleted), doubtful
 
     def _read(self, entries: Ints) -> tuple[Ints, Numbers, Mask, Ints]:
         """Return the thinned readings of these entries, which of them follow a gap, and how many each entry has."""
@@ -151,7 +169,7 @@ class Readings:
                 self.entries.thinned[entries],
             )
             frame = summary.take(["T", "value", "skips"], self.entries.thin_start[entries], counts)
-            times, gaps = whole(frame["T"]).to_numpy(), frame["skips"].to_numpy()
+            times, gaps = whole(frame["T"]).to_numpy(), unpacked(whole(frame["skips"]))
             frame = frame.select(["value"]).rename_columns([name])
         self._view.progress(self.entries.rows[entries].sum() if way == Way.CALM else len(frame))
         return times, numbers(frame, self._counter)[0], gaps, counts

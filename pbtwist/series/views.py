@@ -83,9 +83,15 @@ class View:
         self._keys = keys
 
     @cached_property
+    def lineage(self) -> list[Table]:
+        """It has the table and those above it. It is read after the snapshot, and so has every column of its rows."""
+        own, attr = self.name.stat_name, f"{self.name.stat_attr}."
+        tables = self.series.store.tables()
+        return [each for each in tables if each.name.stat_name == own and attr.startswith(f"{each.name.stat_attr}.")]
+
+    @cached_property
     def table(self) -> Table:
-        """It is read after the snapshot, and so has every column of its rows."""
-        return self.series.store.table(self.name) or Table(self.name, SYSTEM_COLUMNS)
+        return next((each for each in self.lineage if each.name == self.name), Table(self.name, SYSTEM_COLUMNS))
 
     @cached_property
     def identity(self) -> Identity:

@@ -137,11 +137,8 @@ class Store(Component, ABC):
     # These block. Any other thread may call them, several at once.
 
     @abstractmethod
-    def tables(self) -> list[Table]: ...
-
-    def table(self, name: TableName) -> Table | None:
-        """It has every column of the rows in any snapshot that was taken before."""
-        return next((table for table in self.tables() if table.name == name), None)
+    def tables(self) -> list[Table]:
+        """Each has every column of the rows in any snapshot that was taken before."""
 
     @abstractmethod
     def snapshot(

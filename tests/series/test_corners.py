@@ -2,6 +2,8 @@
 
 from decimal import Decimal
 
+import pytest
+
 from pbtwist.core.roles import Role, marker
 from pbtwist.core.rows import Column
 from tests.query.support import ListStore, S, ask, attribute, row, tag
@@ -60,3 +62,16 @@ def test_a_tag_and_the_time_have_the_same_increase_once_compacted(tmp_path):
     expected = [{"INCREASE(error_number)": 20, "INCREASE(T)": 590 * S}]
     assert ask(store, tmp_path, "INCREASE(error_number)", "INCREASE(T)") == expected
     assert ask(store.compact(tmp_path), tmp_path, "INCREASE(error_number)", "INCREASE(T)") == expected
+
+
+def test_a_delete_ends_a_series(tmp_path):
+    """Port p counts 10/s, is deleted at 205 s, and is made anew with a higher count. Port q counts 1/s throughout."""
+    gone, roles = attribute("deleted", "bool"), frozenset([(Role.KEY, "M.port")])
+    counts = [("q", t, t) for t in range(10, 1000, 10)] + [("p", t, 10 * t) for t in range(10, 201, 10)]
+    counts += [("p", t, 10**6 + 10 * t) for t in range(600, 1000, 10)]
+    rows = [row(t, {PORT: port, COUNT: count, marker(roles): True}) for port, t, count in counts]
+    rows.append(row(205, {PORT: "p", gone: True, marker(roles | {(Role.DELETED, "M.deleted")}): True}))
+    for each in (rows, ListStore(rows).compact(tmp_path)):
+        assert [found["INCREASE(n)"] for found in ask(each, tmp_path, "port", "INCREASE(n)")] == [1900 + 3900, 980]
+        rates = {found["T="] // S: found["RATE(n)"] for found in ask(each, tmp_path, "T=100", "RATE(n)")}
+        assert [rates[start] for start in (100, 200, 300, 500, 700)] == pytest.approx([11, 1.5, 1, 1, 11], abs=1e-5)

@@ -78,10 +78,6 @@ class EmbeddedStore(Store):
         exists = self._database or self._path.exists()
         return [entry.table(name) for name, entry in self._opened().catalogue.items()] if exists else []
 
-    def table(self, name: TableName) -> Table | None:
-        entry = self._opened().catalogue.get(name)
-        return entry.table(name) if entry else None
-
     @contextmanager
     def snapshot(self, table: TableName, variant: str, start: int = 0, end: int = LATEST_TIME) -> Iterator[Snapshot]:
         self._readers.add(reader := object())
@@ -90,7 +86,8 @@ class EmbeddedStore(Store):
             if entry := database.catalogue.get(table):
                 with self._transaction() as db:
                     within = f"table_id = {entry.id} AND last_time >= {start:d} AND first_time <= {end:d}"
-                    listed, pieces = files.listed(db, f"{within} ORDER BY oldest, number"), recent.pieces(db, entry.id)
+                    listed, pieces = files.listed(db, within), recent.pieces(db, entry.id)
+                listed.sort(key=lambda file: (file.extent.oldest, file.number))
                 latest = self._opened().catalogue.get(table)  # A write may have added columns meanwhile.
                 entry = latest if latest and latest.id == entry.id else entry
             retention = self.context.config.retention

@@ -27,6 +27,7 @@ class TypeSettings(Section, frozen=True):
     keys: tuple[str, ...] = ()
     time: str | None = None
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
+    path: str | None = None  # A vendor's rows with this sensor path are of the type, which their names don't reveal.
 
 
 class JournalSettings(Section, frozen=True):

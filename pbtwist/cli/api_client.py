@@ -1,29 +1,24 @@
-"""Calls a collector's API for the commands, and turns each failure into an error that says what to do.
-
-It uses the standard library's HTTP client, so that commands start quickly.
-"""
+"""Gives the commands a client of the API, with the options that find the collector."""
 
 import functools
 import json
-import os
-import ssl
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
-from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection, InvalidURL
+from contextlib import contextmanager, suppress
+from http.client import HTTPResponse
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import click
 
 from pbtwist.cli.parameters import EXISTING_FILE, Command, option_group
 from pbtwist.core.errors import SetupError
-from pbtwist.core.text import printable, printable_lines
-from pbtwist.runtime.client_tls import client_context, wrong_name
+from pbtwist.core.text import printable
+from pbtwist.query.errors import QueryError
+from pbtwist.query.remote import BROKEN_OFF, DEFAULT_URL, Remote, pieces, token_from, warnings_in
 
-DEFAULT_URL = "http://127.0.0.1:8081"
-BROKEN_OFF = "the collector broke off its answer; its log may say why"
-_CONNECT_SECONDS = 10
+__all__ = ["BROKEN_OFF", "ApiClient", "calls_api", "complete_column", "complete_table", "pieces"]
+
 _add_options = option_group(
     click.option("--api", metavar="URL", envvar="PBTWIST_API", default=DEFAULT_URL, show_default=True,
                  show_envvar=True, help="The collector's API."),
@@ -46,10 +41,8 @@ class ApiClient:
         if options["ip"] or options["port"]:
             host = options["ip"] or "127.0.0.1"
             url = f"{f'[{host}]' if ':' in host else host}:{options['port'] or 8081}"
-        elif url.isdecimal():
-            url = f"127.0.0.1:{url}"
-        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
-        self._options = options
+        tls = options["ca"], options["cert"], options["key"]
+        self._remote = Remote(url, token_from(options["token_file"]), *tls, option="--{}")
 
     def get(self, path: str) -> Any:
         with self.call("GET", path) as response:
@@ -59,78 +52,26 @@ class ApiClient:
         """Return the table's whole name and its columns, and with `span`, its first and last time."""
         return self.get(f"table/{quote(name, safe='')}/schema" + "?with=span" * span)
 
-    def rows(self, query: Mapping[str, object]) -> Iterator[str]:
+    def rows(self, query: Mapping[str, object], path: str = "query") -> Iterator[str]:
         """Yield the JSON text of each row of the answer, with every digit as the collector wrote it."""
-        with self.call("POST", "query", query) as response:
-            rest = b""
+        with self.call("POST", path, query) as response:
+            begun: list[bytes] = []
             for data in pieces(response):
-                *lines, rest = (rest + data).split(b"\n")
+                *lines, rest = data.split(b"\n")
+                if lines:
+                    lines[0], begun = b"".join([*begun, lines[0]]), []
+                begun.append(rest)
                 yield from (line.rstrip(b",").decode() for line in lines if line != b'{"value": [' and line[:1] != b"]")
 
     @contextmanager
     def call(self, method: str, path: str, body: object = None) -> Iterator[HTTPResponse]:
-        """Make a request. No proxy is used and no redirect is followed, so the token goes nowhere else."""
-        headers = {"Content-Type": "application/json"}
-        if token := self._token():
-            headers["Authorization"] = f"Bearer {token}"
-        with closing(self._connect()) as connection:
-            try:
-                data = None if body is None else json.dumps(body)
-                connection.request(method, f"{urlsplit(self.url).path}/analytics/{path}", data, headers)
-                response = connection.getresponse()
-            except (OSError, HTTPException) as error:
-                hint = "" if self.url.startswith("https") else "; if it uses TLS, write https://"
-                raise SetupError(f"{self.url} gave no answer ({printable(str(error))}){hint}") from None
-            if response.status == 401 and not token:
-                raise SetupError(f"{self.url} needs a token: give --token-file, or set PBTWIST_TOKEN")
-            if response.status != 200:
-                text = response.read(1 << 16).decode(errors="replace").strip() or response.reason
-                raise click.ClickException(printable_lines(text))
-            yield response
-            for warning in json.loads(response.headers.get("x-warnings", "[]")):
-                click.echo(f"Warning: {printable(warning)}", err=True)
-
-    def _token(self) -> str:
-        token = os.environ.get("PBTWIST_TOKEN", "").strip()
-        if path := self._options["token_file"]:
-            token = path.read_text("utf-8-sig", "replace").strip()
-        if not (token.isascii() and token.isprintable()):
-            raise SetupError("the token must be one line of ASCII text")
-        return token
-
-    def _connect(self) -> HTTPConnection:
         try:
-            url = urlsplit(self.url)
-            if url.scheme not in ("http", "https") or not url.hostname:
-                raise ValueError("it should look like http://HOST:PORT")
-            if url.scheme == "https":
-                tls = client_context(self._options["ca"], self._options["cert"], self._options["key"])
-                connection: HTTPConnection = HTTPSConnection(
-                    url.hostname, url.port or 443, timeout=_CONNECT_SECONDS, context=tls
-                )
-            else:
-                connection = HTTPConnection(url.hostname, url.port or 80, timeout=_CONNECT_SECONDS)
-            connection.connect()
-        except ConnectionRefusedError:
-            raise SetupError(f"no collector answers at {self.url}; start one, or give its address with --api") from None
-        except ssl.SSLCertVerificationError as error:
-            hint = "" if self._options["ca"] else "; give its authority with --ca"
-            cause = wrong_name(error, url.hostname) or error.verify_message + hint
-            raise SetupError(f"can't trust {self.url}: {cause}") from None
-        except (OSError, ValueError, InvalidURL) as error:
-            raise SetupError(f"can't reach {self.url}: {error}") from None
-        connection.sock.settimeout(None)  # The collector limits a query's time.
-        return connection
-
-
-def pieces(response: HTTPResponse) -> Iterator[bytes]:
-    """Yield the response's body in pieces, and raise SetupError if it was cut short."""
-    with suppress(OSError, HTTPException):
-        while data := response.read(1 << 18):
-            yield data
-        if not response.length:
-            return
-    raise SetupError(BROKEN_OFF)
+            with self._remote.call(method, path, body) as response:
+                yield response
+        except QueryError as error:
+            raise click.ClickException(str(error)) from None
+        for warning in warnings_in(response):
+            click.echo(f"Warning: {printable(warning)}", err=True)
 
 
 def calls_api(command: Command) -> Command:

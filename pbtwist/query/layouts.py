@@ -75,14 +75,14 @@ def csv_of(members: Sequence[tuple[str, SqlValue]]) -> AnswerFormat:
     return AnswerFormat(CSV, row, head.encode(), lambda _: b"\r\n")
 
 
-def typed_columns(plan: Plan) -> list[tuple[str, str]]:
+def typed_columns(plan: Plan) -> list[tuple[str, str, None]]:
     """Return each Arrow column's name and SQL. A field whose type changed needs a column for each kind."""
     columns = []
     for field, _, value in plan.outputs:
         for kind, sql in value.items():
             if field.is_time:
                 sql = f"make_timestamptz({sql})"
-            columns.append((field.key if len(value) == 1 else f"{field.key} ({kind})", sql))
+            columns.append((field.key if len(value) == 1 else f"{field.key} ({kind})", sql, None))
     return columns
 
 

@@ -1,39 +1,60 @@
 """Decides who may use the API.
 
-If a token is set, whoever has it may. Otherwise only this machine's programs and the collector's own page may.
+If any token is set, whoever has one may, but the one for reading can change nothing. Otherwise only this machine's
+programs and the collector's own page may.
 """
 
 import hmac
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from twisted.web.server import Request
 
+from pbtwist.config.api import ApiSettings
 from pbtwist.config.values import read_secret
 from pbtwist.core.errors import SetupError
 from pbtwist.runtime.ports import is_loopback
 
+_QUESTIONS = ([b"query"], [b"sql"], [b"export"])  # A POST to one of these only reads.
 
-def read_token(path: Path) -> bytes:
+
+class Tokens(NamedTuple):
+    full: bytes | None
+    reading: bytes | None
+
+
+def read_tokens(settings: ApiSettings) -> Tokens:
+    tokens = Tokens(*(_read_token(path) if path else None for path in (settings.token_file, settings.read_token_file)))
+    if tokens.full and tokens.full == tokens.reading:
+        raise SetupError("`read_token_file` holds the same token as `token_file`, which can drop tables")
+    return tokens
+
+
+def _read_token(path: Path) -> bytes:
     token = read_secret(path).strip()
     if not re.fullmatch("[!-~]+", token):
         raise SetupError(f"{path} must hold one token, of ASCII letters, digits and punctuation")
     return token.encode()
 
 
-def refusal(request: Request, token: bytes | None) -> tuple[int, str] | None:
+def refusal(request: Request, tokens: Tokens) -> tuple[int, str] | None:
     """Return the status and the text with which to refuse a request, or None if it may go on."""
 
     def header(name: bytes) -> bytes:
         return request.getHeader(name) or b""
 
-    if token:
+    if any(tokens):
         # A browser adds neither header by itself, so another site's page gains nothing from the user's.
         scheme, _, bearer = header(b"authorization").partition(b" ")
         given = bearer.strip() if scheme.lower() == b"bearer" else header(b"x-auth-token")
-        if not hmac.compare_digest(given, token):
+        is_full, is_reading = (bool(token) and hmac.compare_digest(given, token or b"") for token in tokens)
+        if not (is_full or is_reading):
             request.setHeader(b"www-authenticate", b'Bearer realm="pbtwist"')
             return 401, "the token is wrong" if given else "this API needs a token: Authorization: Bearer TOKEN"
+        is_question = request.method == b"POST" and (request.postpath or [])[1:] in _QUESTIONS
+        if not (is_full or is_question or request.method in (b"GET", b"HEAD")):
+            return 403, "this token can only read; to change anything, use the one in `token_file`"
         return None
     # Another site can point its own name at 127.0.0.1, and then it is the same origin.
     host = header(b"host")

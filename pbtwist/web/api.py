@@ -2,15 +2,15 @@
 
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO
 from weakref import WeakSet
 
 from klein import Klein
-from twisted.internet.defer import CancelledError
+from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.threads import blockingCallFromThread
 from twisted.logger import Logger
 from twisted.python.failure import Failure
@@ -19,25 +19,24 @@ from werkzeug.exceptions import HTTPException
 
 from pbtwist.core.text import printable
 from pbtwist.journal.journal import Journal
-from pbtwist.query import layouts, listings
+from pbtwist.query import layouts, listings, prometheus
 from pbtwist.query.engine import Engine, Job, Limits
 from pbtwist.query.errors import QueryError
-from pbtwist.query.fields import SelectedField
 from pbtwist.query.names import find_table
 from pbtwist.query.plan import Plan
 from pbtwist.query.request import Query, parse_query, series_query
-from pbtwist.query.times import SECOND, parse_time
+from pbtwist.query.sql import answers
+from pbtwist.query.sql.lookups import Lookup
+from pbtwist.query.times import SECOND
 from pbtwist.series.compactor import Compactor
 from pbtwist.series.views import SeriesStore
 from pbtwist.sources.senders import Senders
 from pbtwist.stores.contract import StoreAway, Table
+from pbtwist.web import requests
 from pbtwist.web.http import Outlet, as_error, as_json, base_url, chunks, hang_up, parameters
-from pbtwist.web.runner import KeptAnswers, QueryRunner
+from pbtwist.web.requests import takes
+from pbtwist.web.runner import Answer, KeptAnswers, QueryRunner
 
-T = TypeVar("T")
-
-MAX_VALUES = 10_000
-"""A listing gives at most this many values of one column."""
 MAX_HEADER_WARNINGS = 2
 """Proxies allow headers only a few kilobytes."""
 
@@ -46,6 +45,7 @@ log = Logger()
 
 class Api:
     app = Klein()
+    lookups: Mapping[str, Lookup]  # A reload may change them.
 
     def __init__(
         self, series: SeriesStore, compactor: Compactor, scratch: Path, journal: Journal, senders: Senders
@@ -60,6 +60,7 @@ class Api:
         self._journal = journal
         self._senders = senders
         self._catalogue = context.worker(context.reactor, "catalogue", 2)  # A listing must not wait behind queries.
+        self._listings = context.worker(context.reactor, "listings")  # Nor may a query wait behind a long listing.
         self._exports: WeakSet[Outlet] = WeakSet()
 
     @app.handle_errors(Exception)  # type: ignore[arg-type]
@@ -74,49 +75,72 @@ class Api:
         return b""
 
     @app.route("/", methods=["GET"], strict_slashes=False)
+    @takes()
     def index(self, request: Request) -> bytes:
-        names = ("tables", "query", "series", "export", "senders", "rejects")
+        names = ("tables", "query", "sql", "series", "prometheus", "export", "senders", "rejects")
         return as_json(request, [{"name": name, "href": f"{base_url(request)}/analytics/{name}"} for name in names])
 
     # Queries.
 
     @app.route("/query", methods=["POST"])
+    @takes("format", with_body=True)
     async def query(self, request: Request) -> bytes | None:
-        lay_out = self._choose(request, {"json": layouts.contrail, "csv": layouts.csv})
-        plan = await self._plan(lambda: parse_query(_body(request), self._now()))
-        if (request.getHeader(b"expect") or b"").lower() != b"202-accepted":
-            await self._answer(request, plan, lay_out(plan))
+        is_async = (request.getHeader(b"expect") or b"").lower() == b"202-accepted"
+        style = requests.chosen_format(request, ["json"] if is_async else ["json", "csv"])
+        plan = await self._plan(lambda: parse_query(requests.body(request), self._now()))
+        if not is_async:
+            await self._answer(request, plan, layouts.csv(plan) if style == "csv" else layouts.contrail(plan))
             return None
-        name = self._kept.add(self._runner.run(partial(self._engine.answer, plan, layouts.contrail(plan))))
+        name = self._kept.add(self._run(partial(self._engine.answer, plan, layouts.chunk(plan))))
         request.setResponseCode(202)
         return as_json(request, {"href": f"/analytics/query/{name}"})
 
     @app.route("/query/<name>", methods=["GET"])
+    @takes()
     def progress(self, request: Request, name: str) -> bytes:
-        if not self._kept.answer(name):
+        if not (answer := self._kept.answer(name)):
             return as_json(request, {"progress": 0, "chunks": []})
-        return as_json(request, {"progress": 100, "chunks": [{"href": f"/analytics/query/{name}/chunk-final/0"}]})
+        done = {"progress": 100, "chunks": [{"href": f"/analytics/query/{name}/chunk-final/0"}]}
+        return as_json(request, done | ({"warnings": answer.warnings} if answer.warnings else {}))
 
     @app.route("/query/<name>/chunk-final/0", methods=["GET"])
+    @takes()
     async def chunk(self, request: Request, name: str) -> None:
         if not (answer := self._kept.answer(name)):
             raise QueryError("the query is still running; wait for its progress to reach 100")
         await self._send(request, answer, layouts.JSON)
 
+    @app.route("/sql", methods=["POST"])
+    @takes("format", "with", with_body=True)
+    async def sql(self, request: Request) -> None:
+        style, text = requests.chosen_format(request, answers.FORMATS), requests.statement(request)
+        if (described := bool(requests.details(request, ["columns"]))) and style != "json":
+            raise QueryError("`with` is only for JSON")
+        work = partial(answers.answer, self._engine, text, self.lookups, self._now(), style, described=described)
+        await self._reply(request, work, answers.FORMATS[style])
+
     @app.route("/series", methods=["GET"])
+    @takes("table", "select", "where", "from", "to", "points", "top")
     async def series(self, request: Request) -> None:
         plan = await self._plan(lambda: series_query(parameters(request), self._now()))
         request.setHeader("x-bucket-seconds", str((plan.query.fields[0].bucket or 0) // SECOND))
         await self._answer(request, plan, layouts.series(plan))
 
+    @app.route("/prometheus", methods=["GET"])
+    @takes("table", "select", "where", "last")
+    async def gauges(self, request: Request) -> None:
+        plan = await self._plan(lambda: requests.gauges_query(request, self._now()))
+        await self._reply(request, partial(prometheus.answer, self._engine, plan), prometheus.MEDIA_TYPE)
+
     @app.route("/export", methods=["POST"])
+    @takes("format", with_body=True)
     async def export(self, request: Request) -> None:
-        stream = self._choose(request, {"arrow": self._engine.stream_arrow, "csv": self._engine.stream_csv})
-        plan = await self._plan(lambda: replace(parse_query(_body(request), self._now()), merge=False))
+        style = requests.chosen_format(request, ["arrow", "csv"])
+        plan = await self._plan(lambda: replace(parse_query(requests.body(request), self._now()), merge=False))
         if plan.query.sort_fields or plan.query.descending:
             raise QueryError("an export comes in the store's order, and can't be sorted")
-        is_csv = stream == self._engine.stream_csv
-        request.setHeader("content-type", layouts.CSV if is_csv else "application/vnd.apache.arrow.stream")
+        request.setHeader("content-type", answers.FORMATS[style])
+        stream = self._engine.stream_csv if style == "csv" else self._engine.stream_arrow
         with Outlet(request, self._reactor) as outlet:
             self._exports.add(outlet)
             write = partial(blockingCallFromThread, self._reactor, outlet.write)  # type: ignore[arg-type]
@@ -124,9 +148,8 @@ class Api:
 
     @app.route("/compact", methods=["POST"])
     @app.route("/table/<name>/compact", methods=["POST"])
+    @takes()
     async def compact(self, request: Request, name: str | None = None) -> bytes:
-        if parameters(request) or _body(request):
-            raise QueryError("compaction takes no parameters; for one table, POST to /analytics/table/NAME/compact")
         await self._compactor.caught_up()
         tables = [await self._table(name)] if name else await self._catalogue(self._store.tables)
         return as_json(request, {"rows": await self._compactor.finish([table.name for table in tables])})
@@ -134,21 +157,24 @@ class Api:
     # Listings.
 
     @app.route("/tables", methods=["GET"])
+    @takes("with")
     async def tables(self, request: Request) -> bytes:
-        base, details = base_url(request), _details(request)
+        base, details = base_url(request), requests.details(request, listings.DETAILS)
 
         def describe() -> list[dict[str, object]]:
             tables = sorted(self._store.tables(), key=lambda table: table.name)
             return [listings.describe(self._series, table, base, details) for table in tables]
 
-        return as_json(request, await self._catalogue(describe))
+        return as_json(request, await (self._listings if details else self._catalogue)(describe))
 
     @app.route("/table/<name>", methods=["GET"])
+    @takes()
     async def table(self, request: Request, name: str) -> bytes:
         link = listings.href(base_url(request), await self._table(name))
         return as_json(request, [{"name": part, "href": f"{link}/{part}"} for part in ("schema", "column-values")])
 
     @app.route("/table/<name>", methods=["DELETE"])
+    @takes()
     async def drop(self, request: Request, name: str) -> bytes:
         table = await self._table(name)
         if str(table.name) != name:
@@ -158,33 +184,28 @@ class Api:
         return as_json(request, {"dropped": name})
 
     @app.route("/table/<name>/schema", methods=["GET"])
+    @takes("with")
     async def schema(self, request: Request, name: str) -> bytes:
-        table, details = await self._table(name), {"columns", *_details(request)}
+        table, details = await self._table(name), {"columns", *requests.details(request, listings.DETAILS)}
         return as_json(
             request, await self._catalogue(listings.describe, self._series, table, base_url(request), details)
         )
 
     @app.route("/table/<name>/column-values", methods=["GET"])
+    @takes()
     async def tags(self, request: Request, name: str) -> bytes:
         table = await self._table(name)
         link = listings.href(base_url(request), table)
         return as_json(request, [{"name": tag, "href": f"{link}/column-values/{tag}"} for tag in listings.tags(table)])
 
     @app.route("/table/<name>/column-values/<column>", methods=["GET"])
+    @takes("from", "to", "where")
     async def column_values(self, request: Request, name: str, column: str) -> None:
-        def query() -> Query:
-            everything = Query(name, [SelectedField(column, column)], limit=MAX_VALUES)
-            given = parameters(request)
-            start, end = (
-                max(0, parse_time(given[key][0], self._now(), 1000)) if key in given else default
-                for key, default in (("from", everything.start), ("to", everything.end))
-            )
-            return replace(everything, start=start, end=min(end, everything.end))
-
-        plan = await self._plan(query)
+        plan = await self._plan(lambda: requests.values_query(request, self._now(), name, column))
         await self._answer(request, plan, layouts.bare_values(plan))
 
     @app.route("/senders", methods=["GET"])
+    @takes()
     def senders(self, request: Request) -> bytes:
         senders = [
             {"address": address, "last_seen": int(sender.last_seen * SECOND), "messages": sender.messages}
@@ -193,6 +214,7 @@ class Api:
         return as_json(request, senders)
 
     @app.route("/rejects", methods=["GET"])
+    @takes()
     async def rejects(self, request: Request) -> bytes:
         shown = ("reason", "detail", "sender", "arrived")
         rejects = [
@@ -210,12 +232,6 @@ class Api:
     def _now(self) -> int:
         return int(self._time_of_day() * SECOND)
 
-    def _choose(self, request: Request, formats: dict[str, T]) -> T:
-        name = parameters(request).get("format", list(formats))[0]
-        if name not in formats:
-            raise QueryError(f"there is no format {name!r}; try {' or '.join(formats)}")
-        return formats[name]
-
     async def _table(self, name: str) -> Table:
         return await self._catalogue(lambda: find_table(self._store.tables(), name))
 
@@ -226,21 +242,24 @@ class Api:
             self._runner.count(error)
             raise
 
+    def _run(self, work: Callable[[Job], IO[bytes]]) -> Deferred[Answer]:
+        return self._runner.run(lambda job: Answer(work(job), job.warnings()))
+
     async def _answer(self, request: Request, plan: Plan, layout: layouts.AnswerFormat) -> None:
-        def work(job: Job) -> tuple[IO[bytes], list[str]]:
-            return self._engine.answer(plan, layout, job), job.warnings()
+        await self._reply(request, partial(self._engine.answer, plan, layout), layout.media_type)
 
-        answer, warnings = await self._runner.run(work)
-        if warnings:
-            request.setHeader("x-warnings", json.dumps(warnings[:MAX_HEADER_WARNINGS]))
-        with answer:
-            await self._send(request, answer, layout.media_type)
+    async def _reply(self, request: Request, work: Callable[[Job], IO[bytes]], media_type: str) -> None:
+        answer = await self._run(work)
+        with answer.file:
+            await self._send(request, answer, media_type)
 
-    async def _send(self, request: Request, answer: IO[bytes], media_type: str) -> None:
+    async def _send(self, request: Request, answer: Answer, media_type: str) -> None:
+        if answer.warnings:
+            request.setHeader("x-warnings", json.dumps(answer.warnings[:MAX_HEADER_WARNINGS]))
         request.setHeader("content-type", media_type)
-        request.setHeader("content-length", str(answer.seek(0, io.SEEK_END)))
+        request.setHeader("content-length", str(answer.file.seek(0, io.SEEK_END)))
         with Outlet(request, self._reactor) as outlet:
-            for data in chunks(answer):
+            for data in chunks(answer.file):
                 await outlet.write(data)
 
 
@@ -254,15 +273,3 @@ def _explained(error: BaseException | None) -> tuple[int, str]:
         return error.status, str(error)
     log.failure("A request to the API failed", Failure(error))
     return 500, "the collector failed to answer; its log says why"
-
-
-def _body(request: Request) -> bytes:
-    assert request.content
-    return request.content.read()
-
-
-def _details(request: Request) -> set[str]:
-    details = {detail for text in parameters(request).get("with", ()) for detail in text.split(",")}
-    if unknown := details - set(listings.DETAILS):
-        raise QueryError(f"`with` takes {' and '.join(listings.DETAILS)}, and has {unknown.pop()!r}")
-    return details

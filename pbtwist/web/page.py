@@ -7,7 +7,7 @@ from twisted.web.resource import IResource, Resource, getChildForRequest
 from twisted.web.server import Request
 from twisted.web.static import File
 
-from pbtwist.web.access import refusal
+from pbtwist.web.access import Tokens, refusal
 from pbtwist.web.http import as_error
 
 _STATIC = Path(__file__).parent / "static"
@@ -27,7 +27,7 @@ class Root(Resource):
     """The page holds no data, so anyone may load it; it asks for the token."""
 
     isLeaf = True
-    token: bytes | None  # A reload may change it.
+    tokens: Tokens  # A reload may change them.
 
     def __init__(self, api: IResource) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ class Root(Resource):
         if not request.postpath or request.postpath[0] != b"analytics":
             return getChildForRequest(self._files, request).render(request)
         request.setHeader("cache-control", "no-store")
-        if refused := refusal(request, self.token):
+        if refused := refusal(request, self.tokens):
             return as_error(request, *refused)
         try:
             b"/".join(request.postpath).decode()  # Klein would log a traceback for a path that is not UTF-8.

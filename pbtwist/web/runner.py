@@ -89,8 +89,13 @@ class QueryRunner:
             await ended
 
 
+class Answer(NamedTuple):
+    file: IO[bytes]
+    warnings: list[str]
+
+
 class _Kept(NamedTuple):
-    outcome: IO[bytes] | Failure | None = None  # This is None while the query runs.
+    outcome: Answer | Failure | None = None  # This is None while the query runs.
     size: int = 0
 
 
@@ -102,12 +107,12 @@ class KeptAnswers:
         self._room = room
         self._queries: dict[str, _Kept] = {}
 
-    def add(self, answer: Deferred[IO[bytes]]) -> str:
+    def add(self, answer: Deferred[Answer]) -> str:
         name = secrets.token_hex(16)
         self._queries[name] = _Kept()
 
-        def ended(outcome: IO[bytes] | Failure) -> None:
-            self._queries[name] = _Kept(outcome, 0 if isinstance(outcome, Failure) else outcome.tell())
+        def ended(outcome: Answer | Failure) -> None:
+            self._queries[name] = _Kept(outcome, 0 if isinstance(outcome, Failure) else outcome.file.tell())
             self._reactor.callLater(KEEP_SECONDS, self._queries.pop, name, None)
             done = [other for other, each in self._queries.items() if each.outcome and other != name]
             while done and (len(done) >= MAX_KEPT or sum(each.size for each in self._queries.values()) > self._room):
@@ -116,7 +121,7 @@ class KeptAnswers:
         answer.addBoth(ended)
         return name
 
-    def answer(self, name: str) -> IO[bytes] | None:
+    def answer(self, name: str) -> Answer | None:
         """Return None while the query runs, and raise its error if it has failed."""
         if not (kept := self._queries.get(name)):
             raise Gone(f"there is no query {name!r}; an answer lasts {KEEP_SECONDS} s")

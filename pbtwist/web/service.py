@@ -1,4 +1,4 @@
-"""The API's port, with its token and certificates."""
+"""The API's port, with its tokens, certificates and lookups."""
 
 import shutil
 
@@ -7,7 +7,9 @@ from twisted.protocols.tls import TLSMemoryBIOFactory
 
 from pbtwist.config.settings import Config
 from pbtwist.core.errors import SetupError
+from pbtwist.core.text import counted
 from pbtwist.journal.journal import Journal
+from pbtwist.query.sql.lookups import read_lookups
 from pbtwist.runtime.component import Apply, Component
 from pbtwist.runtime.ports import service_port
 from pbtwist.runtime.tls import check_certificate, server_options
@@ -37,22 +39,23 @@ class ApiService(Component):
 
     def prepare(self, config: Config) -> Apply:
         settings = config.api
-        token = access.read_token(settings.token_file) if settings.token_file else None
-        if self._port.exposed and not token:
+        tokens, lookups = access.read_tokens(settings), read_lookups(config.lookups)
+        if self._port.exposed and not any(tokens):
             where = self.context.config.api.listen
             raise SetupError(f"the API on {where} would be open to other machines; set `token_file` in [api]")
         tls = settings.tls and TLSMemoryBIOFactory(server_options(settings.tls), False, self._site)
 
         def apply() -> None:
-            self._root.token, self._factory = token, tls or self._site
+            self._root.tokens, self._factory, self._api.lookups = tokens, tls or self._site, lookups
 
         return apply
 
     def check(self) -> str:
         tls = self.context.config.api.tls
-        return ("it needs the token" if self._root.token else "it is for this machine only") + (
-            f"; {check_certificate(tls)}" if tls else ""
-        )
+        found = ["it needs a token" if any(self._root.tokens) else "it is for this machine only"]
+        found += [check_certificate(tls)] if tls else []
+        found += [f"`{name}` has {counted(len(each.values), 'row')}" for name, each in self._api.lookups.items()]
+        return "; ".join(found)
 
     def claim(self) -> None:
         self.prepare(self.context.config)  # Only now is the address of a socket from systemd known.

@@ -7,13 +7,13 @@ from twisted.internet.defer import Deferred, succeed
 from twisted.internet.task import Clock
 
 from pbtwist.query.errors import Gone
-from pbtwist.web.runner import KeptAnswers
+from pbtwist.web.runner import Answer, KeptAnswers
 
 
 def answer(size):
     file = io.BytesIO()
     file.write(b"x" * size)
-    return file
+    return Answer(file, [])
 
 
 def test_an_answer_lasts_five_minutes_from_its_end():

@@ -1,0 +1,183 @@
+"""The three views of a stored table: its rows, `rates()` and `latest()`. Each reads the other language's input."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from pbtwist.core.ids import ROW_BITS
+from pbtwist.core.rows import ID_HIGH, ID_LOW, LATEST_TIME, SOURCE, Column
+from pbtwist.query import aggregates
+from pbtwist.query.aggregates import Grouping, Selected
+from pbtwist.query.fields import SelectedField
+from pbtwist.query.inputs import Fields, LatestInput, RateInput, RowInput
+from pbtwist.query.names import UUID, Columns
+from pbtwist.query.request import Query
+from pbtwist.query.sql.relations import Supplied
+from pbtwist.query.sql.syntax import quoted
+from pbtwist.query.values import NUMBERS, SqlValue, as_double, as_text, named, without_nan
+from pbtwist.series.arrays import NEVER
+from pbtwist.stores.contract import Scan
+
+MESSAGE = "Message"
+
+
+class Wanted(NamedTuple):
+    """This says which rows of a table can bear on the answer."""
+
+    start: int = 0
+    end: int = LATEST_TIME
+    conditions: Sequence[Callable[[Fields], str]] = ()  # Each writes SQL about tags.
+    hints: Sequence[dict[Column, object]] = ()  # These are for `Scan.tags`.
+
+
+class Stored(Supplied, ABC):
+    source: RowInput | RateInput
+
+    def __init__(self, gap: str, stored: Columns, columns: Sequence[str]) -> None:
+        super().__init__(gap, columns, stored.table.stat_name)
+        self.stored = stored
+
+    def narrows_by(self, column: str) -> bool:
+        """Say whether a condition on this column may be left to the store."""
+        return column == "T" or (column in self.stored.by_name and self.stored.is_tag(column))
+
+    @abstractmethod
+    def open(self, wanted: Wanted, now: int) -> None:
+        """Make the `source`."""
+
+    @abstractmethod
+    def sql(self) -> str:
+        """Return the query that fills the table's gap."""
+
+    def typed(self, column: str, value: SqlValue) -> str:
+        """Return one expression of one type, whatever kinds the field has had."""
+        if column == "T":
+            return f"make_timestamptz({value['int']})"
+        if len(value) > 1:
+            return as_double(without_nan(value)) if value.keys() <= set(NUMBERS) else as_text(value)
+        (sql,) = without_nan(value).values()
+        return sql
+
+    def _query(self, start: int, end: int, now: int) -> Query:
+        return Query(str(self.stored.table), (), min(max(start, 0), LATEST_TIME + 1), min(end, LATEST_TIME), now=now)
+
+    def _narrow(self, wanted: Wanted) -> None:
+        for own in self.source.filters:
+            for condition in wanted.conditions:
+                own.require(condition)
+
+    def _select(self, sql_of: Callable[[str], str], rows: str, more: Sequence[str] = ()) -> str:
+        items = [f"{sql_of(column)} AS {quoted(name)}" for name, column in self.named().items()]
+        return f"SELECT {', '.join([*items, *more]) or f'NULL AS {self.gap}_none'} FROM {rows}"
+
+
+class _HintedInput(RowInput):
+    hints: Sequence[dict[Column, object]] = ()
+
+    @property
+    def scan(self) -> Scan:
+        return replace(super().scan, tags=self.hints)
+
+    def message(self) -> str:
+        """A message's rows count up in the low bits of its id, so this is the UUID of its first row."""
+        low = f"({self._field(ID_LOW)} >> {ROW_BITS})::UHUGEINT << {ROW_BITS}"
+        return f"(({self._field(ID_HIGH)}::UHUGEINT << 64) | ({low}))::UUID"
+
+
+class Rows(Stored):
+    source: _HintedInput
+
+    def __init__(self, gap: str, stored: Columns) -> None:
+        super().__init__(gap, stored, [*(name for name in stored.by_name if name != UUID), MESSAGE, UUID])
+        self.totals: dict[str, str] = {}  # These columns of ours are selected too. Each has its SQL.
+
+    def open(self, wanted: Wanted, now: int) -> None:
+        self.source = _HintedInput(f"{self.gap}_input", self.stored, self._query(wanted.start, wanted.end, now))
+        self.source.hints = wanted.hints
+        self._narrow(wanted)
+
+    def sql(self) -> str:
+        def sql_of(column: str) -> str:
+            return self.source.message() if column == MESSAGE else self.typed(column, self.source.value(column))
+
+        return self._select(sql_of, self.source.name, [f"{sql} AS {name}" for name, sql in self.totals.items()])
+
+
+class _OfSeries(Stored):
+    """It has a row for each series, which `keys` tell apart. Any other tag that is mentioned splits it further."""
+
+    def __init__(self, gap: str, stored: Columns, keys: Sequence[str], own: Sequence[str], timed: bool = True) -> None:
+        self.tags = [name for name in stored.by_name if (name in keys or stored.is_tag(name)) and name not in own]
+        self.keys = [name for name in self.tags if name in keys]
+        super().__init__(gap, stored, [*["T"] * timed, *self.tags, *own])
+
+    def _grouped_by(self) -> list[str]:
+        mentioned = set(self.named().values())
+        return [name for name in self.tags if name in mentioned or name in self.keys]
+
+
+class Rates(_OfSeries):
+    source: RateInput
+    RESULTS = ("rate", "increase")
+
+    def __init__(
+        self, gap: str, stored: Columns, keys: Sequence[str], counter: str, width: int | None, span: tuple[int, int]
+    ) -> None:
+        keys = [name for name in keys if name != counter]
+        super().__init__(gap, stored, keys, self.RESULTS, timed=bool(width))
+        self._counter, self._width, self._span = counter, width, span
+        self.tags = [name for name in self.tags if name != counter]
+        self.columns = [name for name in self.columns if name != counter]
+
+    def narrows_by(self, column: str) -> bool:
+        return column == "T" or column in self.tags
+
+    def open(self, wanted: Wanted, now: int) -> None:
+        """A row's time is the start of its bucket, so conditions on it choose whole buckets."""
+        start, end = self._span
+        if width := self._width:
+            start = max(start, -(-wanted.start // width) * width)
+            end = min(end, wanted.end // width * width + width - 1)
+        self.source = RateInput(f"{self.gap}_input", self.stored, self._query(start, end, now), self._counter)
+        self._narrow(wanted)
+
+    def sql(self) -> str:
+        keys = [Selected(SelectedField(name, name), name, f"k{n}") for n, name in enumerate(self._grouped_by())]
+        time = Selected(SelectedField("T", "T", bucket=self._width), "T", "t") if self._width else None
+        results = [
+            Selected(SelectedField(f"rates() of {self._counter}", self._counter, name.upper()), self._counter, name)
+            for name in self.RESULTS
+            if name == "rate" or name in self.named().values()
+        ]
+        made = aggregates.rates(self.source, Grouping([time, *keys] if time else keys, time), results)
+        labels = {"T": "t", **{key.field.name: key.label for key in keys}}
+        return self._select(lambda name: self.typed(name, made.values[labels.get(name, name)]), f"({made.sql})")
+
+
+class Latest(_OfSeries):
+    source: LatestInput
+
+    def __init__(self, gap: str, stored: Columns, keys: Sequence[str], column: str, span: tuple[int, int]) -> None:
+        super().__init__(gap, stored, keys, [column] * (column not in ("T", SOURCE.name)))
+        self._column, self._span = column, span
+
+    def narrows_by(self, column: str) -> bool:
+        """Any other condition is about the row that has been chosen as the latest."""
+        return column in self.keys
+
+    def open(self, wanted: Wanted, now: int) -> None:
+        self.source = LatestInput(f"{self.gap}_input", self.stored, self._query(*self._span, now), self._column, NEVER)
+        self._narrow(wanted)
+
+    def sql(self) -> str:
+        """Of values that are equally new it takes the greatest, as LAST does."""
+        source = self.source
+        values: Mapping[str, SqlValue] = {name: source.value(name) for name in self._grouped_by()}
+        reading = named(source.reading(), "x")
+        members = ", ".join(f"{name} := {source.reading()[kind]}" for kind, name in reading.items())
+        newest = f"max(struct_pack({source.READ_AT}, {members}))"
+        by = ", ".join(sql for value in values.values() for sql in value.values())
+        values = {self._column: {kind: f"({newest}).{name}" for kind, name in reading.items()}, **values}
+        values = {**values, "T": {"int": f"({newest}).{source.READ_AT}"}}
+        return self._select(lambda name: self.typed(name, values[name]), f"{source.name} GROUP BY {by}")

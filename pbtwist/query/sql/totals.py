@@ -1,0 +1,152 @@
+"""Lets a SELECT that only aggregates a table take many of its rows as one.
+
+The first table of its FROM then gives totals, from the summaries of hours where there are any, or for `rates()`, the
+rate of each whole group. That is right if every aggregate is one that can be made from totals, or one that doesn't mind
+how often it sees a value, such as `max(name)` or `count(DISTINCT name)`.
+"""
+
+import math
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from pbtwist.query.sql.narrowing import leading
+from pbtwist.query.sql.scopes import Scope
+from pbtwist.query.sql.stored import Rates, Rows, Stored
+from pbtwist.query.sql.syntax import (
+    RANDOM,
+    Node,
+    Writer,
+    arguments,
+    called,
+    folded,
+    is_constant,
+    is_steady,
+    literal_of,
+    references,
+    walk,
+)
+from pbtwist.series.arrays import DAY, HOUR, NEVER, SECOND
+from pbtwist.series.totals import Function
+
+_FROM_TOTALS = ("count", "sum", "avg", "mean", "min", "max")
+_INSENSITIVE = ("min", "max", "bool_and", "bool_or", "any_value", "approx_count_distinct")
+_DAYS = ("day", "week", "month", "quarter", "year")
+_UNITS = {"second": SECOND, "minute": 60 * SECOND, "hour": HOUR} | dict.fromkeys(_DAYS, DAY)
+_PARTS = _UNITS | dict.fromkeys(("dayofweek", "isodow", "dayname", "monthname"), DAY)
+
+
+class _Total(NamedTuple):
+    call: Node
+    column: str | None  # It is None where rows are counted.
+    only: Callable[[], str] | None  # This gives the SQL of its FILTER.
+
+
+class _Bucket(NamedTuple):
+    """The call has one value in each such length of time, counted from 1970."""
+
+    call: Node
+    time: Node
+    width: Callable[[], int | None]
+
+
+class Totals:
+    """Making it looks at the SELECT. `use` changes it, once the tables are open."""
+
+    def __init__(self, scope: Scope, writer: Writer, aggregates: Collection[str]) -> None:
+        self._scope, self._writer, self._table = scope, writer, leading(scope.source)
+        self._totals: list[_Total] = []
+        self._buckets: list[_Bucket] = []
+        self._possible = False
+        if not isinstance(table := self._table, Rows | Rates) or scope.node["sample"]:
+            return
+        nodes = [node for clause in scope.clauses() for node in walk(clause, into_queries=False)]
+        calls = [node for node in nodes if called(node) in aggregates]
+        grouped = calls or scope.node["group_expressions"] or scope.node["aggregate_handling"] == "FORCE_AGGREGATES"
+        kinds = {node.get("class") or node.get("type") for node in nodes}
+        if not (grouped or ("DISTINCT_MODIFIER" in kinds and "WINDOW" not in kinds)):
+            return
+        if any(called(node) in RANDOM for node in walk(scope.node)):
+            return
+        self._possible = all(self._take(call) for call in calls)
+        if isinstance(table, Rows):
+            self._buckets = list(filter(None, map(self._bucket, nodes)))
+
+    def use(self, on_time: Collection[int]) -> None:
+        table = self._table
+        if not (self._possible and isinstance(table, Stored)) or table.whole:
+            return
+        totalled = {id(node) for each in self._totals for part in arguments(each.call) for node in references(part)}
+        rest = [each for each in table.mentions if id(each.node) not in totalled and id(each.node) not in on_time]
+        if isinstance(table, Rates):
+            if not any(each.column in Rates.RESULTS for each in rest):
+                table.keys = []
+            return
+        assert isinstance(table, Rows)
+        widths = {id(each.time): math.gcd(each.width() or 1, DAY) for each in self._buckets}
+        times = [widths.get(id(each.node), 1) for each in rest if each.column == "T"]
+        columns = [each.column for each in self._totals if each.column]
+        by_tags = all(table.narrows_by(each.column) for each in rest)
+        if by_tags and table.source.group(math.gcd(*times) or NEVER, columns):
+            for total in self._totals:
+                table.forget(node for part in arguments(total.call) for node in references(part))
+                self._writer.replace(total.call, self._from_totals(table, total))
+
+    def _own(self, node: Node) -> str | None:
+        """Return the column, if the node is just one of the first table's."""
+        return next((column for table, column in self._scope.bound(node) if table is self._table), None)
+
+    def _take(self, call: Node) -> bool:
+        """Say whether the aggregate allows rows to be taken as one."""
+        name, given, table = called(call), arguments(call), self._table
+        column = self._own(given[0]) if len(given) == 1 else None
+        plain = not (call["distinct"] or call["export_state"] or call["order_bys"]["orders"])
+        if isinstance(table, Rates):
+            if plain and name == "sum" and len(given) == 1 and self._is_linear(given[0]):
+                self._totals.append(_Total(call, None, None))
+                return True
+        elif isinstance(table, Rows) and plain and (not call["filter"] or is_steady(call["filter"])):
+            is_field = column and "." in column and not table.narrows_by(column)
+            if name == "count_star" or (is_field and name in _FROM_TOTALS):
+                self._totals.append(_Total(call, column, call["filter"] and self._writer.text(call["filter"])))
+                return True
+        return call["distinct"] or (name in _INSENSITIVE and len(given) == 1)
+
+    def _is_linear(self, node: Node) -> bool:
+        """Say whether it is `rate` or `increase`, perhaps times or over a constant."""
+        if called(node) not in ("*", "/"):
+            return self._own(node) in Rates.RESULTS
+        left, right = arguments(node)
+        swapped = called(node) == "*" and is_constant(left) and self._is_linear(right)
+        return swapped or (is_constant(right) and self._is_linear(left))
+
+    def _bucket(self, node: Node) -> _Bucket | None:
+        if node.get("class") == "CAST":
+            is_date = folded(node.get("type_expr", {}).get("type_name", "")) == "date"
+            return _Bucket(node, node["child"], lambda: DAY) if is_date and self._own(node["child"]) == "T" else None
+        name = called(node)
+        *before, time = arguments(node) if name and node["arguments"] else [node]
+        if not name or self._own(time) != "T":
+            return None
+        if name == "time_bucket" and len(before) == 1 and is_constant(before[0]):
+            return _Bucket(node, time, self._writer.number(before[0], "epoch_us({}::INTERVAL)"))
+        if name in ("date_trunc", "date_part") and len(before) == 1:
+            name, before = folded(literal_of(before[0], "STRING") or ""), []
+        return _Bucket(node, time, lambda: _PARTS[name]) if name in _PARTS and not before else None
+
+    def _from_totals(self, table: Rows, total: _Total) -> str:
+        only, column = f" FILTER ({total.only()})" if total.only else "", total.column or "T"
+
+        def joined(join: str, function: Function) -> str:
+            value = table.source.statistic(column, function)
+            table.totals[name := f"{table.gap}_{next(iter(value.values()))}"] = table.typed("", value)
+            return f"{join}({name}){only}"
+
+        if (function := called(total.call)) in ("min", "max"):
+            return joined(function, "min" if function == "min" else "max")
+        count = f"coalesce({joined('sum', 'count')}, 0)::BIGINT"
+        if function in ("count", "count_star"):
+            return f"({count})"
+        added = joined("sum", "sum")
+        if table.stored.by_name[column][0].kind != "double":
+            added = f"({added} + {joined('sum', 'carry')} * {2**64}::HUGEINT)"
+        return added if function == "sum" else f"({added}::DOUBLE / nullif({count}, 0))"

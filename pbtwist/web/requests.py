@@ -1,0 +1,112 @@
+"""Reads what a request to the API asks for.
+
+Whatever a route would ignore is refused, as it may have been meant to limit what the request does.
+"""
+
+import codecs
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import msgspec
+from twisted.web.server import Request
+
+from pbtwist.core.rows import LATEST_TIME
+from pbtwist.core.text import suggestions, validation_text
+from pbtwist.query.errors import QueryError
+from pbtwist.query.fields import SelectedField, split_fields
+from pbtwist.query.request import Query, read_query
+from pbtwist.query.terms import parse_conditions
+from pbtwist.query.times import parse_duration, parse_time
+from pbtwist.web.http import parameters
+
+Route = TypeVar("Route", bound=Callable[..., Any])
+
+MAX_VALUES = 10_000
+"""A listing gives at most this many values of one column."""
+_REPEATABLE = ("select", "where", "with")
+
+
+class _SqlBody(msgspec.Struct, forbid_unknown_fields=True):
+    sql: str
+
+
+def takes(*names: str, with_body: bool = False) -> Callable[[Route], Route]:
+    """Have a route refuse any other parameter, and unless `with_body`, any body."""
+
+    def decorate(route: Route) -> Route:
+        @wraps(route)
+        def checked(api: object, request: Request, **parts: str) -> object:
+            for name, values in parameters(request).items():
+                if name not in names:
+                    known = f"try {suggestions(name, names)}" if names else "this request takes none"
+                    raise QueryError(f"there is no parameter {name[:100]!r}; {known}")
+                if len(list(filter(str.strip, values))) > 1 and name not in _REPEATABLE:
+                    raise QueryError(f"give `{name}` once")
+            if not with_body and body(request).strip() not in (b"", b"{}"):
+                raise QueryError("this request takes no body")
+            return route(api, request, **parts)
+
+        return cast(Route, checked)
+
+    return decorate
+
+
+def body(request: Request) -> bytes:
+    assert request.content
+    return request.content.read()
+
+
+def every(request: Request, name: str) -> list[str]:
+    """An empty parameter counts as absent, as that is what an unset Grafana variable gives."""
+    return [value for value in parameters(request).get(name, ()) if value.strip()]
+
+
+def one(request: Request, name: str, default: str = "") -> str:
+    return next(iter(every(request, name)), default)
+
+
+def chosen_format(request: Request, formats: Collection[str]) -> str:
+    """The first of the formats is the default."""
+    if (name := one(request, "format", next(iter(formats))).strip().lower()) not in formats:
+        raise QueryError(f"there is no format {name[:100]!r}; try {' or '.join(formats)}")
+    return name
+
+
+def details(request: Request, known: Collection[str]) -> set[str]:
+    wanted = {detail.strip() for text in every(request, "with") for detail in text.split(",")}
+    if unknown := wanted - set(known):
+        raise QueryError(f"`with` takes {' and '.join(known)}, and has {unknown.pop()[:100]!r}")
+    return wanted
+
+
+def statement(request: Request) -> str:
+    try:
+        return msgspec.json.decode(body(request).removeprefix(codecs.BOM_UTF8), type=_SqlBody).sql
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        why = validation_text(error, "it")
+        raise QueryError(f'the body must be JSON such as {{"sql": "SELECT 1"}}: {why}') from None
+
+
+def gauges_query(request: Request, now: int) -> Query:
+    if not (table := one(request, "table")) or not (fields := split_fields(every(request, "select"))):
+        raise QueryError("give `table`, and `select` at least once")
+    start = max(0, now - parse_duration(one(request, "last", "5m")))
+    return _query(request, now, table, fields, start, now)
+
+
+def values_query(request: Request, now: int, table: str, column: str) -> Query:
+    start, end = (
+        max(0, parse_time(text, now, 1000, end=name == "to")) if (text := one(request, name)) else default
+        for name, default in (("from", 0), ("to", LATEST_TIME))
+    )
+    query = _query(request, now, table, ["T"], start, end)
+    return replace(query, fields=[SelectedField(column, column)], limit=MAX_VALUES)
+
+
+def _query(request: Request, now: int, table: str, fields: list[str], start: int, end: int) -> Query:
+    where = parse_conditions(every(request, "where"))
+    return read_query(
+        {"table": table, "select_fields": fields, "where": where, "start_time": start, "end_time": end}, now
+    )

@@ -13,6 +13,7 @@ _MODULES = {
     "demo": "demo",
     "tables": "tables",
     "query": "query",
+    "sql": "sql",
     "export": "export",
     "drop": "tables",
     "compact": "compact",

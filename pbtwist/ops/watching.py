@@ -32,6 +32,7 @@ _LOSSES = {
     "pbtwist_udp_dropped": "UDP dropped",
     "pbtwist_udp_kernel_drops": "dropped by the kernel, port",
     "pbtwist_connections_refused": "connections refused",
+    "pbtwist_sequence_gaps": "missing from the sequence of",
 }
 
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import grpc
 
 from pbtwist.wire.vendors import SubscribeRequest, SubscribeResponse
-from testbed.collector import free_port
+from testbed.collector import Collector, free_port, wait_for
 
 _OPTIONS = {"grpc.enable_http_proxy": 0, "grpc.use_local_subchannel_pool": 1, "grpc.max_send_message_length": -1}
 
@@ -21,6 +21,19 @@ def gnmi_leaf(container: str, number: int, text: str = "") -> bytes:
     time = 1_800_000_000_000_000_000 + number * 1000
     notification = {"timestamp": time, "prefix": {"elem": [{"name": container}]}, "update": updates}
     return SubscribeResponse(update=notification).SerializeToString()
+
+
+def wait_for_numbers(collector: Collector, table: str, expected: Iterable[int]) -> None:
+    """Wait until the column `n` of a table holds just these numbers, once each."""
+    wanted = sorted(expected)
+
+    def stored() -> list[int] | str:
+        try:
+            return sorted(row["n"] for row in collector.query(table, "n"))
+        except RuntimeError as error:  # The table is yet to be made.
+            return str(error)
+
+    wait_for(lambda: stored() == wanted, lambda: f"{len(wanted)} rows in {table}, got {stored()}\n{collector.log}")
 
 
 def dial(port: int, ca: Path | None = None, identity: tuple[Path, Path] | None = None, **options: int) -> grpc.Channel:

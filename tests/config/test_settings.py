@@ -15,6 +15,7 @@ from tests.examples import EXAMPLE
 from tests.support import ROOT, proto
 
 ANNOTATED = ROOT / "etc" / "pbtwist.toml"
+SUBSCRIBE = '[[subscribe]]\ntargets = ["r1:1"]\npaths = ["/a"]\n'
 
 
 def load(folder, text, *flags):
@@ -30,6 +31,12 @@ def test_flags_override_the_file_and_each_path_starts_where_it_was_written(tmp_p
     assert (config.port, config.api.listen) == ("off", 3)
     assert (config.data_dir, config.api.token_file) == (tmp_path / "data", tmp_path / "token")
     assert config.schemas == (Path.cwd() / "b", Path.cwd() / "c")
+
+
+def test_the_grpc_flag_adds_a_listener_unless_the_file_has_that_one(tmp_path):
+    text = '[[listen]]\ngrpc = 57400\nallow = ["10.0.0.0/8"]'
+    assert [each.grpc for each in load(tmp_path, text, "--grpc-port", "57500").listen] == [57400, 57500]
+    assert load(tmp_path, text, "--grpc-port", "57400") == load(tmp_path, text)
 
 
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):
@@ -50,6 +57,21 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ('[[listen]]\ntcp = 1\nframing = "len8"', "len8"),
         ('[[listen]]\nudp = 1\nallow = ["10.0.0.0/33"]', "10.0.0.0/33"),
         ('[[listen]]\nudp = 1\ntls = {cert = "c"}', "can't protect `udp`"),
+        ('[[listen]]\ngrpc = 1\ntype = "T"', "takes no `type`"),
+        ('[[listen]]\ntcp = 1\nformat = "cisco"\ntype = "T"', "name their own types"),
+        ('[[listen]]\nudp = 1\nformat = "huawei"', "have the device use gRPC"),
+        ("[[listen]]\nudp = 1\nrows = false", "would go nowhere"),
+        ('publish = "a b"', "can't be a Kafka topic"),
+        ('publish = "frames"', "give `brokers`"),
+        ('[[subscribe]]\ntargets = ["r1:1"]', "missing required field `paths`"),
+        ('[[subscribe]]\ntargets = ["r1"]\npaths = ["/a"]', "should be HOST:PORT"),
+        ('[[subscribe]]\ntargets = ["::1:57400"]\npaths = ["/a"]', "IPv6 address in brackets"),
+        ('[[subscribe]]\ntargets = ["r1:1", "r1:1"]\npaths = ["/a"]', "named twice"),
+        (SUBSCRIBE.replace("/a", "/a[name"), "can't be read at 'a[name'"),
+        (SUBSCRIBE + 'mode = "sample"', "go together"),
+        (SUBSCRIBE + 'mode = "on_change"\ninterval = "1s"', "takes no `interval`"),
+        (SUBSCRIBE + 'user = "me"', "`user` and `password_file`"),
+        (SUBSCRIBE + 'tls = false\nserver_name = "r1"', "needs `tls`"),
         ("[manhole]\nssh = 22", "needs `authorized_keys`"),
         ('[[listen]]\nudp = 1\ntype = "Nope"', "takes Nope, which is not in `schemas`"),
         ('[types.TestMessage]\nkeys = ["tm_inner.nope"]', "no such field"),

@@ -10,6 +10,7 @@ from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
 
+from pbtwist.query.errors import QueryError
 from pbtwist.query.fields import SelectedField
 from pbtwist.query.inputs import Fields, LatestInput, RateInput, RowInput
 from pbtwist.query.values import (
@@ -81,7 +82,10 @@ def plain(source: RowInput, grouping: Grouping, aggregates: Sequence[Selected], 
 
 def rates(source: RateInput, grouping: Grouping, aggregates: Sequence[Selected]) -> Subquery:
     """Select RATE and INCREASE of one counter. The input has worked them out for each group already."""
-    kinds = numbers(merge({column.kind: "" for column in source.kinds}), repr(aggregates[0].field.key))
+    if not source.counter:
+        holds = " and ".join(column.kind for column in source.kinds)
+        raise QueryError(f"{aggregates[0].field.key!r} needs numbers, and this column holds {holds}")
+    kinds = numbers(merge({column.kind: "NULL" for column in source.counter}), "")
     source.width = grouping.width
     source.increases = any(each.field.function == "INCREASE" for each in aggregates)
     exact = whole = "(high::HUGEINT * 4294967296 + low)"

@@ -136,7 +136,7 @@ class RateInput(Input):
     def __init__(self, name: str, columns: Columns, query: Query, counter: str) -> None:
         super().__init__(name, columns, query)
         self.kinds = columns.by_name[counter]
-        self.counter = [column for column in self.kinds if column.kind in NUMBER_KINDS]
+        self.counter = [column for column in self.kinds if column.kind in (*NUMBER_KINDS, "string")]
         self.condition = Filter(columns, self._clauses)
         self.filters.append(self.condition)
         self.width, self.increases = NEVER, False

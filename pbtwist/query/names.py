@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
 from heapq import nlargest
 
+from pbtwist.core.roles import Role, is_marker, roles_in
 from pbtwist.core.rows import SOURCE, TIME, Column
 from pbtwist.query.errors import BadField, Gone, QueryError
 from pbtwist.stores.contract import Table
@@ -43,6 +44,7 @@ class Columns:
         for column in table.columns:
             if "." in column.name:
                 self.by_name.setdefault(column.name, []).append(column)
+        self._markers = [column for column in table.columns if is_marker(column)]
         self._r2 = {name: self._without_root(name) for name in self.by_name}
 
     def find(self, spelled: str, or_table: bool = False) -> str:
@@ -63,6 +65,12 @@ class Columns:
 
     def is_tag(self, name: str) -> bool:
         return bool(self.by_name[name]) and all(column.tag for column in self.by_name[name])
+
+    def is_timestamp(self, name: str) -> bool:
+        """Say whether the column holds the text of a Timestamp field, and has held no other kind."""
+        kinds = [column.kind for column in self.by_name[name]]
+        is_candidate = kinds == ["string"] and not self.is_tag(name)
+        return is_candidate and any((Role.TIMESTAMP, name) in roles_in(each, [name]) for each in self._markers)
 
     def _without_root(self, name: str) -> str:
         return name.removeprefix(f"{self.table.stat_name}.")

@@ -24,8 +24,8 @@ class Deletes:
     def __init__(self, view: View, start: int, end: int) -> None:
         self._found: dict[tuple[str, ...], list[tuple[Hashes, Ints]]] = {}
         """For each set of keys that deletes have, this lists the hashes of those keys' values, and the times."""
-        for table in view.series.store.tables():
-            if f"{view.name}.".startswith(f"{table.name}.") and (markers := _deleting(table)):
+        for table in view.lineage:
+            if markers := _deleting(table):
                 with view.series.view(table.name, start, end, view.progress) as own:
                     for marker, (flag, keys) in markers.items():
                         for frame in _rows(own, marker, [flag, *keys], start, end):

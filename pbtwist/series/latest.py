@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from pbtwist.core.roles import Role, is_marker, roles_in
 from pbtwist.core.rows import ARRIVED, SOURCE, TIME, Column
-from pbtwist.series.arrays import NEVER, Hashes, Ints, Mask, mix, numbered, offsets, portions, runs
+from pbtwist.series.arrays import NEVER, Hashes, Ints, Mask, count_in, mix, numbered, offsets, portions, runs
 from pbtwist.series.blocks import Block, Header
 from pbtwist.series.deletes import Deletes
 from pbtwist.series.frames import Counted, Frame, T, expanded_size, field, hashed, only, plain, whole
@@ -86,6 +86,7 @@ class Latest:
                 yield from self._give(parts, window)
             if self._changes and grid.width > 1:
                 lasting = self._lasting(parts)
+            del parts
 
     def _windows(self) -> Iterator[Grid]:
         """Cut the range between buckets, so that each part has about `window_rows` candidates."""
@@ -105,7 +106,7 @@ class Latest:
         np.add.at(slopes, edges.searchsorted(firsts), each)
         np.add.at(slopes, edges.searchsorted(lasts + 1), -each)
         before = np.append(0, np.cumsum(np.maximum(0, np.cumsum(slopes)[:-1]) * np.diff(edges)))
-        most = self._question.window_rows // 2 + 1
+        most = self._question.window_rows // 4 + 1
         cuts = np.unique(np.interp(np.arange(most, before[-1], most), before, edges).astype(np.int64) // width * width)
         for first, after in pairwise([start, *cuts[(cuts > start) & (cuts <= end)].tolist(), end + 1]):
             yield Grid(first, after - 1, width)
@@ -150,12 +151,13 @@ class Latest:
         directory, fields = block.directory, list(map(field, self._kept))
         keys, lasting = self._keys(directory.keys, directory.tags), self._lasts(directory.tags)
         wanted = self._entries(block, window)
-        single = np.maximum(directory.first, window.start) // window.width == directory.last // window.width
+        first, last = np.maximum(directory.first, window.start), np.minimum(directory.last, window.end)
+        single = first // window.width == last // window.width
         if known and window.width == NEVER:
             numbers, _ = numbered(np.concatenate([keys.key, *(each.keys.key for each in known)]))
             latest = np.full(len(numbers), -1)
             np.maximum.at(latest, numbers[len(wanted) :], np.concatenate([each.times for each in known]))
-            wanted &= directory.last >= latest[numbers[: len(wanted)]]
+            wanted &= last >= latest[numbers[: len(wanted)]]
 
         def described(frame: Frame, entries: Ints) -> _Rows:
             tags = only(directory.tags, fields)
@@ -166,9 +168,9 @@ class Latest:
             return _Rows(frame, whole(frame[T]).to_numpy(), keys.take(entries), lasting[entries])
 
         stored = [name for name in block.fields if name in (T, *fields)]
-        if len(entries := np.flatnonzero(wanted & single & (directory.last <= window.end))) and not block.expired_until:
+        if len(entries := np.flatnonzero(wanted & single)) and not block.expired_until:
             for some in portions(np.full(len(entries), block.width), PIECE_BYTES // 2):
-                frame, settled = self._last_rows(block, entries[some], stored)
+                frame, settled = self._last_rows(block, entries[some], window, stored)
                 wanted[entries[some][settled]] = False
                 if settled.any():
                     yield described(frame, entries[some][settled])
@@ -188,22 +190,25 @@ class Latest:
             wanted &= self._narrowing.test(directory.tags)
         return wanted
 
-    def _last_rows(self, block: Block, entries: Ints, stored: Sequence[str]) -> tuple[Frame, Mask]:
-        """Return the entries' last rows, of those for which that has a value and is the only one of its time."""
+    def _last_rows(self, block: Block, entries: Ints, window: Grid, stored: Sequence[str]) -> tuple[Frame, Mask]:
+        """Return the last row in the window of each entry for which that has a value, and a time of its own."""
         directory, name = block.directory, stored[-1]
-        counts = np.minimum(directory.counts[entries], 2)
-        summarised = len(stored) == 2 and [name] == [*map(field, self._question.column)] and name.endswith("int")
-        if summarised and (ends := block.knowledge(Counted([name])).ends)[entries].min() >= 2:
+        reached = directory.counts[entries]
+        if is_cut := (cut := directory.last[entries] > window.end).any():
+            reached[cut] = _rows_until(block, entries[cut], window.end)
+        counts = np.minimum(reached, 2)
+        is_counter = len(stored) == 2 and [name] == [*map(field, self._question.column)] and name.endswith("int")
+        if is_counter and not is_cut and (ends := block.knowledge(Counted([name])).ends)[entries].min() >= 2:
             # A counter's summary ends with its last readings, and is far shorter than its rows.
             frame = block.summary(f"ends {name}").take(["T", "value"], offsets(ends)[entries + 1] - 2, counts)
             frame = frame.rename_columns(stored)
         else:
-            frame = block.rows(stored, directory.bounds[entries + 1] - counts, counts)
+            frame = block.rows(stored, directory.bounds[entries] + reached - counts, counts)
         self._view.progress(len(frame))
         times, last = whole(frame[T]).to_numpy(), offsets(counts)[1:] - 1
-        settled = (counts == 1) | (times[last - 1] < times[last])
+        settled = ((counts == 1) | (times[last - 1] < times[last])) & (times[last] >= window.start)
         if not block.describes(self._question.column):
-            settled &= self._has_value(frame)[last] & (times[last] == directory.last[entries])
+            settled &= self._has_value(frame)[last]
         return frame.take(last[settled]), settled
 
     def _usable_rows(
@@ -305,6 +310,16 @@ class Latest:
                     pa.array(np.maximum(buckets * width, np.maximum(rows.times[which], start))),
                     *plain(frame, [*deciding, TIME, *self._question.column]),
                 ]
+
+
+def _rows_until(block: Block, entries: Ints, end: int) -> Ints:
+    """Count each entry's rows up to a time. Entries often share their times, which are then read once."""
+    alike, firsts = numbered(block.timelines[entries])
+    models, found = entries[firsts], []
+    for some in portions(counts := block.directory.counts[models], 8 * _ROWS_AT_ONCE):
+        times = whole(block.rows([T], block.directory.bounds[models[some]], counts[some])[T]).to_numpy()
+        found.append(count_in(times <= end, offsets(counts[some])))
+    return np.concatenate(found)[alike]
 
 
 def _mixed(hashes: Hashes, numbers: Ints) -> Hashes:

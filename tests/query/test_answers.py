@@ -216,6 +216,18 @@ def test_a_value_that_became_text_stays_in_its_group(ask, kind, value, text):
     assert ask(rows, "n", "COUNT(*) AS rows") == [{"n": value, "rows": 2}, {"n": f"0{text}", "rows": 1}]
 
 
+@pytest.mark.parametrize("compacted", [False, True])
+@pytest.mark.parametrize("text", [attribute("n", "string"), tag("n", series=False), tag("n")], ids=str)
+def test_a_counter_may_be_text(ask, tmp_path, text, compacted):
+    base = 2**64 - 10_000
+    steady = [row(t, {NAME: "a", text: "n/a" if t == 50 else str(base + 7 * t)}) for t in range(10, 1000, 10)]
+    other = [row(t, {NAME: "b", text: f" +{t / 4}"}) for t in range(10, 1000, 10)]
+    changed = [row(t, {NAME: "c", **({U: t} if t < 500 else {text: str(t)})}) for t in range(10, 1000, 10)]
+    store = ListStore(steady + other + changed)
+    answer = ask(store.compact(tmp_path) if compacted else store, "name", "RATE(n)", "INCREASE(n)")
+    assert [list(each.values()) for each in answer] == [["a", 7, 6860], ["b", 0.25, 245], ["c", 1, 980]]
+
+
 def test_a_reset_gives_no_rate(ask):
     rows = [row(10 * n, {U: value}) for n, value in enumerate([100, 200, 10, 110], 1)]
     assert ask(rows, "T", "RATE(n)") == [{"T": 20 * S, "RATE(n)": 10}, {"T": 40 * S, "RATE(n)": 10}]

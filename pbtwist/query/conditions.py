@@ -24,7 +24,7 @@ from pbtwist.query.errors import QueryError
 from pbtwist.query.names import Columns
 from pbtwist.query.request import AnyOf, Term
 from pbtwist.query.terms import OPPOSITES, Op
-from pbtwist.query.values import DECIMAL, SqlValue, as_text, literal, numbers
+from pbtwist.query.values import DECIMAL, TIMESTAMP_TEXT, SqlValue, as_text, literal, numbers
 
 # With the option 's', a dot in a regular expression also matches a newline.
 _ON_TEXT = {
@@ -120,7 +120,7 @@ def _on_text(term: Term, sql: str, low: str, high: str) -> str:
     """Text is ordered as numbers or as instants, if the term's values are such."""
     as_it_stands = _compare(term.op, sql, literal(low), literal(high))
     if term.period:
-        stored = f"regexp_full_match({sql}, '[0-9]{{4}}-..-..T..:..:..[.][0-9]{{9}}Z')"
+        stored = f"regexp_full_match({sql}, '{TIMESTAMP_TEXT}')"
         written = f"regexp_matches({sql}, '^[0-9]{{4}}-..-..[T ]..:..')"
         rewritten = f"strftime(TRY_CAST({sql} AS TIMESTAMPTZ), '%Y-%m-%dT%H:%M:%S.%f000Z')"
         instant = f"(CASE WHEN {stored} THEN {sql} WHEN {written} THEN {rewritten} END)"

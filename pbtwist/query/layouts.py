@@ -6,13 +6,26 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from pbtwist.query.errors import QueryError
 from pbtwist.query.fields import SelectedField
 from pbtwist.query.plan import Plan
-from pbtwist.query.values import SqlValue, as_json, as_text, first, json_object, literal
+from pbtwist.query.values import (
+    DECIMAL,
+    TIMESTAMP_TEXT,
+    SqlValue,
+    as_double,
+    as_json,
+    as_text,
+    first,
+    json_object,
+    literal,
+)
 
 JSON = "application/json"
 CSV = "text/csv; charset=utf-8"
+OUT_OF_RANGE = "(out of range)"
 _FORMULA = r"^[=+\-@\t\r]"  # A spreadsheet would run a cell that starts like this.
 
 
@@ -75,15 +88,53 @@ def csv_of(members: Sequence[tuple[str, SqlValue]]) -> AnswerFormat:
     return AnswerFormat(CSV, row, head.encode(), lambda _: b"\r\n")
 
 
-def typed_columns(plan: Plan) -> list[tuple[str, str, None]]:
-    """Return each Arrow column's name and SQL. A field whose type changed needs a column for each kind."""
-    columns = []
-    for field, _, value in plan.outputs:
-        for kind, sql in value.items():
-            if field.is_time:
-                sql = f"make_timestamptz({sql})"
-            columns.append((field.key if len(value) == 1 else f"{field.key} ({kind})", sql, None))
-    return columns
+def typed_columns(plan: Plan) -> list[tuple[str, str, pa.DataType | None]]:
+    """Return each Arrow column's name and SQL, and the type to cast it to. A field whose type changed needs several.
+
+    Data frames compute only with 64 bits. A value that needs more is null in its column, and is kept in OUT_OF_RANGE.
+    """
+    columns: list[tuple[str, str, pa.DataType | None]] = []
+    beyond = []
+    for field, column, value in plan.outputs:
+        value = _of_one_kind(plan, field, value)
+        if field.is_time:
+            columns.append((field.key, f"make_timestamptz({value['int']})", None))
+        elif narrowed := _in_64_bits(plan, field, column, value):
+            sql = f"nullif(TRY_CAST({narrowed[0]} AS BIGINT), {-(2**63)})"  # Pandas reads the least of them as absent.
+            columns.append((field.key, sql, narrowed[1]))
+            beyond.append(
+                (field.key, {kind: f"(CASE WHEN {sql} IS NULL THEN {own} END)" for kind, own in value.items()})
+            )
+        else:
+            columns += [(field.key + f" ({kind})" * (len(value) > 1), sql, None) for kind, sql in value.items()]
+    return [*columns, (OUT_OF_RANGE, f"nullif({json_object(beyond)}, '{{}}')", None)] if beyond else columns
+
+
+def _of_one_kind(plan: Plan, field: SelectedField, value: SqlValue) -> SqlValue:
+    """An aggregate of text may be a whole number in one row and not in the next, though no field changed its type."""
+    if [*value] == ["decimal"] and field.formula:  # Its unit need no longer be the second.
+        return {"double": as_double(value)}
+    if len(value) == 1 or any(len(plan.kinds(each)) > 1 for each in field.operands):
+        return value
+    return {"string": as_text(value)} if "string" in value else {"double": as_double(value)}
+
+
+def _in_64_bits(
+    plan: Plan, field: SelectedField, column: str | None, value: SqlValue
+) -> tuple[str, pa.DataType] | None:
+    """Return SQL for an integer, and its type, if data frames could not compute with the value as it is."""
+    (kind, sql), *others = value.items()
+    if others:
+        return None
+    if kind == "string" and column and plan.columns.is_timestamp(column):
+        seconds = f"epoch_us(TRY_CAST(left({sql}, 19) AS TIMESTAMP))::HUGEINT * 1000"
+        nanoseconds = f"{seconds} + TRY_CAST(substr({sql}, 21, 9) AS BIGINT)"
+        return f"CASE WHEN regexp_full_match({sql}, '{TIMESTAMP_TEXT}') THEN {nanoseconds} END", pa.timestamp(
+            "ns", "UTC"
+        )
+    if kind == "decimal":
+        return f"TRY_CAST(replace({sql}::{DECIMAL}::VARCHAR, '.', '') AS HUGEINT)", pa.duration("ns")
+    return (sql, pa.int64()) if kind == "int" and (field.formula or field.function in ("SUM", "INCREASE")) else None
 
 
 def _members(plan: Plan) -> list[tuple[str, SqlValue]]:

@@ -52,9 +52,8 @@ class Columns:
         attr = self.table.stat_attr
         r2 = self._r2 | {attr: self._without_root(attr)} if or_table else self._r2
         found = [spelled] if spelled in r2 else _matches(spelled, r2)
-        if not found and re.fullmatch(
-            r"\([^()]+\)", spelled
-        ):  # The brackets are then a formula's, and not an extension's.
+        # Brackets that are no extension's are a formula's.
+        if not found and re.fullmatch(r"\([^()]+\)", spelled):
             return self.find(spelled[1:-1], or_table)
         return _the_one(found, "column", spelled, r2, BadField)
 

@@ -73,6 +73,10 @@ class Plan:
         """This lists each field, the exact name of its column, and its value for `sql` to select."""
         return [(field, column, self._values[label]) for field, column, label in self._selected]
 
+    def kinds(self, operand: SelectedField) -> list[str]:
+        """Return the kinds that an operand's column has had."""
+        return [each.kind for each in self.columns.by_name.get(self._column(operand) or "", ())]
+
     def sql(self, selection: Iterable[str], most: int | None) -> str:
         """Return the statement that selects these expressions.
 
@@ -219,13 +223,8 @@ class Plan:
         value = self._comparable(selected, "filter by")
         if selected.field.is_time:
             return {"time": value["int"]}
-        return {"seconds": value["double"]} if self.is_duration(selected.field) and "double" in value else value
-
-    def is_duration(self, field: SelectedField) -> bool:
-        """Say whether a select field's values are lengths of time, in seconds."""
-        if field.formula or field.function in ("COUNT", "COUNT_DISTINCT", "CLASS", "RATE", "PERCENTILES"):
-            return False
-        return [each.kind for each in self.columns.by_name[self.columns.find(field.name)]] == ["decimal"]
+        is_average = selected.field.function == "AVG" and not selected.field.formula
+        return {"seconds": value["double"]} if is_average and self.kinds(selected.field) == ["decimal"] else value
 
     def _comparable(self, selected: Selected, purpose: str) -> SqlValue:
         if _is_several(selected.field):

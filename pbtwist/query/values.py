@@ -18,6 +18,8 @@ SqlValue = Mapping[str, str]
 NUMBERS = ("int", "decimal", "double")
 DECIMAL = "DECIMAL(38, 9)"
 WIDE = {"int": "HUGEINT", "decimal": DECIMAL, "double": "DOUBLE"}
+TIMESTAMP_TEXT = "[0-9]{4}-..-..T..:..:..[.][0-9]{9}Z"
+"""This matches the text that a Timestamp is stored as."""
 
 _TEXT_AS = WIDE | {"uint": "HUGEINT", "bool": "BOOLEAN"}
 

@@ -2,12 +2,14 @@
 
 import csv
 import io
+import json
 import math
 from decimal import Decimal
 
 import pyarrow as pa
 import pytest
 
+from pbtwist.core.roles import Role, marker
 from pbtwist.core.rows import ID_HIGH, Column, TableName
 from pbtwist.query.engine import Engine, Job, Limits
 from pbtwist.query.errors import Gone
@@ -372,10 +374,33 @@ def test_csv_keeps_text_as_text(tmp_path):
     assert ",,-0.5\r\n" in text
 
 
+def exported(rows, folder, *select):
+    engine, pieces = Engine(ListStore(rows).series, folder, Limits()), []
+    engine.stream_arrow(plan_of(engine, *select), Job(), pieces.append)
+    return pa.ipc.open_stream(b"".join(pieces)).read_all()
+
+
 def test_arrow_has_a_column_for_each_type(tmp_path):
-    engine = Engine(ListStore([row(1, {U: 2**64 - 1}), row(2, {D: 0.5})]).series, tmp_path, Limits())
-    pieces = []
-    engine.stream_arrow(plan_of(engine, "T", "UUID", "n"), Job(), pieces.append)
-    table = pa.ipc.open_stream(b"".join(pieces)).read_all()
+    table = exported([row(1, {U: 2**64 - 1}), row(2, {D: 0.5})], tmp_path, "T", "UUID", "n")
     assert table["T"].type == pa.timestamp("us", "UTC")
     assert table.drop_columns(["T", "UUID"]).to_pydict() == {"n (int)": [2**64 - 1, None], "n (double)": [None, 0.5]}
+
+
+def test_arrow_has_types_that_data_frames_compute_with_and_loses_no_value(tmp_path):
+    made, took = attribute("made", "string"), attribute("took", "decimal")
+    schema = {marker(frozenset([(Role.TIMESTAMP, made.name)])): True}
+    rows = [
+        row(1, schema | {made: "1969-12-31T23:59:59.000000001Z", took: Decimal("-0.000000002"), U: 3, NAME: "1.5"}),
+        row(2, schema | {made: "0001-01-01T00:00:00.000000000Z", took: Decimal(315576000000), U: 2**63, NAME: "2"}),
+    ]
+    table = exported(rows, tmp_path, "T", "made", "P50(took)", "SUM(n)", "SUM(name)", "MAX(made)").sort_by("T")
+    instants = pa.timestamp("ns", "UTC")
+    assert table.schema.types[1:6] == [instants, pa.duration("ns"), pa.int64(), pa.float64(), instants]
+    assert [each.cast(pa.int64()).to_pylist() for each in table.columns[1:4]] == [
+        [1 - 10**9, None],
+        [-2, None],
+        [3, None],
+    ]
+    first, second = table["(out of range)"].to_pylist()
+    assert first is None
+    assert list(json.loads(second).values()) == [rows[1][made], 315576000000, 2**63, rows[1][made]]

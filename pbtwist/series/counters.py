@@ -57,6 +57,7 @@ class RateQuestion:
     narrowing: Condition | None = None  # It is about tags, and all that meets `condition` meets it.
     increases: bool = True
     window_rows: int = WINDOW_ROWS
+    encoded: bool = False  # Keys that are text come as dictionary arrays.
 
 
 class _Source(NamedTuple):
@@ -213,7 +214,8 @@ class Rates:
         for start in range(0, len(totals.group), most):
             group, bucket, rate, high, low, real = (values[start : start + most] for values in totals)
             times = pa.array(bucket * self._question.grid.width)
-            yield [times, *self._groups.keys(group), *map(pa.array, (rate * SECOND / scale, high, low, real / scale))]
+            keys = self._groups.keys(group, self._question.encoded)
+            yield [times, *keys, *map(pa.array, (rate * SECOND / scale, high, low, real / scale))]
 
     def _source(self, bundle: Bundle) -> _Source | None:
         """Open a block, or put other rows in order. There may turn out to be none."""

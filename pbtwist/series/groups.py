@@ -53,5 +53,13 @@ class Groups:
         """A group's keys take about this many bytes."""
         return sum(values.nbytes for values in self._values) // max(1, len(self._hashes))
 
-    def keys(self, groups: Ints) -> list[pa.Array]:
-        return [values.take(groups) for values in self._values]
+    def keys(self, groups: Ints, encoded: bool) -> list[pa.Array]:
+        """The groups must ascend. If `encoded`, text has a dictionary, of just that range of groups."""
+        first, places = int(groups[0]), pa.array((groups - groups[0]).astype(np.int32))
+        ranges = (values[first : int(groups[-1]) + 1] for values in self._values)
+        return [
+            pa.DictionaryArray.from_arrays(places, own, safe=False)
+            if encoded and own.type == pa.string()
+            else own.take(places)
+            for own in ranges
+        ]

@@ -88,7 +88,7 @@ class Adder:
         with np.errstate(all="ignore"):
             cells = {"bucket": bucket, "rate": rise.astype(float) / length, **self._increase(rise)}
             inner = _by_row(cells | {"group": np.repeat(groups, counts)})
-        self._add_inner(_where(inner, inner["group"] > spare))
+        self._add_inner(_where(inner, slice(inner["group"].searchsorted(spare, "right"), None)))
 
         def rate_of(steps: Ints) -> Numbers:
             return rises(values[steps], values[steps + 1]).astype(float) / (times[steps + 1] - times[steps])
@@ -196,10 +196,11 @@ class Adder:
         increase = [np.zeros(count, kind) for kind in (np.int64, np.int64, float)]
         for total, name in zip(increase, _INCREASE, strict=True) if self._increases else ():
             np.add.at(total, np.append(of_inner, of_edge), np.append(inner[name], edges[name]))
-        return Totals(*(values[exists] for values in (groups, buckets, rate, *increase)))
+        kept = slice(None) if exists.all() else exists
+        return Totals(*(values[kept] for values in (groups, buckets, rate, *increase)))
 
 
-def _where(columns: Columns, which: Numbers) -> Columns:
+def _where(columns: Columns, which: Numbers | slice) -> Columns:
     return {name: values[which] for name, values in columns.items()}
 
 

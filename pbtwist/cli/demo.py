@@ -7,16 +7,19 @@ import itertools
 import math
 import random
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 import click
 
+from pbtwist.cli.demo_vendors import send_as_cisco, send_as_gnmi
 from pbtwist.cli.parameters import destination_options
 from pbtwist.client import Sender
 from pbtwist.sending.event_sender import EventSender
 from pbtwist.sending.events import perf3gpp
+from pbtwist.sending.links import connect
 from pbtwist.wire.protofiles import OWN_PROTOS, load_pool, message_class
 
 _SITES = ("ams", "fra", "lhr", "nyc", "sin")
@@ -25,13 +28,18 @@ _PORTS = len(_SPEEDS_MBPS)
 _QUEUE_SHARES = (0.7, 0.2, 0.08, 0.02)
 _PACKET = 700
 _CELLS = 3
+_VENDORS = {
+    "cisco": (send_as_cisco, 57500, "--table generic_counters --select node interface_name 'RATE(bytes_received)'"),
+    "gnmi": (send_as_gnmi, 57501, "--table state.counters --select target name 'RATE(in_octets)'"),
+}
+"""For each vendor's format, these are the way to send a report, the default port, and a query to try."""
 
 
 class SimulatedRouter:
     """A router's traffic swells, bursts and now and then loses a link. Its reports are of the type demo.Router."""
 
-    def __init__(self, message_class: Any, number: int, sender: Sender) -> None:
-        self._sender = sender
+    def __init__(self, message_class: Any, number: int, send: Callable[[Any, int], object]) -> None:
+        self._send = send
         self._random = rng = random.Random(number)
         site = _SITES[number % len(_SITES)]
         queues = [{"queue": queue} for queue in range(len(_QUEUE_SHARES))]
@@ -69,7 +77,7 @@ class SimulatedRouter:
                 queue.drops += int(max(0, offered - 0.7) * share**2 * 2000 * seconds)
         self._report.cpu_percent = round(8 + 60 * total / _PORTS + rng.uniform(0, 4), 1)
         self._report.temperature_celsius = round(38 + 15 * total / _PORTS + rng.uniform(0, 0.3), 1)
-        self._sender.send(self._report, int(now * 1e6))
+        self._send(self._report, int(now * 1e6))
 
 
 class BaseStation:
@@ -108,12 +116,26 @@ class BaseStation:
 @click.command()
 @click.option("--routers", "--functions", "size", type=click.IntRange(1), default=5, help="How many to simulate.")
 @click.option("--ves", is_flag=True, help="Send perf3gpp events from base stations, each on its own connection.")
+@click.option("--cisco", is_flag=True, help='Send as IOS XR does, to a listener of the format "cisco". Port: 57500.')
+@click.option("--gnmi", is_flag=True, help='Send gNMI notifications, to a listener of the format "gnmi". Port: 57501.')
 @click.option("--interval", type=click.FloatRange(0, min_open=True), default=2.0, help="Seconds between reports.")
 @click.option("--history", type=click.IntRange(0), default=600, help="First send this many seconds of the past.")
 @click.option("--count", type=click.IntRange(0), help="Stop after this many live reports. [default: never]")
 @destination_options
-def demo(size: int, ves: bool, interval: float, history: int, count: int | None, to: str, **tls: Any) -> None:
-    """Send made-up router statistics, or VES events."""
+def demo(
+    size: int, ves: bool, cisco: bool, gnmi: bool, interval: float, history: int, count: int | None, to: str, **tls: Any
+) -> None:
+    """Send made-up router statistics, or VES events.
+
+    For --cisco, the collector's settings need these lines, and for --gnmi the like:
+
+    \b
+      [[listen]]
+      format = "cisco"
+      tcp = 57500
+    """
+    if ves + cisco + gnmi > 1:
+        raise click.UsageError("give only one of --ves, --cisco and --gnmi")
     fleet: Sequence[BaseStation | SimulatedRouter]
     with ExitStack() as stack:
         if ves:
@@ -125,12 +147,16 @@ def demo(size: int, ves: bool, interval: float, history: int, count: int | None,
             )
         else:
             report = message_class(load_pool([OWN_PROTOS / "demo.proto"]), "demo.Router")
-            sender = stack.enter_context(Sender(to, **tls))
-            fleet = [SimulatedRouter(report, number, sender) for number in range(size)]
+            send: Callable[[Any, int], object]
+            if cisco or gnmi:
+                send_as, port, query = _VENDORS["cisco" if cisco else "gnmi"]
+                send = partial(send_as, stack.enter_context(closing(connect(to, port, **tls))))
+            else:
+                send = stack.enter_context(Sender(to, **tls)).send
+                query = "--dtable demo.Router.demo.Router --select name 'AVG(cpu_percent)'"
+            fleet = [SimulatedRouter(report, number, send) for number in range(size)]
             click.echo(
-                f"Sending reports from {size} routers to {to}. Try:\n"
-                "  pbtwist query --dtable demo.Router.demo.Router --select name 'AVG(cpu_percent)' --last 5m",
-                err=True,
+                f"Sending reports from {size} routers to {to}. Try:\n  pbtwist query {query} --last 5m", err=True
             )
         # Routers keep their own clocks, so their reports are spread over the interval. Base stations share periods.
         leads = [0 if ves else interval * (size - 1 - number) / size for number in range(size)]

@@ -84,6 +84,10 @@ class MessageGroup:
     def senders(self, owners: Indexes) -> list[str]:
         return self._addresses.take(np.unique(self._origin.sender.take(owners))).to_pylist()
 
+    def some(self, messages: Indexes) -> pa.Array:
+        """Return the messages at these ascending places."""
+        return self.data if len(messages) == len(self.data) else self.data.take(messages)
+
     def read(self, reader: Reader, data: pa.Array, owners: Indexes, refusal: Refusal) -> list[pa.Array]:
         """Read the fields of sub-messages, and refuse the owners of those that are malformed. Null reads as empty."""
         reading = reader.read(or_zero(data))

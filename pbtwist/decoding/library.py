@@ -77,6 +77,10 @@ class Library:
     def settings(self, type_name: str) -> TypeSettings:
         return self._types.get(type_name, _PLAIN)
 
+    def type_at(self, path: str) -> str:
+        """Return the type that the settings give a vendor's sensor path, or "" if they give none."""
+        return next((name for name, settings in self._types.items() if settings.path == path), "")
+
     def keys(self, vendor: str) -> frozenset[str]:
         """Return the columns of a vendor's tables that the settings make keys."""
         return frozenset(f"{vendor}.{path}" for path in self.settings(vendor).keys)
@@ -123,6 +127,9 @@ class Library:
             for name in self._types:
                 if (found := catalogue.find(name)) and (mistake := self.mistake(*found)):
                     raise SetupError(mistake)
+        for name, settings in self._types.items():
+            if settings.path and not any(catalogue.find(name) for catalogue in self._catalogues.values()):
+                self._require(f"the sensor path {settings.path!r}", name)
         if self._types:
             names = dict.fromkeys(name for catalogue in self._catalogues.values() for name in catalogue.names)
             self._misnamed = [note for name in names for note in self.misnamed(name)]

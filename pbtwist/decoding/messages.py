@@ -60,7 +60,7 @@ def decode(
             decoded.unopened.extend(positions := origin.position[alike].tolist())
             decoded.refusals.update(dict.fromkeys(positions, reader))
             continue
-        for which in _runs(alike, np.cumsum(costs[alike]) // GROUP_BYTES):
+        for which in _runs(alike, np.cumsum(costs[alike]) // (GROUP_BYTES * reader.group_scale)):
             group = MessageGroup(
                 budget, _pick(data, which), own := Origin(*(_pick(each, which) for each in origin)), addresses
             )

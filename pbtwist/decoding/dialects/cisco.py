@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from pbtwist.core.batches import Batch
 from pbtwist.core.errors import Refusal
@@ -15,6 +14,7 @@ from pbtwist.decoding.dialects.cisco_kv import add_kv_rows
 from pbtwist.decoding.dialects.dialect import Dialect, Opened, Schemas, argument_of
 from pbtwist.decoding.dialects.vendor import fields_of, refuse_json
 from pbtwist.decoding.groups import Indexes, MessageGroup
+from pbtwist.decoding.library import Library
 from pbtwist.decoding.trees.arrays import items_of
 from pbtwist.decoding.trees.paths import ROOT, spell
 from pbtwist.decoding.trees.pivot import TreeReading
@@ -30,24 +30,25 @@ _JSON = "set the device's encoding to self-describing-gpb (IOS XR), encode-kvgpb
 
 class Cisco(Dialect):
     def open(self, batch: Batch, schemas: Schemas) -> Opened:
-        (type_name, listener), library = argument_of(batch), schemas.library
-        return Opened.alike(batch, _Telemetry(library.catalogue(listener), type_name, library.keys(_NAME)))
+        return Opened.alike(batch, _Telemetry(schemas.library, schemas.library.catalogue(argument_of(batch)[1])))
 
 
 @dataclass(frozen=True)
 class _Telemetry(Dialect):
+    library: Library
     catalogue: Catalogue
-    type_name: str  # Compact rows are of this type, where their path leads to none.
-    keys: frozenset[str]
+    group_scale = 4
 
     def unpack(self, group: MessageGroup) -> Iterator[None]:
         refuse_json(group, _JSON)
-        return TreeReading(_NAME, spell, self.keys, self._grow).make_rows(group, np.arange(len(group.data)))
+        return TreeReading(_NAME, spell, self.library.keys(_NAME), self._grow).make_rows(
+            group, np.arange(len(group.data))
+        )
 
     def _grow(self, tree: Tree, messages: Indexes) -> Iterator[None]:
         group = tree.group
-        node, path, stamp, kv, table = tree.group.read(_TELEMETRY, group.data.take(messages), messages, _MALFORMED)
-        (compact,) = tree.group.read(_TABLE, table, messages, _MALFORMED)
+        node, path, stamp, kv, table = group.read(_TELEMETRY, group.some(messages), messages, _MALFORMED)
+        (compact,) = group.read(_TABLE, table, messages, _MALFORMED)
         path = text(or_zero(path))
         paths = tree.paths.below(np.full(len(messages), ROOT), path)
         (kv_of, kv), (compact_of, compact) = items_of(kv), items_of(compact)
@@ -61,5 +62,6 @@ class _Telemetry(Dialect):
         tops = tree.add_rows(Nodes.of_messages(messages, paths, times.from_numbers(stamp, "ms")))
         tree.add_named(tops._replace(path=np.full(len(messages), ROOT)), "node", tree.values.add(text(node)), Use.KEY)
         yield from add_kv_rows(tree, tops.take(kv_of), kv, path.take(kv_of))
-        spelled: pa.Array = path.take(compact_of)
-        yield from add_compact_rows(tree, tops.take(compact_of), compact, spelled, self.catalogue, self.type_name)
+        yield from add_compact_rows(
+            tree, tops.take(compact_of), compact, path.take(compact_of), self.catalogue, self.library.type_at
+        )

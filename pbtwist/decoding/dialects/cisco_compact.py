@@ -1,6 +1,6 @@
 """Reads the rows of Cisco's compact GPB, whose names are in the device's .proto files, into a tree."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,9 +24,14 @@ _KEYS = "_KEYS"
 
 
 def add_compact_rows(
-    tree: Tree, messages: Nodes, data: pa.Array, encoding_paths: pa.Array, catalogue: Catalogue, fallback: str
+    tree: Tree,
+    messages: Nodes,
+    data: pa.Array,
+    encoding_paths: pa.Array,
+    catalogue: Catalogue,
+    type_at: Callable[[str], str],
 ) -> Iterator[None]:
-    """The first arrays have an item for each row. `fallback` is the type for paths that lead to none."""
+    """The first arrays have an item for each row. `type_at` gives the type that the settings name for a path."""
     if not len(data):
         return
     stamps, deleted, keys, content = tree.group.read(_ROW, data, messages.owner, _MALFORMED)
@@ -38,7 +43,7 @@ def add_compact_rows(
     for path, which in by_text(encoding_paths):
         package = spell(path).lower()
         named = [name.removesuffix(_KEYS) for name in catalogue.types_in(package) if name.endswith(_KEYS)]
-        name = named[0] if named else fallback
+        name = type_at(path) or next(iter(named), "")
         if not (found := catalogue.find(name)):
             tree.group.refuse(rows.owner[which], _unknown(path, package))
             continue
@@ -104,5 +109,5 @@ def _unknown(path: str, package: str) -> Refusal:
     return Refusal(
         "unknown_type",
         f"compact GPB needs the device's schema for {path[:200]}: add the .proto file of the package {package[:200]} to"
-        " `schemas` (for NX-OS, also name its message as the listener's `type`), or have the device send kvGPB",
+        " `schemas`, or have the device send kvGPB. For NX-OS, also give its type this `path` under [types]",
     )

@@ -17,8 +17,13 @@ from pbtwist.decoding.trees.tagging import names_something
 from pbtwist.decoding.trees.tree import NO_ROW, TOO_DEEP, Nodes, Tree, Use
 from pbtwist.decoding.values import is_set, or_zero, text
 
-_VALUES = ("bytes", "string", "bool", "uint32", "uint64", "sint32", "sint64", "double", "float")
-_FIELD = fields_of("cisco.TelemetryField", "timestamp", "name", "fields", "delete", *(f"{v}_value" for v in _VALUES))
+# Reading costs as much for a field that is absent. So the rarer values are looked for only in nodes that seem empty.
+_FIELD = fields_of(
+    "cisco.TelemetryField", "timestamp", "name", "fields", "delete", "string_value", "uint32_value", "uint64_value"
+)
+_RARER = fields_of(
+    "cisco.TelemetryField", *(f"{kind}_value" for kind in ("bytes", "bool", "sint32", "sint64", "double", "float"))
+)
 _MALFORMED = Refusal("malformed", "a node of `data_gpbkv` is not a valid TelemetryField")
 
 
@@ -34,15 +39,17 @@ class _Fields(NamedTuple):
 
     @classmethod
     def read(cls, tree: Tree, data: pa.Array, owners: Indexes) -> "_Fields":
-        stamps, names, children, deleted, *values = tree.group.read(_FIELD, data, owners, _MALFORMED)
-        raw, words, flag, uint32, uint64, sint32, sint64, double, single = values
-        cells = tree.values.add(raw, text(words), flag, uint32, uint64, sint32, sint64, double, single.cast("double"))
-        narrow = is_set(uint32) | is_set(sint32)
+        stamps, names, children, deleted, words, uint32, uint64 = tree.group.read(_FIELD, data, owners, _MALFORMED)
+        cells, narrow = tree.values.add(text(words), uint32, uint64), is_set(uint32)
+        if len(at := np.flatnonzero((cells.kind == NO_VALUE) & (np.diff(children.offsets.to_numpy()) == 0))):
+            raw, flag, sint32, sint64, double, single = tree.group.read(_RARER, data.take(at), owners[at], _MALFORMED)
+            cells.put(at, tree.values.add(raw, flag, sint32, sint64, double, single.cast("double")))
+            narrow[at] = is_set(sint32)
         return cls(stamps, or_zero(names).dictionary_encode(), children, where(deleted), cells, narrow)
 
     def named(self, *names: bytes) -> Indexes:
         wanted = pc.is_in(self.names.dictionary, pa.array(names)).to_numpy(zero_copy_only=False)
-        return wanted[self.names.indices.to_numpy()]
+        return wanted.take(self.names.indices.to_numpy())
 
 
 def add_kv_rows(tree: Tree, messages: Nodes, data: pa.Array, encoding_paths: pa.Array) -> Iterator[None]:
@@ -66,7 +73,7 @@ def add_kv_rows(tree: Tree, messages: Nodes, data: pa.Array, encoding_paths: pa.
     keyed = _add_keys(tree, nodes.take(part_of[keys]), members.filter(keys), encoding_paths.take(row_of[part_of[keys]]))
     tree.identified.append(keyed)
     parents = np.r_[part_of[content], others]
-    tree.wanted.append(np.setdiff1d(keyed, nodes.row[parents]))
+    tree.wanted.append(keyed[np.bincount(nodes.row[parents], minlength=tree.size)[keyed] == 0])
     yield
     yield from _add_content(tree, nodes.take(parents), pa.concat_arrays([members.filter(content), data.take(others)]))
 
@@ -99,6 +106,7 @@ def _add_content(tree: Tree, parents: Nodes, data: pa.Array) -> Iterator[None]:
             return
         tree.spend(len(data))
         fields = _Fields.read(tree, data, parents.owner)
+        yield
         paths = tree.paths.below(parents.path, fields.names)
         nodes = parents._replace(path=paths, time=own_times(fields.stamps, parents.time))
         is_leaf = fields.cells.kind != NO_VALUE

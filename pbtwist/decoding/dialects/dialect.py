@@ -25,6 +25,9 @@ class Dialect:
     The rows must follow from the messages and from `schemas` alone, since a replay has to make the same ones.
     """
 
+    group_scale = 1
+    """A dialect with much to do for each group, however small, asks for groups of this many times the usual size."""
+
     def open(self, batch: Batch, schemas: "Schemas") -> "Opened":
         return Opened.alike(batch, self)
 

@@ -47,6 +47,7 @@ class Gnmi(Dialect):
 @dataclass(frozen=True)
 class _Responses(Dialect):
     keys: frozenset[str]
+    group_scale = 4
 
     def unpack(self, group: MessageGroup) -> Iterator[None]:
         refuse_json(group, _JSON)
@@ -56,14 +57,16 @@ class _Responses(Dialect):
 
 def _grow(tree: Tree, messages: Indexes) -> Iterator[None]:
     group = tree.group
-    notes, synced, errors, extensions = tree.group.read(_RESPONSE, group.data.take(messages), messages, _MALFORMED)
+    notes, synced, errors, extensions = group.read(_RESPONSE, group.some(messages), messages, _MALFORMED)
+    yield
     _refuse_errors(tree, errors, messages)
-    stamps, prefixes, updates, deletes = tree.group.read(_NOTIFICATION, notes, messages, _MALFORMED)
+    stamps, prefixes, updates, deletes = group.read(_NOTIFICATION, notes, messages, _MALFORMED)
     empty = ~is_set(notes) & ~is_set(synced) & (pc.list_value_length(extensions).to_numpy() == 0)
     group.refuse(messages[empty], _MALFORMED)
     (update_of, updates), (delete_of, deletes) = items_of(updates), items_of(deletes)
     tree.spend(len(updates) + len(deletes))
-    paths, data = tree.group.read(_UPDATE, updates, messages[update_of], _MALFORMED)
+    yield
+    paths, data = group.read(_UPDATE, updates, messages[update_of], _MALFORMED)
     yield
     values = read_values(tree, data, messages[update_of])
     yield

@@ -17,13 +17,14 @@ from pbtwist.decoding.dialects.vendor import fields_of
 from pbtwist.decoding.groups import Indexes
 from pbtwist.decoding.limits import MAX_DEPTH
 from pbtwist.decoding.trees.arrays import items_of
-from pbtwist.decoding.trees.cells import Cells
+from pbtwist.decoding.trees.cells import NO_VALUE, Cells
 from pbtwist.decoding.trees.tree import TOO_DEEP, Nodes, Tree, Use
 from pbtwist.decoding.values import is_set, or_zero, text
 
-_SCALARS = ("string_val", "ascii_val", "int_val", "uint_val", "bool_val", "bytes_val", "proto_bytes", "double_val")
-_OTHERS = ("float_val", "decimal_val", "leaflist_val", "any_val", "json_val", "json_ietf_val")
-_VALUE = fields_of("gnmi.TypedValue", *_SCALARS, *_OTHERS)
+# Reading costs as much for a field that is absent. So the rarer kinds are looked for only in values that seem empty.
+_COMMON = fields_of("gnmi.TypedValue", "string_val", "int_val", "uint_val")
+_SCALARS = ("ascii_val", "bool_val", "bytes_val", "proto_bytes", "double_val", "float_val")
+_RARER = fields_of("gnmi.TypedValue", *_SCALARS, "decimal_val", "leaflist_val", "any_val", "json_val", "json_ietf_val")
 _DECIMAL = fields_of("gnmi.Decimal64", "digits", "precision")
 _LIST = fields_of("gnmi.ScalarArray", "element")
 _ANY = fields_of("gnmi.Any", "type_url", "value")
@@ -44,41 +45,48 @@ class TypedValues(NamedTuple):
 
 
 def read_values(tree: Tree, data: pa.Array, owners: Indexes, in_list: bool = False) -> TypedValues:
-    words, ascii, *plain, single, decimals, lists, boxed, json, ietf = tree.group.read(_VALUE, data, owners, _MALFORMED)
-    values = tree.values
-    cells = values.add(text(words), text(ascii), *plain, single.cast("double"))
+    group, values = tree.group, tree.values
+    words, *integers = group.read(_COMMON, data, owners, _MALFORMED)
+    cells = values.add(text(words), *integers)
     found = TypedValues(cells, {}, np.zeros(len(data), bool), Cells.empty(len(data)))
-    if len(at := np.flatnonzero(is_set(decimals))):
-        digits, precision = (
-            or_zero(c).to_pylist() for c in tree.group.read(_DECIMAL, decimals.take(at), owners[at], _MALFORMED)
-        )
-        cells.put(at, values.add_objects(list(map(_decimal, digits, precision))))
-    if len(at := np.flatnonzero(is_set(boxed))):
-        urls, payloads = map(or_zero, tree.group.read(_ANY, boxed.take(at), owners[at], _MALFORMED))
+    if not len(rest := np.flatnonzero(cells.kind == NO_VALUE)):
+        return found
+    read = group.read(_RARER, data.take(rest), owners[rest], _MALFORMED)
+    words, *plain, single, decimals, lists, boxed, json, ietf = read
+    cells.put(rest, values.add(text(words), *plain, single.cast("double")))
+
+    if len(at := rest[is_set(decimals)]):
+        digits, precision = map(or_zero, group.read(_DECIMAL, decimals.drop_null(), owners[at], _MALFORMED))
+        cells.put(at, values.add_objects(list(map(_decimal, digits.to_pylist(), precision.to_pylist()))))
+    if len(at := rest[is_set(boxed)]):
+        urls, payloads = map(or_zero, group.read(_ANY, boxed.drop_null(), owners[at], _MALFORMED))
         cells.put(at, values.add(payloads))
         found.type_urls.put(at, values.add(text(urls)))
-    if len(at := np.flatnonzero(is_set(lists))):
-        if in_list:
-            tree.group.refuse(owners[at], _NESTED)
-        else:
-            list_of, items = items_of(tree.group.read(_LIST, lists.take(at), owners[at], _MALFORMED)[0])
-            tree.spend(len(items))
-            inner = read_values(tree, items, owners[at][list_of], in_list=True)
-            tree.group.refuse(owners[at][list_of[list(inner.trees)]], _NESTED)
-            cells.put(at, values.add_lists(inner.cells, list_of, len(at)))
-    if len(at := np.flatnonzero(is_set(json) | is_set(ietf))):
-        texts = pc.coalesce(json, ietf).take(at)
-        tree.spend(pc.sum(pc.binary_length(texts)).as_py() / 4)
-        leaves = []
-        for place, each in zip(at.tolist(), texts.to_pylist(), strict=True):
-            value = _parse(tree, each, owners[place])
-            if objects := _objects(value):
-                found.trees[place], found.is_list[place] = objects, isinstance(value, list)
-            if in_list and isinstance(value, list):
-                tree.group.refuse(owners[[place]], _NESTED)
-            leaves.append(None if objects or (in_list and isinstance(value, list)) else _leaf(value))
-        cells.put(at, values.add_objects(leaves))
+    if in_list:
+        group.refuse(owners[rest[is_set(lists)]], _NESTED)
+    elif len(at := rest[is_set(lists)]):
+        list_of, items = items_of(group.read(_LIST, lists.drop_null(), owners[at], _MALFORMED)[0])
+        tree.spend(len(items))
+        inner = read_values(tree, items, owners[at][list_of], in_list=True)
+        cells.put(at, values.add_lists(inner.cells, list_of, len(at)))
+    if len(at := rest[is_set(texts := pc.coalesce(json, ietf))]):
+        _read_json(tree, texts.drop_null(), at, owners, in_list, found)
     return found
+
+
+def _read_json(tree: Tree, texts: pa.Array, at: Indexes, owners: Indexes, in_list: bool, found: TypedValues) -> None:
+    """Put the JSON values that are at these places into `found`."""
+    tree.spend(pc.sum(pc.binary_length(texts)).as_py() / 4)
+    leaves = []
+    for place, data in zip(at.tolist(), texts.to_pylist(), strict=True):
+        value = _parse(tree, data, owners[place])
+        if in_list and isinstance(value, list | dict):
+            tree.group.refuse(owners[[place]], _NESTED)
+            value = None
+        if objects := _objects(value):
+            found.trees[place], found.is_list[place] = objects, isinstance(value, list)
+        leaves.append(None if objects else _leaf(value))
+    found.cells.put(at, tree.values.add_objects(leaves))
 
 
 def add_json(tree: Tree, nodes: Nodes, objects: list[dict[str, Any]], is_entry: list[bool]) -> Iterator[None]:

@@ -44,15 +44,13 @@ _JSON = "give the device's subscription `encoding gpb`"
 
 class Huawei(Dialect):
     def open(self, batch: Batch, schemas: Schemas) -> Opened:
-        type_name, listener = argument_of(batch)
-        return Opened.alike(batch, _Telemetry(schemas.library, schemas.library.catalogue(listener), type_name))
+        return Opened.alike(batch, _Telemetry(schemas.library, schemas.library.catalogue(argument_of(batch)[1])))
 
 
 @dataclass(frozen=True)
 class _Telemetry(Dialect):
     library: Library
     catalogue: Catalogue
-    type_name: str  # Rows are of this type, where their message names none that is known.
 
     def unpack(self, group: MessageGroup) -> Iterator[None]:
         refuse_json(group, _JSON)
@@ -73,9 +71,13 @@ class _Telemetry(Dialect):
         for path, which in by_text(paths):
             if not len(which := which[group.alive[which] & (counts[which] > 0)]):
                 continue
-            name = _type_name(*path.split(" ", 1))
-            if not (found := self.catalogue.find(name) or self.catalogue.find(self.type_name)):
+            proto_path, sensor_path = path.split(" ", 1)
+            name = self.library.type_at(sensor_path) or proto_path or _likely_type(sensor_path)
+            if not (found := self.catalogue.find(name)):
                 why = f"add Huawei's .proto file that defines {name[:200]}, for the device's release, to `schemas`"
+                why += (
+                    "" if proto_path else f". If {sensor_path[:200]} has another type, give that `path` under [types]"
+                )
                 group.refuse(which, Refusal("unknown_type", why))
                 continue
             root = found.descriptor
@@ -86,7 +88,9 @@ class _Telemetry(Dialect):
             if len(owners):
                 flattener = Flattener(*found, self.library.settings(root.full_name), self.catalogue)
                 yield from flattener.flatten(group, or_zero(content), tags, owners, times.from_numbers(stamps, "ms"))
-            reading = TreeReading(root.full_name, spell_without_module, (), _Deletes(deletes, nodes, key).grow)
+            reading = TreeReading(
+                root.full_name, spell_without_module, (), _Deletes(deletes, nodes, key).grow, is_type=True
+            )
             yield from reading.make_rows(group, which[pc.list_value_length(deletes).to_numpy()[which] > 0])
 
 
@@ -114,8 +118,8 @@ class _Deletes:
         yield
 
 
-def _type_name(proto_path: str, sensor_path: str) -> str:
+def _likely_type(sensor_path: str) -> str:
     """Older devices give only a path such as `huawei-debug:debug/cpu-infos`, whose type is huawei_debug.Debug."""
     module, _, rest = sensor_path.partition(":")
     words = rest.partition("/")[0].split("-")
-    return proto_path or f"{spell(module)}.{''.join(word[:1].upper() + word[1:] for word in words)}"
+    return f"{spell(module)}.{''.join(word[:1].upper() + word[1:] for word in words)}"

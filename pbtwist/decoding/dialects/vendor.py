@@ -33,9 +33,9 @@ def json_refusal(advice: str) -> Refusal:
 
 
 def refuse_json(group: MessageGroup, advice: str) -> None:
-    """Only a message that starts with a bracket or a space is looked at. A line feed is also the tag of field 1."""
-    starts = pc.binary_slice(group.data, 0, 1)
-    suspects = np.flatnonzero(pc.is_in(starts, pa.array([b"{", b"[", b" "])).to_numpy(zero_copy_only=False))
+    """Searching costs more than looking at the last byte, which rules out nearly all protobuf."""
+    ends = pc.binary_slice(group.data, -1)
+    suspects = where(pc.is_in(ends, pa.array([b"}", b"]", b"\n", b" "])))
     found = pc.match_substring_regex(pc.binary_slice(group.data.take(suspects), 0, 500), _JSON_START)
     group.refuse(suspects[found.to_numpy(zero_copy_only=False)], json_refusal(advice))
 

@@ -44,6 +44,7 @@ class TreeReading:
     spell: Callable[[str], str]
     keys: Collection[str]  # The settings make these columns keys.
     grow: Callable[[Tree, Indexes], Iterator[None]]  # It adds the messages at some places of the group to a tree.
+    is_type: bool = False  # The root is a message type, whose tables repeat its name.
 
     def make_rows(self, group: MessageGroup, messages: Indexes) -> Iterator[None]:
         """A limit is a message's own. So messages that pass one together are tried again in halves."""
@@ -105,7 +106,8 @@ class TreeReading:
             own_rows, own_leaves = kept[own_rows], leaves.take(own)
             first = own_rows[0]
             marker = _marker(tree, own_leaves.take(own_leaves.row == first), tree.on_change[rows.owner[first]])
-            table = TableName(self.root, names[rows.path[first]].removeprefix(f"{self.root}."))
+            path = names[rows.path[first]]
+            table = TableName(self.root, path if self.is_type else path.removeprefix(f"{self.root}."))
             parts.append(Part(table, marker, own_rows, own_leaves))
         return sorted(parts, key=lambda part: (Use.DELETED in part.leaves.use, part.table, part.marker))
 
@@ -151,9 +153,10 @@ class _Pivot:
         # Leaves with the fields [0, 1, 0] and places [0, 0, 1] fill [[a, c], [b, -1]]: a line for each column.
         items = np.full((len(fields), len(rows)), -1, np.int32)
         items[field_of, place] = leaves.item
+        items = items if alive.all() else items.compress(alive, axis=1)
         arrays = {
-            column: self._tree.values.array(kind).take(pa.array(line, mask=line < 0))
-            for column, kind, line in zip(columns, fields % len(KIND_NAMES), items[:, alive], strict=True)
+            column: self._tree.values.array(kind).take(_unless_negative(line))
+            for column, kind, line in zip(columns, fields % len(KIND_NAMES), items, strict=True)
         }
         group.emit(table, owners[alive], arrays, self._rows.time[rows[alive]], marker)
         yield
@@ -178,6 +181,12 @@ class _Pivot:
             at = np.flatnonzero(leaves.kind == kind)
             total += np.bincount(place[at], lengths[leaves.item[at]], count)
         return total
+
+
+def _unless_negative(places: Indexes) -> pa.Array:
+    """Return 32-bit places as an array in which the negative ones are null. Arrow's own `mask` is ten times slower."""
+    valid = np.packbits(places >= 0, bitorder="little")
+    return pa.Array.from_buffers(pa.int32(), len(places), [pa.py_buffer(valid), pa.py_buffer(places)])
 
 
 def _split(numbers: Indexes) -> list[Indexes | slice]:

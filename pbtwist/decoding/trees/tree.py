@@ -107,7 +107,8 @@ class Tree:
 
     def add_named(self, nodes: Nodes, name: str, cells: Cells, use: Use | Indexes = Use.VALUE) -> None:
         """Give each place a leaf of this name."""
-        self.add_leaves(nodes.row, self.paths.below(nodes.path, name), cells, use)
+        if (cells.kind != NO_VALUE).any():
+            self.add_leaves(nodes.row, self.paths.below(nodes.path, name), cells, use)
 
     def add_deletes(self, nodes: Nodes) -> None:
         self.add_named(nodes, "deleted", self.values.add(pa.repeat(True, len(nodes.row))), Use.DELETED)

@@ -1,0 +1,127 @@
+"""No vendor's message bears on another's rows, however untidy or hostile it is."""
+
+import random
+
+import numpy as np
+import pytest
+
+from pbtwist.core.rows import ID_LOW
+from pbtwist.decoding.limits import MAX_COLUMNS, MAX_DEPTH, MAX_LEVELS, MAX_NAME, MAX_NAMES, SENDER_TABLES
+from pbtwist.decoding.trees import pivot
+from testbed.decoder import Decoder
+from testbed.vendor_messages import NOW_MS, U32, as_json, cisco, gnmi, kv_row
+
+GOOD = {"cisco": cisco("a", kv_row({}, {"n": 1})), "gnmi": gnmi("a", {"n": 1})}
+NAMES = ["name", "id", "state", "a-b", "a_b", "m:c", "octets", "", "dn", "attributes"]
+
+
+def delimited(tag, data):
+    length, size = bytearray(), len(data)
+    while size > 127:
+        length.append(size & 127 | 128)
+        size >>= 7
+    return bytes([tag, *length, size]) + data
+
+
+def deep_kv(depth):
+    node = b"\x12\x01n\x38\x01"
+    for _ in range(depth):
+        node = b"\x12\x01a" + delimited(0x7A, node)
+    return cisco("a") + delimited(0x5A, node)
+
+
+HOSTILE = {
+    "deep nodes": ("cisco", "too_deep", lambda: deep_kv(5000)),
+    "a deep path": ("gnmi", "too_deep", lambda: gnmi("a/" * MAX_DEPTH, {"n": 1})),
+    "deep JSON": ("gnmi", "too_deep", lambda: gnmi("", {"a": {"json_val": b'{"a":' * 99 + b"1" + b"}" * 99}})),
+    "deeper JSON": ("gnmi", "too_deep", lambda: gnmi("", {"a": {"json_val": b"[" * 100_000}})),
+    "a long name": ("cisco", "name_too_long", lambda: cisco("a", kv_row({}, {"x" * MAX_NAME: {"n": 1}}))),
+    "a long key": ("gnmi", "name_too_long", lambda: gnmi(f"a[{'k' * MAX_NAME}=1]", {"n": 1})),
+    "names": ("gnmi", "too_many_columns", lambda: gnmi("", {"a": as_json({f"n{n}": 1 for n in range(MAX_NAMES + 1)})})),
+    "columns": ("gnmi", "too_many_columns", lambda: gnmi("a", {f"n{n}": 1 for n in range(MAX_COLUMNS + 1)})),
+    "tables": ("gnmi", "too_many_tables", lambda: gnmi("a", {f"t{n}/n": 1 for n in range(MAX_LEVELS + 1)})),
+    "empty nodes": ("cisco", "too_large", lambda: cisco("a") + b"\x5a\0" * 2_000_001),
+    "inherited tags": (
+        "cisco",
+        "too_large",
+        lambda: cisco("a", kv_row({f"k{n}": "v" for n in range(1000)}, {"e": [{"n": 1}] * 2100})),
+    ),
+    "inherited text": ("gnmi", "too_large", lambda: gnmi(f"a[k={'v' * 200_000}]", {"e": as_json([{"n": 1}] * 700)})),
+}
+
+
+@pytest.fixture(scope="module")
+def decoder():
+    return Decoder()
+
+
+@pytest.mark.parametrize("case", HOSTILE)
+def test_a_message_past_a_limit_is_refused_alone(decoder, case):
+    kind, reason, make = HOSTILE[case]
+    result = decoder.decode(GOOD[kind], make(), GOOD[kind], kind=kind)
+    assert result.reasons == {1: reason}
+    assert [row.message for row in result.rows] == [0, 2]
+
+
+def test_a_sender_of_endless_tables_runs_out_and_others_go_on(decoder):
+    decoder.forget()
+    messages = [gnmi(f"t{n}", {"n": 1}) for n in range(SENDER_TABLES + 50)]
+    result = decoder.decode(*messages, GOOD["gnmi"], kind="gnmi", senders=["192.0.2.2"] * len(messages) + ["192.0.2.1"])
+    assert list(result.reasons.values()) == ["too_many_tables"] * 50
+    assert len(messages) not in result.reasons
+    decoder.forget()
+
+
+def random_members(rng, depth, scalars):
+    def value():
+        if depth and rng.random() < 0.35:
+            return [random_members(rng, depth - 1, scalars) for _ in range(rng.randint(0, 3))]
+        return [rng.choice(scalars) for _ in range(2)] if rng.random() < 0.1 else rng.choice(scalars)
+
+    return {name: value() for name in rng.sample(NAMES, rng.randint(0, 4))}
+
+
+def random_cisco(rng):
+    scalars = ["x", "y", "12", 5, U32(6), -1, 0.5, True, b"\xff", (("uint64_value", 9), ("timestamp", NOW_MS + 1))]
+    rows = [
+        kv_row(random_members(rng, 1, scalars), random_members(rng, 3, scalars), delete=rng.random() < 0.1)
+        for _ in range(rng.randint(0, 3))
+    ]
+    return cisco(rng.choice(["a", "a/state"]), *rows, node=rng.choice("rs"))
+
+
+def random_gnmi(rng):
+    def path():
+        steps = [
+            rng.choice(NAMES) + rng.choice(["", "", "[name=1]", "[name=2][id=x]"]) for _ in range(rng.randint(0, 3))
+        ]
+        return "/".join(steps)
+
+    def value():
+        return rng.choice([5, "x", as_json(random_members(rng, 2, ["x", "12", "1.5", 5, -1, None, True]))])
+
+    deletes = [path() for _ in range(rng.choice([0, 0, 2]))]
+    return gnmi(path(), {path(): value() for _ in range(rng.randint(0, 5))}, *deletes, target=rng.choice(["", "r"]))
+
+
+def described(result, message):
+    """All that is stored of one message, by each row's place in it: its table, time, values and marker."""
+    rows = {}
+    for part in result.parts:
+        for at in np.flatnonzero(part.positions["message"] == message):
+            cells = {column.key: values[at].as_py() for column, values in part.columns.items() if column != ID_LOW}
+            rows[part.positions["row"][at]] = part.table, {key: cell for key, cell in cells.items() if cell is not None}
+    return rows
+
+
+@pytest.mark.parametrize(("kind", "make"), [("cisco", random_cisco), ("gnmi", random_gnmi)])
+def test_a_message_makes_the_same_rows_alone_as_among_others(decoder, monkeypatch, kind, make):
+    """A replay groups messages otherwise than the first pass did, and must make the same rows under the same ids."""
+    rng = random.Random(kind)
+    messages = [make(rng) for _ in range(30)]
+    monkeypatch.setattr(pivot, "_MOST_CELLS", 20)
+    together = decoder.decode(*messages, kind=kind)
+    assert not together.refusals
+    assert len(together.rows) > 60
+    for place, message in enumerate(messages):
+        assert described(decoder.decode(message, kind=kind), 0) == described(together, place)

@@ -156,3 +156,41 @@ def test_blocks_give_the_latest_values_without_their_rows(ask, tmp_path, monkeyp
     answer = ask(store, "port", "LAST(octets)", "LAST(heat)", "LAST(state)")
     assert values(answer) == [(port, 1999, 4, "UP") for port in "abc"]
     assert sum(read) <= 3 * 3 * 2
+
+
+def plainly(rows, start, end, width):
+    """Return each bucket's ports and their octets, by going through all the rows for each."""
+    found = []
+    for bucket in range(start // width, end // width + 1):
+        low, high = max(start, bucket * width), min(end, (bucket + 1) * width - 1)
+        for port in "abc":
+            own = [each for each in rows if each[PORT] == port and each[TIME] <= high]
+            if readings := [
+                (each[TIME], each[OCTETS], ON_CHANGE.keys() <= each.keys()) for each in own if OCTETS in each
+            ]:
+                time, octets, lasts = max(readings)
+                if (lasts or time >= low) and not any(GONE in each and each[TIME] > time for each in own):
+                    found.append((bucket * width, port, octets))
+    return found
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_random_changes_deletes_and_late_rows(ask, tmp_path, seed):
+    rng, rows = random.Random(seed), []
+    for port in "abc":
+        schema, octets = rng.choice([KEYED, ON_CHANGE]), 0
+        for time in sorted(rng.choices(range(1, 600), k=rng.choice([3, 40, 300]))):
+            octets += rng.randint(-1 * (port == "c"), 9) + 1
+            given = rng.choices([schema | {OCTETS: octets}, schema, DELETE], [20, 2, 1])[0]
+            rows.append(row(time, given | {ROUTER: "r", PORT: port}))
+    rows.sort(key=lambda each: each[TIME] + rng.choice([0] * 9 + [200 * S]))
+    rows.append(row(600, KEYED | {ROUTER: "r", PORT: "a", OCTETS: 1}))
+    store = ListStore(rows, bundle=len(rows) // 4 + 1)
+    for bundle in rng.sample(list(store.bundles), rng.randint(0, 3)):
+        store.compact(tmp_path, [bundle])
+    for seconds in (7, 60, 10**6):
+        start, end = sorted(rng.choices([0, 600 * S, *(rng.randrange(600 * S) for _ in range(3))], k=2))
+        more = {"start_time": start, "end_time": end, "limits": Limits(window_rows=rng.choice([40, 10_000]))}
+        wanted = plainly(rows, start, end, seconds * S)
+        assert values(ask(store, f"T={seconds}", "port", "LAST(octets)", **more)) == wanted
+    assert values(ask(store, "port", "LAST(octets)", **more)) == [each[1:] for each in wanted]

@@ -1,15 +1,15 @@
 """Finds the table that a name in FROM means, and reads the arguments of `rates()` and `latest()`."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 
 from pbtwist.core.rows import LATEST_TIME
 from pbtwist.query.errors import BadField, Gone, QueryError
-from pbtwist.query.names import UUID, Columns, find_table, nearest
+from pbtwist.query.names import Columns, find_table, nearest
 from pbtwist.query.sql.lookups import Lookup
 from pbtwist.query.sql.relations import LookupTable, Supplied
-from pbtwist.query.sql.stored import MESSAGE, Latest, Rates, Rows, Stored
-from pbtwist.query.sql.syntax import MOMENT, Node, Writer, called, folded, is_constant, literal_of, quoted
+from pbtwist.query.sql.stored import Latest, Rates, Rows, Span, Stored
+from pbtwist.query.sql.syntax import LENGTH, MOMENT, Node, Writer, called, folded, is_constant, literal_of, quoted
 from pbtwist.query.times import parse_duration, parse_time
 from pbtwist.series.identity import Identity
 from pbtwist.series.views import SeriesStore
@@ -46,11 +46,9 @@ class Catalogue:
             raise usage
         table = self._stored(texts[0] or "")
         stored, gap = Columns(table), self._writer.name()
-        if (column := Rows(gap, stored).find(texts[1] or "") or stored.find(texts[1] or "")) in (UUID, MESSAGE):
+        if "." not in (column := Rows(gap, stored).find(texts[1] or "") or stored.find(texts[1] or "")):
             raise BadField(f"{name}() needs a field, and {column} is none")
-        span = self._time(named.get("since"), end=False), self._time(named.get("until"), end=True)
-        if span[0] > span[1]:
-            raise QueryError(f"in {name}(), `since` is after `until`")
+        span = self._span(name, named)
         schemas = Identity(table, self._series.keys(table.name)).described()
         keys = [key for each in schemas for key in (*each["keys"], *each["tags"])]
         if name == "latest":
@@ -77,20 +75,35 @@ class Catalogue:
             lookups = "".join(f"\n  {quoted(name)}" for name in nearest(spelled, self._lookups))
             raise Gone(f"{error}" + f"\nand of [lookups]:{lookups}" * bool(lookups and not alike)) from None
 
-    def _time(self, node: Node | None, end: bool) -> int:
-        if node is None:
-            return LATEST_TIME if end else 0
-        if (text := literal_of(node, "STRING")) is not None:
-            return parse_time(text, self._now, unit=None, end=end)
-        if (moment := self._writer.number(node, MOMENT)()) is None:
-            raise QueryError("`since` and `until` need a time, such as 'now-1h' or now() - INTERVAL 1 HOUR")
-        return moment
+    # The arguments are worked out only when the table is opened, together with the statement's other constants.
 
-    def _width(self, node: Node) -> int:
+    def _span(self, function: str, named: Mapping[str, Node]) -> Span:
+        ends = self._time(named.get("since"), end=False), self._time(named.get("until"), end=True)
+
+        def span() -> tuple[int, int]:
+            start, end = (each() for each in ends)
+            if start is None or end is None:
+                raise QueryError("`since` and `until` need a time, such as 'now-1h' or now() - INTERVAL 1 HOUR")
+            if start > end:
+                raise QueryError(f"in {function}(), `since` is after `until`")
+            return start, end
+
+        return span
+
+    def _time(self, node: Node | None, end: bool) -> Callable[[], int | None]:
+        if node is None:
+            return lambda: LATEST_TIME if end else 0
         if (text := literal_of(node, "STRING")) is not None:
-            width = parse_duration(text)
-        else:
-            width = self._writer.number(node, "epoch_us({}::INTERVAL)")() or 0
-        if not 0 < width < LATEST_TIME:
-            raise QueryError("the bucket of rates() must be a length of time above 0, such as '5m'")
+            return partial(parse_time, text, self._now, unit=None, end=end)
+        return self._writer.number(node, MOMENT)
+
+    def _width(self, node: Node) -> Callable[[], int]:
+        text = literal_of(node, "STRING")
+        length = self._writer.number(node, LENGTH) if text is None else partial(parse_duration, text)
+
+        def width() -> int:
+            if not 0 < (found := length() or 0) < LATEST_TIME:
+                raise QueryError("the bucket of rates() must be a length of time above 0, such as '5m'")
+            return found
+
         return width

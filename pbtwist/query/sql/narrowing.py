@@ -1,13 +1,12 @@
 """Finds the conditions on time and tags that a stored table's rows must meet, so that the store reads no others.
 
 They come from the WHERE and the joins of the SELECT that names the table. Where a join makes two columns equal, a
-condition on one holds for the other too. The conditions stay in the statement, so this only ever saves work.
+condition on one holds for the other too.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from copy import deepcopy
 from functools import partial
 from typing import NamedTuple
 
@@ -23,6 +22,7 @@ from pbtwist.query.sql.syntax import (
     become,
     called,
     conjuncts,
+    copied,
     is_constant,
     is_steady,
     literal_of,
@@ -66,8 +66,7 @@ class Narrowing:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._tests: dict[Stored, list[_Test]] = defaultdict(list)
-        self.on_time: set[int] = set()
-        """These references to T are in conditions that every row from the store meets."""
+        self._on_time: list[tuple[Stored, Node, list[_TimeTest]]] = []
 
     def survey(self, scope: Scope) -> None:
         first, tests = leading(scope.source), []
@@ -77,13 +76,22 @@ class Narrowing:
         equal = list(_equalities(scope, where))
         for condition in where:
             tests += (found := list(find(condition)))
-            if (own := [each for each in found if each.table is first]) and isinstance(own[0].what, _TimeTest):
-                self.on_time.update(map(id, references(condition)))
-            elif own == found and own and isinstance(first, Rates):
-                # The series are chosen before their rates are added up, so the tags need not tell them apart.
-                first.forget(references(condition))
-                self._writer.replace(condition, "true")
+            own = [each.what for each in found if each.table is first]
+            if isinstance(first, Stored) and (on_time := [each for each in own if isinstance(each, _TimeTest)]):
+                self._on_time.append((first, condition, on_time))
+            elif isinstance(first, Rates) and 0 < len(own) == len(found):
+                self._remove(first, condition)  # The series are chosen before their rates are added up.
         self._pass_down(scope, scope.source, _with_derived(tests, equal), find)
+
+    def remove_times(self) -> None:
+        """Take out of each WHERE the conditions on time that all rows from the store meet."""
+        for table, condition, tests in self._on_time:
+            if all(test.moment() is not None for test in tests):
+                self._remove(table, condition)
+
+    def _remove(self, table: Stored, condition: Node) -> None:
+        table.forget(references(condition))
+        self._writer.replace(condition, "true")
 
     def wanted(self, table: Stored) -> Wanted:
         start, end, conditions, hints = 0, LATEST_TIME, [], [dict[Column, object]()]
@@ -122,7 +130,7 @@ class Narrowing:
                 yield _Test(table, columns, test._replace(absent=absent))
 
     def _tag_test(self, condition: Node) -> _TagTest:
-        gaps, template = [], deepcopy(condition)
+        gaps, template = [], copied(condition)
         for node in references(template):
             gaps.append(self._writer.name())
             become(node, reference(gaps[-1]))

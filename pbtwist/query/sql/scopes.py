@@ -36,7 +36,7 @@ class Scope:
 
     def clauses(self) -> list[Node]:
         """Return the parts that come after FROM."""
-        return list(children([value for key, value in self.node.items() if key not in ("cte_map", "from_table")]))
+        return children([value for key, value in self.node.items() if key not in ("cte_map", "from_table")])
 
     def resolve(self, node: Node, is_own: bool = True) -> None:
         """Take note of a reference to a column, with the innermost table that has it."""

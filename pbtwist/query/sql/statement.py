@@ -48,8 +48,9 @@ class Statement:
         stored = [each for each in self._supplied if isinstance(each, Stored)]
         for table in stored:
             table.open(narrowing.wanted(table), now)
+        narrowing.remove_times()
         for own in totals:
-            own.use(narrowing.on_time)
+            own.use()
 
         for table in stored:
             writer.gaps[table.gap] = f"({table.sql()})"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pbtwist.core.ids import ROW_BITS
-from pbtwist.core.rows import ID_HIGH, ID_LOW, LATEST_TIME, SOURCE, Column
+from pbtwist.core.rows import ID_HIGH, ID_LOW, LATEST_TIME, Column
 from pbtwist.query import aggregates
 from pbtwist.query.aggregates import Grouping, Selected
 from pbtwist.query.fields import SelectedField
@@ -20,6 +20,8 @@ from pbtwist.series.arrays import NEVER
 from pbtwist.stores.contract import Scan
 
 MESSAGE = "Message"
+Span = Callable[[], tuple[int, int]]
+"""It gives the first and the last time that a call asks about."""
 
 
 class Wanted(NamedTuple):
@@ -56,7 +58,7 @@ class Stored(Supplied, ABC):
             return f"make_timestamptz({value['int']})"
         if len(value) > 1:
             return as_double(without_nan(value)) if value.keys() <= set(NUMBERS) else as_text(value)
-        (sql,) = without_nan(value).values()
+        (sql,) = (value if column == "rate" else without_nan(value)).values()
         return sql
 
     def _query(self, start: int, end: int, now: int) -> Query:
@@ -107,10 +109,10 @@ class Rows(Stored):
 class _OfSeries(Stored):
     """It has a row for each series, which `keys` tell apart. Any other tag that is mentioned splits it further."""
 
-    def __init__(self, gap: str, stored: Columns, keys: Sequence[str], own: Sequence[str], timed: bool = True) -> None:
-        self.tags = [name for name in stored.by_name if (name in keys or stored.is_tag(name)) and name not in own]
+    def __init__(self, gap: str, stored: Columns, keys: Sequence[str], column: str) -> None:
+        self.tags = [name for name in stored.by_name if (name in keys or stored.is_tag(name)) and name != column]
         self.keys = [name for name in self.tags if name in keys]
-        super().__init__(gap, stored, [*["T"] * timed, *self.tags, *own])
+        super().__init__(gap, stored, self.tags)
 
     def _grouped_by(self) -> list[str]:
         mentioned = set(self.named().values())
@@ -122,21 +124,19 @@ class Rates(_OfSeries):
     RESULTS = ("rate", "increase")
 
     def __init__(
-        self, gap: str, stored: Columns, keys: Sequence[str], counter: str, width: int | None, span: tuple[int, int]
+        self, gap: str, stored: Columns, keys: Sequence[str], counter: str, width: Callable[[], int] | None, span: Span
     ) -> None:
-        keys = [name for name in keys if name != counter]
-        super().__init__(gap, stored, keys, self.RESULTS, timed=bool(width))
+        super().__init__(gap, stored, keys, counter)
+        self.columns = [*["T"] * bool(width), *self.tags, *self.RESULTS]
         self._counter, self._width, self._span = counter, width, span
-        self.tags = [name for name in self.tags if name != counter]
-        self.columns = [name for name in self.columns if name != counter]
 
     def narrows_by(self, column: str) -> bool:
         return column == "T" or column in self.tags
 
     def open(self, wanted: Wanted, now: int) -> None:
         """A row's time is the start of its bucket, so conditions on it choose whole buckets."""
-        start, end = self._span
-        if width := self._width:
+        start, end = self._span()
+        if width := self._width and self._width():
             start = max(start, -(-wanted.start // width) * width)
             end = min(end, wanted.end // width * width + width - 1)
         self.source = RateInput(f"{self.gap}_input", self.stored, self._query(start, end, now), self._counter)
@@ -144,7 +144,7 @@ class Rates(_OfSeries):
 
     def sql(self) -> str:
         keys = [Selected(SelectedField(name, name), name, f"k{n}") for n, name in enumerate(self._grouped_by())]
-        time = Selected(SelectedField("T", "T", bucket=self._width), "T", "t") if self._width else None
+        time = Selected(SelectedField("T", "T", bucket=self._width()), "T", "t") if self._width else None
         results = [
             Selected(SelectedField(f"rates() of {self._counter}", self._counter, name.upper()), self._counter, name)
             for name in self.RESULTS
@@ -158,8 +158,9 @@ class Rates(_OfSeries):
 class Latest(_OfSeries):
     source: LatestInput
 
-    def __init__(self, gap: str, stored: Columns, keys: Sequence[str], column: str, span: tuple[int, int]) -> None:
-        super().__init__(gap, stored, keys, [column] * (column not in ("T", SOURCE.name)))
+    def __init__(self, gap: str, stored: Columns, keys: Sequence[str], column: str, span: Span) -> None:
+        super().__init__(gap, stored, keys, column)
+        self.columns = ["T", *self.tags, column]
         self._column, self._span = column, span
 
     def narrows_by(self, column: str) -> bool:
@@ -167,7 +168,9 @@ class Latest(_OfSeries):
         return column in self.keys
 
     def open(self, wanted: Wanted, now: int) -> None:
-        self.source = LatestInput(f"{self.gap}_input", self.stored, self._query(*self._span, now), self._column, NEVER)
+        self.source = LatestInput(
+            f"{self.gap}_input", self.stored, self._query(*self._span(), now), self._column, NEVER
+        )
         self._narrow(wanted)
 
     def sql(self) -> str:

@@ -7,7 +7,7 @@ package would show.
 import re
 import secrets
 import string
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -23,10 +23,12 @@ Node = dict[str, Any]
 MAX_LENGTH = 200_000
 READ_ONLY = "SQL here can only read: write one SELECT. A PIVOT needs its values listed, after IN"
 MOMENT = "epoch_us({}::TIMESTAMPTZ)"
-"""This is a formula for `Writer.number`."""
+LENGTH = "epoch_us({}::INTERVAL)"
+"""These are formulas for `Writer.number`."""
 RANDOM = frozenset(("random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "error"))
 """These functions are allowed, but it matters how often they are called."""
 _KEYWORDS = ("current_timestamp", "current_date", "localtimestamp")  # These parse as the names of columns.
+_LEAVES = ("CONSTANT", "COLUMN_REF")
 _GAP = re.compile(r"gap_[0-9a-f]{16}_\w+")
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
@@ -67,22 +69,27 @@ def is_query(node: Node) -> bool:
     return "cte_map" in node
 
 
-def children(node: Node | list[Any]) -> Iterator[Node]:
+def children(node: Node | list[Any]) -> list[Node]:
+    found = []
     for value in node.values() if isinstance(node, dict) else node:
-        if isinstance(value, dict):
-            yield value
-        elif value and isinstance(value, list):
-            yield from children(value)
+        if type(value) is dict:
+            found.append(value)
+        elif type(value) is list and value:
+            found += children(value)
+    return found
 
 
-def walk(node: Node, into_queries: bool = True) -> Iterator[Node]:
-    """Give a node and all below it. Without `into_queries`, a query below it is given, but none of its parts."""
-    yield node
-    waiting = list(children(node))[::-1]
-    while waiting:
-        yield (each := waiting.pop())
-        if into_queries or not is_query(each):
-            waiting += list(children(each))[::-1]
+def walk(root: Node, into_queries: bool = True) -> list[Node]:
+    """List a node and all below it, each before its parts. Without `into_queries`, a query below it has no parts."""
+    found = [root]
+    for node in found:
+        if node.get("class") not in _LEAVES and (into_queries or node is root or not is_query(node)):
+            found += children(node)
+    return found
+
+
+def copied(node: Node) -> Node:
+    return msgspec.json.decode(msgspec.json.encode(node))
 
 
 def conjuncts(node: Node | None) -> list[Node]:

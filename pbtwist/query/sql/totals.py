@@ -13,6 +13,7 @@ from pbtwist.query.sql.narrowing import leading
 from pbtwist.query.sql.scopes import Scope
 from pbtwist.query.sql.stored import Rates, Rows, Stored
 from pbtwist.query.sql.syntax import (
+    LENGTH,
     RANDOM,
     Node,
     Writer,
@@ -22,6 +23,7 @@ from pbtwist.query.sql.syntax import (
     is_constant,
     is_steady,
     literal_of,
+    quoted,
     references,
     walk,
 )
@@ -30,9 +32,10 @@ from pbtwist.series.totals import Function
 
 _FROM_TOTALS = ("count", "sum", "avg", "mean", "min", "max")
 _INSENSITIVE = ("min", "max", "bool_and", "bool_or", "any_value", "approx_count_distinct")
-_DAYS = ("day", "week", "month", "quarter", "year")
-_UNITS = {"second": SECOND, "minute": 60 * SECOND, "hour": HOUR} | dict.fromkeys(_DAYS, DAY)
-_PARTS = _UNITS | dict.fromkeys(("dayofweek", "isodow", "dayname", "monthname"), DAY)
+_UNITS = {"second": SECOND, "minute": 60 * SECOND, "hour": HOUR, "day": DAY}
+_PARTS = _UNITS | dict.fromkeys(
+    ("week", "month", "quarter", "year", "dayofweek", "isodow", "dayname", "monthname"), DAY
+)
 
 
 class _Total(NamedTuple):
@@ -47,6 +50,7 @@ class _Bucket(NamedTuple):
     call: Node
     time: Node
     width: Callable[[], int | None]
+    floors: bool = False  # Its value is the start of that length of time, if that divides a day.
 
 
 class Totals:
@@ -71,12 +75,17 @@ class Totals:
         if isinstance(table, Rows):
             self._buckets = list(filter(None, map(self._bucket, nodes)))
 
-    def use(self, on_time: Collection[int]) -> None:
+    def use(self) -> None:
+        for call, time, width, floors in self._buckets:
+            if floors and (length := width() or 0) > 0 and DAY % length == 0:
+                # DuckDB would ask a calendar about each row, which takes up to thirty times as long.
+                moment = ".".join(map(quoted, time["column_names"]))
+                self._writer.replace(call, f"make_timestamptz(epoch_us({moment}) // {length} * {length})")
         table = self._table
         if not (self._possible and isinstance(table, Stored)) or table.whole:
             return
         totalled = {id(node) for each in self._totals for part in arguments(each.call) for node in references(part)}
-        rest = [each for each in table.mentions if id(each.node) not in totalled and id(each.node) not in on_time]
+        rest = [each for each in table.mentions if id(each.node) not in totalled]
         if isinstance(table, Rates):
             if not any(each.column in Rates.RESULTS for each in rest):
                 table.keys = []
@@ -128,10 +137,13 @@ class Totals:
         if not name or self._own(time) != "T":
             return None
         if name == "time_bucket" and len(before) == 1 and is_constant(before[0]):
-            return _Bucket(node, time, self._writer.number(before[0], "epoch_us({}::INTERVAL)"))
+            return _Bucket(node, time, self._writer.number(before[0], LENGTH), floors=True)
+        floors = name == "date_trunc"
         if name in ("date_trunc", "date_part") and len(before) == 1:
             name, before = folded(literal_of(before[0], "STRING") or ""), []
-        return _Bucket(node, time, lambda: _PARTS[name]) if name in _PARTS and not before else None
+        if name not in _PARTS or before:
+            return None
+        return _Bucket(node, time, lambda: _PARTS[name], floors and name in _UNITS)
 
     def _from_totals(self, table: Rows, total: _Total) -> str:
         only, column = f" FILTER ({total.only()})" if total.only else "", total.column or "T"

@@ -1,7 +1,7 @@
 """Finds the intervals of some series, by the rules under "Intervals" in docs/series.md.
 
-Step `i` is from reading `i` to reading `i + 1`. Each rule is about a step that falls, and those are few, so a rule
-costs nothing where a counter just rises.
+Step `i` is from reading `i` to reading `i + 1`. Each rule is about a step that falls, or a zero, and those are few, so
+a rule costs nothing where a counter just rises.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from pbtwist.series.arrays import Ints, Mask, Numbers, around, gap, ranges
 WRAP = 1 << 32
 WRAP_RATIO = 4.5
 SPIKE_RATIO = 10
+START_RATIO = 1000
 REACH = 8
 """A rule looks this many steps away, so that it sees nine."""
 
@@ -46,7 +47,7 @@ def find_intervals(times: Ints, values: Numbers, series: Ints, narrow: Callable[
     usable = series[1:] == series[:-1]
     falls = np.flatnonzero(usable & (values[1:] < values[:-1]))
     ignored = confused = falls[:0]
-    if len(falls):
+    if len(starts := _false_starts(values, series, usable)) or len(falls):
         zero = values == 0
         wraps = _wraps(times, values, zero, series, falls[narrow(falls) & narrow(falls + 1)], WRAP * unit)
         if len(wraps):
@@ -55,7 +56,7 @@ def find_intervals(times: Ints, values: Numbers, series: Ints, narrow: Callable[
             falls = np.setdiff1d(falls, wraps, assume_unique=True)
         confused = _confused(series, falls[~zero[falls + 1]])
         usable[confused] = False
-        if len(ignored := np.unique(_ignored(values, zero, series, falls))):
+        if len(ignored := np.union1d(starts, _ignored(values, zero, series, falls))):
             kept = np.delete(np.arange(len(values)), ignored)
             usable = np.logical_and.reduceat(usable[: kept[-1]], kept[:-1])
             times, values, series = times[kept], values[kept], series[kept]
@@ -111,6 +112,17 @@ def _ignored(values: Numbers, zero: Mask, series: Ints, falls: Ints) -> Ints:
     spikes = exists & ~zero[before] & ~zero[peaks + 1] & (across >= 0)
     spikes &= gap(values[before], values[peaks]) > SPIKE_RATIO * across
     return np.append(ranges(falls[dips] + 1, (resumes - falls - 1)[dips]), peaks[spikes])
+
+
+def _false_starts(values: Numbers, series: Ints, within: Mask) -> Ints:
+    """Return the zeros at the start of a series that rule 2 ignores. `within` says which steps stay in one series."""
+    firsts = np.append(0, np.flatnonzero(~within) + 1)[: len(values)]
+    firsts = firsts[values[firsts] == 0]
+    zeros = 1 + (values[_within(series, firsts, 1)[0]] == 0)
+    (count, _), (following, exists) = _within(series, firsts, zeros), _within(series, firsts, zeros + 1)
+    rise = gap(values[count], values[following])
+    false = exists & (rise > 0) & (values[count].astype(float) > START_RATIO * rise)
+    return ranges(firsts[false], zeros[false])
 
 
 def _confused(series: Ints, falls: Ints) -> Ints:

@@ -108,6 +108,7 @@ class Thinner:
         leaves_zero = zero[:-1] > zero[1:]
         keep[:-1] |= leaves_zero
         keep[1:] |= leaves_zero
+        keep[2:] |= leaves_zero[:-1]
         keep[ranges(self._bounds[:-1][whole], np.diff(self._bounds)[whole])] = True
         kept = np.flatnonzero(keep)
         return kept, np.diff(kept.searchsorted(self._bounds))

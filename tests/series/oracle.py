@@ -222,6 +222,10 @@ def unwrapped(readings):
 
 def glitches(readings, values):
     found = set()
+    for zeros in (1, 2):
+        first = [each.value for each in readings[: zeros + 2]]
+        if len(first) == zeros + 2 and not any(first[:zeros]) and 0 < 1000 * (first[-1] - first[-2]) < first[-2]:
+            found |= set(range(zeros))
     for at in range(1, len(values)):
         if values[at] >= values[at - 1]:
             continue

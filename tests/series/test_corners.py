@@ -33,6 +33,14 @@ def test_a_tag_may_change_while_reports_lack_the_counter(tmp_path):
     assert increase(readings(rising(10, lacking=(5,)), "u " * 5), tmp_path) == 9000
 
 
+def test_the_first_reports_may_lack_the_counter_but_a_real_start_from_zero_counts(tmp_path):
+    assert increase(readings(rising(8, lacking=(0,))), tmp_path) == 6000
+    assert increase(readings(rising(8, lacking=(0, 1))), tmp_path) == 5000
+    assert increase(readings([0, 5000, 5100]), tmp_path) == 5100
+    assert increase(readings([0, 10**9, 10**9]), tmp_path) == 10**9
+    assert increase(readings([0, 0, 0, 10**9, 10**9 + 1]), tmp_path) == 10**9 + 1
+
+
 def test_a_tag_that_comes_back_while_another_changes_counts_nothing_twice(tmp_path):
     assert increase(readings(rising(9), "uuuuuuddd", "aaabbbaaa"), tmp_path) == 8000
 

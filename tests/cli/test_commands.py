@@ -14,6 +14,7 @@ import pytest
 
 from testbed.collector import free_port
 from tests.examples import example
+from tests.support import proto
 from tests.web.support import BASE, MARKUP, RATES, REPORTS
 
 
@@ -172,6 +173,26 @@ def test_export_to_parquet_with_a_progress_bar(filled, tmp_path):
 def test_an_export_of_nothing_still_has_its_columns(filled):
     run(filled, "export", "ports", "-s", "port", "-w", "port=none", "-o", "none.parquet")
     assert pq.read_table(filled.folder / "none.parquet").to_pydict() == {"port": []}
+
+
+def test_times_lengths_and_floats_are_compared_and_exported_as_such(start):
+    source = """syntax = "proto3"; import "google/protobuf/duration.proto"; import "google/protobuf/timestamp.proto";
+        message Call {
+          string name = 1; google.protobuf.Timestamp due = 2; google.protobuf.Duration took = 3; float gain = 4; }"""
+    noon, collector = 1_779_019_200, start()
+    calls = [
+        {"name": "a", "due": {"seconds": noon, "nanos": 1}, "took": {"nanos": 499_999_999}, "gain": -2.3},
+        {"name": "b", "due": {"seconds": noon + 11 * 3600}, "took": {"seconds": 2}, "gain": 0.1},
+    ]
+    collector.send_tcp(*(proto(source).envelope("Call", call, 1_000_000) for call in calls))
+    collector.settle(2)
+    terms = {"due=2026-05-17": "a", "due=2026-05-18 01:00": "b", "took>=500ms": "b", "gain=-2.3": "a", "gain>=0.1": "b"}
+    for term, name in terms.items():
+        assert rows(collector, "Call", "--all", "-s", "name", "-w", term) == [{"name": name}], term
+    run(collector, "export", "Call", "-w", "name=a", "-o", "calls.parquet")
+    table = pq.read_table(collector.folder / "calls.parquet").select(["due", "took"])
+    assert list(map(str, table.schema.types)) == ["timestamp[ns, tz=UTC]", "duration[ns]"]
+    assert [each[0].value for each in table.columns] == [noon * 10**9 + 1, 499_999_999]
 
 
 def test_drop_asks_first(start):

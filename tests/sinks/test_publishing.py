@@ -65,18 +65,17 @@ def test_each_kind_of_source_publishes_its_frames_with_all_that_rows_need(start,
 
 
 def test_a_missing_topic_never_stops_the_rows(start, kafka):
-    topic, total = f"missing-{random.randbytes(4).hex()}", 7001
+    topic = f"missing-{random.randbytes(4).hex()}"
     collector = start("--kafka", kafka.address, config=f'publish = "{topic}"\njournal.max_size = "100KB"')
-    collector.send_tcp(example(0))
+    collector.send_tcp(*map(example, range(total := 5000)))
     wait_for(lambda: collector.metric("pbtwist_kafka_stalled", route=f"topic:{topic}"), "the outage")
-    for first in range(1, total, 1000):
-        collector.send_tcp(*map(example, range(first, first + 1000)))
-        collector.settle(first + 1000)
+    while not collector.metric("pbtwist_messages_rejected_total", reason="kafka"):  # The topic's share overflows.
+        collector.send_tcp(*map(example, range(total, total := total + 400)))
+        collector.settle(total)
     assert sorted(counters(collector)) == list(range(total))
-    assert 0 < collector.metric("pbtwist_messages_rejected_total", reason="kafka") < total
     kafka.create_topic(topic)
     wait_for(lambda: not collector.metric("pbtwist_journal_pending_messages"), "the backlog to go")
-    collector.reload(f'publish = "{topic}"')
+    collector.reload(f'publish = "{topic}"')  # The retried messages need more room.
     collector.cli("rejects", "--reason", "kafka", "--retry").check_returncode()
     wait_for(lambda: kafka.count(topic) == total, "every record")
     assert len(counters(collector)) == total

@@ -75,9 +75,10 @@ class _Inquiry:
         rows = self._ask([f"{quoted} AS value"], where=where, limit=_MOST_VALUES)
         if not (values := [row["value"] for row in rows if "value" in row]):
             return f" None of them has {name}."
-        if term["op"] in _ORDERING and not isinstance(values[0], list):
+        if (term["op"] in _ORDERING or name == "T") and not isinstance(values[0], list):
             (ends,) = self._ask([f"MIN({quoted}) AS low", f"MAX({quoted}) AS high"], where=where)
-            return f" There {name} runs from {_shown(ends.get('low'))} to {_shown(ends.get('high'))}."
+            low, high = (local_time(end) if name == "T" else _shown(end) for end in ends.values())
+            return f" In those rows {name} runs from {low} to {high}."
         nearest = nlargest(3, values, key=lambda value: _likeness(term["value"], value))
         hint = ""
         if sum(part.strip() in map(str, values) for part in term["value"].split(",")) > 1:

@@ -23,6 +23,7 @@ MAX_PASSES = 16
 MAX_LATEST = 64
 _RATES = ("RATE", "INCREASE")
 _PERCENTILES = ("01", "05", "25", "50", "75", "95", "99")
+_CALL = re.compile(r"\w\s*\(")
 _Input = TypeVar("_Input", bound=RowInput | RateInput)
 
 
@@ -55,6 +56,8 @@ class Plan:
             self._keys.append(self._time)
         self._ranked_by = self._ranking() if query.top else None
 
+        for term in (term for all_of in query.where for term in all_of if _CALL.search(term.name)):
+            raise BadField(f"`where` is about single rows; put the term on {term.name[:200]!r} in `filter`")
         # A filter that names an aggregate is about the answer's rows. Any other is about the table's.
         late = any(self._is_result(term.name) for all_of in query.filter for term in all_of)
         self._early = replace(query, filter=()) if late else query
@@ -216,7 +219,7 @@ class Plan:
 
     def _is_result(self, spelled: str) -> bool:
         made = (field.key for field, _, _ in self._selected if field.alias or field.bucket or field.formula)
-        return bool(re.search(r"\w\s*\(", spelled)) or spelled in made
+        return bool(_CALL.search(spelled)) or spelled in made
 
     def _filtered(self, spelled: str) -> SqlValue:
         selected = self._find(spelled, "a filter on aggregates also names")

@@ -1,6 +1,7 @@
-"""Finds when series were deleted. A row that deletes ends the series of its own table, and of the tables below it.
+"""Finds when a column's series were deleted.
 
-It ends those that have its sender and the keys that it has. So a row that lacks a key deletes all its values.
+A row with `PATH.deleted` ends the values at or under that path, in its own table and in those below it. It ends them
+for the series that have its sender and the keys that it has, so a row that lacks a key deletes all its values.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,19 +20,19 @@ from pbtwist.stores.contract import Table
 
 
 class Deletes:
-    """It reads the deletes that bear on a table, from `start` to `end`."""
+    """It reads the deletes that bear on a whole table, and on one of its columns, from `start` to `end`."""
 
-    def __init__(self, view: View, start: int, end: int) -> None:
+    def __init__(self, view: View, start: int, end: int, column: str = "") -> None:
         self._found: dict[tuple[str, ...], list[tuple[Hashes, Ints]]] = {}
         """For each set of keys that deletes have, this lists the hashes of those keys' values, and the times."""
         for table in view.lineage:
-            if markers := _deleting(table):
+            if markers := list(_deleting(table, [view.name.path, column])):
                 with view.series.view(table.name, start, end, view.progress) as own:
-                    for marker, (flag, keys) in markers.items():
+                    for marker, flag, keys in markers:
                         for frame in _rows(own, marker, [flag, *keys], start, end):
                             self._add(frame.filter(frame[field(flag)].cast(pa.bool_())), keys)
         named = {name for names in self._found for name in names}
-        self.columns = [column for column in view.table.columns if column.name in named]
+        self.columns = [each for each in view.table.columns if each.name in named]
         """A frame must have those of these that are not null."""
 
     def after(self, frame: Frame, times: Ints) -> Ints:
@@ -63,19 +64,14 @@ class Deletes:
             raise TooManySeries
 
 
-def _deleting(table: Table) -> dict[Column, tuple[Column, list[Column]]]:
-    """Return each marker of rows that delete, with the column that says so and the keys."""
-    flags = {column.name: column for column in table.columns if column.kind == "bool" and not is_marker(column)}
-    found = {}
-    for marker in filter(is_marker, table.columns):
-        for role, name in roles_in(marker, flags):
-            if role == Role.DELETED:
-                roles = roles_in(marker, {column.name for column in table.columns})
-                found[marker] = (
-                    flags[name],
-                    [SOURCE, *(each for each in table.columns if (Role.KEY, each.name) in roles)],
-                )
-    return found
+def _deleting(table: Table, paths: Sequence[str]) -> Iterator[tuple[Column, Column, list[Column]]]:
+    """Give each marker of rows that delete one of the paths, with the column that says so, and the keys."""
+    above = {f"{path[:end]}.deleted" for path in paths for end, letter in enumerate(f"{path}.") if letter == "."}
+    for flag in (each for each in table.columns if each.name in above and each.kind == "bool"):
+        for marker in filter(is_marker, table.columns):
+            if (Role.DELETED, flag.name) in roles_in(marker, [flag.name]):
+                roles = roles_in(marker, [each.name for each in table.columns])
+                yield marker, flag, [SOURCE, *(each for each in table.columns if (Role.KEY, each.name) in roles)]
 
 
 def _rows(view: View, marker: Column, columns: Sequence[Column], start: int, end: int) -> Iterator[Frame]:

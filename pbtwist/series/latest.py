@@ -69,7 +69,7 @@ class Latest:
         ]
         markers = [each for each in view.identity.columns if is_marker(each)]
         self._changes = [field(each) for each in markers if (Role.CHANGES, TIME.name) in roles_in(each, [TIME.name])]
-        self._deletes = Deletes(view, 0 if self._changes else question.grid.start, question.grid.end)
+        self._deletes = Deletes(view, 0 if self._changes else question.grid.start, question.grid.end, self._name)
         self._kept = list(dict.fromkeys([*question.column, *question.deciding, *self._deletes.columns]))
         self._bundles = sorted(view.snapshot.bundles, key=lambda each: -each.last)
 

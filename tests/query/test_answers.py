@@ -342,6 +342,7 @@ def test_an_ambiguous_table_lists_the_candidates():
         (["n"], {"where": term(1, "ten")}, 400, "the term on 'n' needs a number, and has 'ten'"),
         (["n"], {"where": "n>5ms"}, 400, "only a Duration's unit is known"),
         (["n"], {"where": "n=10.0.0.0/8"}, 400, "a column of addresses"),
+        (["SUM(n)"], {"where": "SUM(n)>5"}, 404, "put the term on 'SUM(n)' in `filter`"),
         (["n"], {"where": "T>noon"}, 400, "needs a time"),
         (["n"], {"where": term(3, 1)}, 400, "`value2`"),
         (["n"], {"where": term(15, 1)}, 400, "where[0][0].op"),

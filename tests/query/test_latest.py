@@ -5,11 +5,13 @@ import random
 import pytest
 
 from pbtwist.core.roles import Role, marker
-from pbtwist.core.rows import TIME, TableName
+from pbtwist.core.rows import TIME
 from pbtwist.query.engine import Job, Limits
-from pbtwist.series.views import SeriesStore
+from testbed.collector import free_port
+from testbed.vendor_messages import gnmi
 from tests.query.support import NOW, ListStore, S, attribute, row, tag
 
+MAY = 1_779_019_200
 ROUTER, PORT, STATE, GONE = tag("router"), tag("port"), tag("state"), attribute("deleted", "bool")
 OCTETS, HEAT = attribute("octets", "uint"), attribute("heat", "double")
 
@@ -27,8 +29,8 @@ DELETE = schema(KEY=[ROUTER, PORT], DELETED=[GONE]) | {GONE: True}
 
 @pytest.fixture(params=["raw", "blocks", "mixed"])
 def stored(request, tmp_path):
-    def stored(rows, **more):
-        store = ListStore(sorted(rows, key=lambda each: each[TIME]), bundle=len(rows) // 3 + 1, **more)
+    def stored(rows):
+        store = ListStore(sorted(rows, key=lambda each: each[TIME]), bundle=len(rows) // 3 + 1)
         for bundle in list(store.bundles)[: {"raw": 0, "mixed": 2, "blocks": 3}[request.param]]:
             store.compact(tmp_path, [bundle])
         return store
@@ -95,23 +97,20 @@ def test_a_deleted_series_is_left_out_until_it_reports_again(ask, stored):
     assert ask(stored([*rows, row(110, DELETE | {ROUTER: "r"})]), "port", "LAST(octets)") == []
 
 
-def test_a_delete_ends_the_series_of_the_tables_below(ask, stored):
-    rows = [row(t, KEYED | {ROUTER: "r", PORT: name, OCTETS: t}) for name in "ab" for t in range(10, 101, 10)]
-    below = stored(rows, name=TableName("M", "M.counters"))
-    stores = {each.table_name: each for each in (below, stored([row(105, DELETE | {ROUTER: "r", PORT: "a"})]))}
-
-    class Both:
-        def tables(self):
-            return [self.table(name) for name in stores]
-
-        def table(self, name):
-            return stores[name].table(name)
-
-        def snapshot(self, name, *range):
-            return stores[name].snapshot(name, *range)
-
-    below.series = SeriesStore(Both())
-    assert values(ask(below, "port", "LAST(octets)", table="counters")) == [("b", 100)]
+def test_a_devices_deletes_of_an_entry_a_container_and_a_leaf(start):
+    port = free_port()
+    collector = start(config=f'[[listen]]\nudp = {port}\nformat = "gnmi"')
+    leaves = {"octets": 5, "oper-status": "UP"}
+    sent = [
+        gnmi(f"ports/port[name={name}]/state", leaves, time=time * 10**9) for name in "abcd" for time in (MAY, MAY + 9)
+    ]
+    deleted = "port[name=a]", "port[name=b]/state", "port[name=c]/state/oper-status"
+    collector.send_udp(*sent, gnmi("ports", {}, *deleted, time=(MAY + 20) * 10**9), port=port)
+    collector.settle(9)
+    for _ in ("raw", "compacted"):
+        answer = collector.query("port.state", "name", "LAST(octets)", "LAST(oper_status)")
+        assert values(answer) == [("c", 5), ("d", 5, "UP")]
+        collector.cli("compact").check_returncode()
 
 
 @pytest.mark.parametrize("window_rows", [2, 10_000])

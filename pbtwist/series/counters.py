@@ -111,7 +111,8 @@ class Rates:
             listed = list_entries(view, counter, window, chosen, self._groups, narrowing, self._followed)
             sources = [each.rows for each in chosen]
             first = min(int(each.directory.first.min()) for each in sources)
-            deletes = Deletes(view, first, max(window.end, *(int(each.directory.last.max()) for each in sources)))
+            last = max(window.end, *(int(each.directory.last.max()) for each in sources))
+            deletes = Deletes(view, first, last, counter.name)
             readings = Readings(view, counter, window, sources, *listed, deletes)
             if self._question.condition:
                 self._followed = np.union1d(self._followed, readings.keys.family)

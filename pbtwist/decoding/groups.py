@@ -78,7 +78,7 @@ class MessageGroup:
     def refuse(self, owners: Indexes | Iterable[int], refusal: Refusal) -> None:
         """A message keeps the first reason that it was given."""
         places = np.asarray(owners, np.int64)
-        self.refusals.update(dict.fromkeys(np.unique(places[self.alive[places]]).tolist(), refusal))
+        self.refusals.update(dict.fromkeys(sorted(set(places[self.alive[places]].tolist())), refusal))
         self.alive[places] = False
 
     def senders(self, owners: Indexes) -> list[str]:
@@ -124,6 +124,18 @@ class MessageGroup:
         """Count bytes, for each message, toward the limit on its expansion."""
         self._size += size
         self._limit(self._size, MAX_EXPANSION, "too_large", "would fill more than {:,} bytes as rows")
+
+    def has_room_for(self, table: TableName, owners: Indexes) -> bool:
+        """Refuse those of the messages whose senders can't add this table, if it is new. Say whether any are left.
+
+        This charges nothing, and costs far less than making rows that are then refused.
+        """
+        if (quota := self.budget.quota) and quota.missing(table, ()) is not None:
+            senders = self._origin.sender[owners]
+            for sender in set(senders[self.alive[owners]].tolist()):
+                if refusal := quota.bar_to_table(self._addresses[sender].as_py(), table):
+                    self.refuse(owners[senders == sender], refusal)
+        return bool(self.alive[owners].any())
 
     def admit(self, table: TableName, columns: Sequence[Column], users: Callable[[int], Indexes]) -> None:
         """Charge each new name to the first sender who needs it and can pay, and refuse the messages of the others.

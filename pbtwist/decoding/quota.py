@@ -58,6 +58,15 @@ class Quota:
             return list(columns)
         return [column for column in columns if column.key not in known.keys] or None
 
+    def bar_to_table(self, sender: str, table: TableName) -> Refusal | None:
+        """Say why a sender can't add a table, if it can't."""
+        if self._spent.get(sender, _Spent()).tables >= SENDER_TABLES:
+            return Refusal("too_many_tables", f"this sender has added its {SENDER_TABLES} tables for the day: {table}")
+        if len(self._known) >= MAX_TABLES:
+            self.stale = True
+            return Refusal("too_many_tables", f"there are {MAX_TABLES} tables already: {table}")
+        return None
+
     def admit(self, sender: str, table: TableName, columns: list[Column]) -> None:
         """Charge for a table, if it is new, and for new columns in it, or raise Refusal."""
         spent = self._spent.setdefault(sender, _Spent())
@@ -65,17 +74,14 @@ class Quota:
         known = self._known.get(table, _Names())
         markers = [1 + len(column.name) // MAX_NAME for column in columns if is_marker(column)]
         plain = len(columns) - len(markers)
-        if new_table and spent.tables >= SENDER_TABLES:
-            raise Refusal("too_many_tables", f"this sender has added its {SENDER_TABLES} tables for the day: {table}")
+        if new_table and (refusal := self.bar_to_table(sender, table)):
+            raise refusal
         if spent.columns + plain > SENDER_COLUMNS:
             raise Refusal(
                 "too_many_columns", f"this sender has added its {SENDER_COLUMNS} columns for the day: {table}"
             )
         if spent.markers + sum(markers) > SENDER_COLUMNS:
             raise Refusal("too_many_columns", f"this sender has added too many versions of tables for the day: {table}")
-        if new_table and len(self._known) >= MAX_TABLES:
-            self.stale = True
-            raise Refusal("too_many_tables", f"there are {MAX_TABLES} tables already: {table}")
         if len(known.keys) - known.markers + plain > MAX_COLUMNS:
             self.stale = True
             raise Refusal("too_many_columns", f"{table} would have more than {MAX_COLUMNS} columns")

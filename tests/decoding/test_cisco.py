@@ -75,7 +75,7 @@ def test_kv_and_compact_give_the_same_rows_and_roles(decode, folder):
     compact = decode(cisco(PATH, *rows, compact=True))
 
     assert compact.rows == kv.rows
-    assert [(row.time - NOW_MS * 1000) for row in kv.rows] == [5000] * 4 + [0]
+    assert [(row.time - NOW_MS * 1000) for row in kv.rows] == [5000, 0, 5000, 5000, 5000]
     assert tables(kv)[TABLE][1] == NODE | {"interface_name": "Gi0", "slot": 0, "deleted": True}
     above = {"cisco.node": "K", "interface.interface_name": "K", "interface.slot": "K"}
     for result in (kv, compact):

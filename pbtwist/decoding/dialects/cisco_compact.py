@@ -41,6 +41,7 @@ def add_compact_rows(
     has_content = is_set(content) | is_set(keys)
     has_content[np.setdiff1d(where(deleted), where(pc.greater(pc.binary_length(content), 0)))] = False
     for path, which in by_text(encoding_paths):
+        yield
         package = spell(path).lower()
         named = [name.removesuffix(_KEYS) for name in catalogue.types_in(package) if name.endswith(_KEYS)]
         name = type_at(path) or next(iter(named), "")

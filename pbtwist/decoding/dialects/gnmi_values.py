@@ -32,6 +32,7 @@ _MALFORMED = Refusal("malformed", "a value is not a valid gNMI TypedValue")
 _NOT_JSON = Refusal("malformed", "a `json_val` or `json_ietf_val` is not valid JSON")
 _NESTED = Refusal("malformed", "an element of a `leaflist_val` is not a single value")
 
+_OBJECTS_AT_ONCE = 2000
 _QUOTED_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,19})|-?(?:0|[1-9][0-9]{0,19})\.[0-9]{1,9}0*")
 _POWER_READING = re.compile(r"\.power_supply\.state\.(capacity|(input|output)_(current|voltage|power))\Z")
 _FLOAT_IN_BASE64 = re.compile(r"[A-Za-z0-9+/]{6}==")
@@ -97,6 +98,8 @@ def add_json(tree: Tree, nodes: Nodes, objects: list[dict[str, Any]], is_entry: 
         level = _Level()
         for place, each in enumerate(objects):
             level.add(place, each, is_entry[place])
+            if place % _OBJECTS_AT_ONCE == _OBJECTS_AT_ONCE - 1:
+                yield
         leaves = nodes.take(np.array(level.leaf_parents, np.int64))
         columns = tree.paths.below(leaves.path, pa.array(level.leaf_names, pa.string()))
         uses = np.zeros(len(columns), np.int8)

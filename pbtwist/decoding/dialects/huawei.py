@@ -62,13 +62,15 @@ class _Telemetry(Dialect):
         rows, deletes = group.read(_TABLE, table, messages, _MALFORMED)
         counts = pc.add(pc.list_value_length(rows), pc.list_value_length(deletes)).to_numpy()
         group.expect(counts)
-        for said, which in by_text(text(or_zero(trouble))):
+        troubled = np.flatnonzero(counts == 0)
+        for said, which in by_text(text(or_zero(trouble)).take(troubled)):
             if said not in ("", "OK"):
-                group.refuse(which[counts[which] == 0], Refusal("device_error", f"the device reports: {said[:300]}"))
+                group.refuse(troubled[which], Refusal("device_error", f"the device reports: {said[:300]}"))
 
         nodes = text(or_zero(node))
         paths = pc.binary_join_element_wise(text(or_zero(named)), text(or_zero(sensor)), " ")
         for path, which in by_text(paths):
+            yield
             if not len(which := which[group.alive[which] & (counts[which] > 0)]):
                 continue
             proto_path, sensor_path = path.split(" ", 1)

@@ -53,7 +53,7 @@ def by_text(values: pa.Array) -> Iterator[tuple[str, Indexes]]:
     encoded = values.dictionary_encode()
     members = Members(encoded.indices.to_numpy(), len(encoded.dictionary))
     for place, value in sorted(enumerate(encoded.dictionary.to_pylist()), key=lambda each: each[1]):
-        yield value, members.of(np.array([place]))[1]
+        yield value, members[place]
 
 
 def where(flags: pa.Array) -> Indexes:

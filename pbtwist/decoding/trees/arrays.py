@@ -37,6 +37,9 @@ class Members:
         self.counts = np.bincount(set_of, minlength=sets)
         self._starts = np.cumsum(self.counts) - self.counts
 
+    def __getitem__(self, one: int) -> Indexes:
+        return self._order[self._starts[one] : self._starts[one] + self.counts[one]]
+
     def of(self, sets: Indexes) -> tuple[Indexes, Indexes]:
         """Return pairs of a place in `sets` and a member of that set.
 

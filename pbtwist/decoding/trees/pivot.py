@@ -1,5 +1,6 @@
 """Turns the leaves of a tree into the columns of tables."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from pbtwist.core.roles import Role
 from pbtwist.core.rows import TIME, Column, TableName
 from pbtwist.decoding.groups import Indexes, MessageGroup
 from pbtwist.decoding.limits import MAX_COLUMNS, MAX_LEVELS, MAX_NAME
-from pbtwist.decoding.trees.arrays import distinct
+from pbtwist.decoding.trees.arrays import Members, distinct, distinct_pairs
 from pbtwist.decoding.trees.cells import BYTES, KIND_NAMES, STRING
 from pbtwist.decoding.trees.paths import TreeTooLarge
 from pbtwist.decoding.trees.tagging import choose_tags, with_inherited
@@ -56,13 +57,16 @@ class TreeReading:
             if not tree.size or not tree.leaves:
                 return
             rows = Nodes(*map(np.concatenate, zip(*tree.rows, strict=True)))
-            parts = self._parts(tree, rows)
+            leaves, kept = self._finish(tree, rows)
         except TreeTooLarge as error:
             refusal = Refusal(error.reason, error.detail)  # The error's traceback would keep the tree in memory.
         else:
             pivot = _Pivot(tree, rows)
-            for part in parts:
-                yield from pivot.emit(part)
+            for parts in self._tables(tree, rows, leaves, kept):
+                yield
+                for part in parts:
+                    yield from pivot.emit(part)
+                    yield
             return
         del tree
         if len(messages) == 1:
@@ -71,12 +75,9 @@ class TreeReading:
             yield
             yield from self.make_rows(group, half)
 
-    def _parts(self, tree: Tree, rows: Nodes) -> list[Part]:
-        """The parts are in order of their names, so that a row's place in its message is the same in a replay.
-
-        Deletes come last. Rows of one series and time are told apart by their order, which a delete must not shift.
-        """
-        leaves, names = Leaves.joined(tree.leaves), tree.paths.names
+    def _finish(self, tree: Tree, rows: Nodes) -> tuple[Leaves, Indexes]:
+        """Return the leaves of the rows that are to be stored, and those rows in the order of their messages."""
+        leaves = Leaves.joined(tree.leaves)
         tree.leaves.clear()
         stored = np.zeros(tree.size, bool)  # A row that has only what its dialect made tags is there to hand them down.
         for which in (leaves.row[(leaves.use != Use.KEY) & (leaves.use != Use.DESCRIBES)], *tree.wanted):
@@ -88,28 +89,42 @@ class TreeReading:
             tree.group.refuse(
                 rows.owner[np.r_[leaves.row[long[leaves.column]], np.flatnonzero(long[rows.path])]], refusal
             )
-        if not len(kept := np.flatnonzero(stored)):
-            return []
+        kept = np.flatnonzero(stored)
+        return leaves, kept[np.argsort(rows.owner[kept], kind="stable")]
 
+    def _tables(self, tree: Tree, rows: Nodes, leaves: Leaves, kept: Indexes) -> Iterator[list[Part]]:
+        """Yield each table's parts.
+
+        Both are in order of their names, so that a row's place in its message is the same in a replay. But deletes come
+        last: rows of one series and time are told apart by their order, which a delete must not shift.
+        """
         # Rows with the same table and roles get the same sum of hashes, whatever the order of their leaves.
+        group, names = tree.group, tree.paths.names
         hashes = np.array(list(map(hash, names)), np.int64)
         sums = hashes[rows.path] * 2 + tree.on_change[rows.owner]
         np.add.at(sums, leaves.row, hashes[leaves.column] * _FACTORS[leaves.use])
-        kept = kept[np.argsort(rows.owner[kept], kind="stable")]
         different, place = distinct(sums[kept])
         if len(different) > MAX_LEVELS:
-            raise TreeTooLarge("too_many_tables", f"the message has rows for more than {MAX_LEVELS} tables or versions")
-        part_of = np.zeros(tree.size, np.int16)
+            counts = np.bincount(distinct_pairs(rows.owner[kept], place)[0])
+            why = f"the message has rows for more than {MAX_LEVELS} tables, or versions of them"
+            group.refuse(np.flatnonzero(counts > MAX_LEVELS), Refusal("too_many_tables", why))
+        part_of = np.zeros(tree.size, np.min_scalar_type(len(different)))  # Small numbers sort much faster.
         part_of[kept] = place
-        parts = []
-        for own_rows, own in zip(_split(part_of[kept]), _split(part_of[leaves.row]), strict=True):
-            own_rows, own_leaves = kept[own_rows], leaves.take(own)
-            first = own_rows[0]
-            marker = _marker(tree, own_leaves.take(own_leaves.row == first), tree.on_change[rows.owner[first]])
-            path = names[rows.path[first]]
+        rows_of, leaves_of = Members(part_of[kept], len(different)), Members(part_of[leaves.row], len(different))
+        numbers = defaultdict(list)
+        for number, path in enumerate(rows.path[kept[np.unique(place, return_index=True)[1]]].tolist()):
+            numbers[names[path]].append(number)
+
+        for path in sorted(numbers):
             table = TableName(self.root, path if self.is_type else path.removeprefix(f"{self.root}."))
-            parts.append(Part(table, marker, own_rows, own_leaves))
-        return sorted(parts, key=lambda part: (Use.DELETED in part.leaves.use, part.table, part.marker))
+            parts = []
+            for number in numbers[path]:
+                own_rows = kept[rows_of[number]]
+                if group.has_room_for(table, rows.owner[own_rows]):
+                    own = leaves if len(different) == 1 else leaves.take(leaves_of[number])
+                    marker = _marker(tree, own, own_rows[0], tree.on_change[rows.owner[own_rows[0]]])
+                    parts.append(Part(table, marker, own_rows, own))
+            yield sorted(parts, key=lambda part: (Use.DELETED in part.leaves.use, part.marker))
 
 
 class _Pivot:
@@ -159,12 +174,12 @@ class _Pivot:
             for column, kind, line in zip(columns, fields % len(KIND_NAMES), items, strict=True)
         }
         group.emit(table, owners[alive], arrays, self._rows.time[rows[alive]], marker)
-        yield
 
     def _emit_some(self, part: Part, which: Indexes) -> Iterator[None]:
         if which.any():
             self._place[part.rows] = np.arange(len(part.rows))
             leaves = part.leaves.take(which[self._place[part.leaves.row]])
+            yield
             yield from self.emit(part._replace(rows=part.rows[which], leaves=leaves))
 
     def _columns(self, fields: Indexes, field_of: Indexes, uses: Indexes) -> list[Column]:
@@ -189,16 +204,9 @@ def _unless_negative(places: Indexes) -> pa.Array:
     return pa.Array.from_buffers(pa.int32(), len(places), [pa.py_buffer(valid), pa.py_buffer(places)])
 
 
-def _split(numbers: Indexes) -> list[Indexes | slice]:
-    """Return the places of the zeros, of the ones, and so on."""
-    counts = np.bincount(numbers)
-    return (
-        [slice(None)] if len(counts) == 1 else [*np.split(np.argsort(numbers, kind="stable"), np.cumsum(counts)[:-1])]
-    )
-
-
-def _marker(tree: Tree, leaves: Leaves, on_change: bool) -> Column:
-    """Make the marker for the leaves of one row."""
-    pairs = zip(leaves.use.tolist(), leaves.column.tolist(), strict=True)
+def _marker(tree: Tree, leaves: Leaves, row: int, on_change: bool) -> Column:
+    """Make the marker for one row."""
+    at = leaves.row == row
+    pairs = zip(leaves.use[at].tolist(), leaves.column[at].tolist(), strict=True)
     own = {(_ROLES[use], tree.paths.names[column]) for use, column in pairs if use in _ROLES}
     return roles.marker(frozenset(own | {(Role.CHANGES, TIME.name)} if on_change else own))

@@ -71,7 +71,7 @@ class Feeds:
         grid, schema = Grid(source.query.start, source.query.end, source.width), source.schema
         deciding = list(source.fields)[1:]
         question = LatestQuestion(source.kinds, grid, deciding, narrowing, self._window_rows, source.query.now)
-        with self._series.view(self._table, progress=self._progress) as view:
+        with self._series.view(self._table, source.earliest, grid.end, self._progress) as view:
             yield from (pa.record_batch(arrays, schema) for arrays in Latest(view, question).batches())
 
     def _rates(self, source: RateInput, narrowing: Condition | None) -> Iterator[pa.RecordBatch]:

@@ -119,6 +119,8 @@ class LatestInput(RowInput):
     def __init__(self, name: str, columns: Columns, query: Query, column: str, width: int) -> None:
         super().__init__(name, columns, query)
         self.kinds, self.width = columns.by_name[column], width
+        self.earliest = 0 if columns.reports_changes else query.start
+        """No row before this time is needed."""
 
     def reading(self) -> SqlValue:
         """Return the column's value. It has fields of its own, as `fields` are those that decide about a row."""

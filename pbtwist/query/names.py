@@ -71,6 +71,11 @@ class Columns:
         is_candidate = kinds == ["string"] and not self.is_tag(name)
         return is_candidate and any((Role.TIMESTAMP, name) in roles_in(each, [name]) for each in self._markers)
 
+    @property
+    def reports_changes(self) -> bool:
+        """Say whether some rows have values that are reported only when they change."""
+        return any((Role.CHANGES, TIME.name) in roles_in(each, [TIME.name]) for each in self._markers)
+
     def _without_root(self, name: str) -> str:
         return name.removeprefix(f"{self.table.stat_name}.")
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 
 from pbtwist.query import aggregates
@@ -38,6 +38,7 @@ class Plan:
         self.query = query
         self.table = table.name
         self.columns = Columns(table)
+        self._exact_name = cache(self.columns.find)
         fields = list(dict.fromkeys(self._spelled_out(query.fields)))
         self._selected = [Selected(field, self._column(field), f"f{n}") for n, field in enumerate(fields)]
         self._operands: dict[object, Selected] = {}
@@ -109,8 +110,8 @@ class Plan:
         if field.function == "CLASS" and field.name.startswith(BUCKET):
             return "T"
         if field.function != "COUNT":
-            return self.columns.find(field.name)
-        found = None if field.name == "*" else self.columns.find(field.name, or_table=True)
+            return self._exact_name(field.name)
+        found = None if field.name == "*" else self._exact_name(field.name, or_table=True)
         return found if found in self.columns.by_name else None
 
     def _meaning(self, formula: Formula) -> object:

@@ -77,7 +77,9 @@ class Feeds:
     def _rates(self, source: RateInput, narrowing: Condition | None) -> Iterator[pa.RecordBatch]:
         grid, schema = Grid(source.query.start, source.query.end, source.width), source.schema
         keys, condition = list(source.fields)[1:], self._condition(source.condition)
-        question = RateQuestion(source.counter, grid, keys, condition, narrowing, source.increases, self._window_rows)
+        question = RateQuestion(
+            source.counter, grid, keys, condition, narrowing, source.increases, self._window_rows, encoded=True
+        )
         with self._series.view(self._table, progress=self._progress) as view:
             rates = Rates(view, question)
             yield from (pa.record_batch(arrays, schema) for arrays in rates.batches())

@@ -145,4 +145,6 @@ class RateInput(Input):
 
     @property
     def schema(self) -> pa.Schema:
-        return pa.schema([*super().schema, *RESULTS.items()])
+        text = pa.dictionary(pa.int32(), pa.string())
+        keys = (each.with_type(text) if each.type == pa.string() else each for each in super().schema)
+        return pa.schema([*keys, *RESULTS.items()])

@@ -58,10 +58,11 @@ class GnmiTarget:
         identity: tuple[Path, Path] | None = None,
         client_ca: Path | None = None,
         login: tuple[str, str] | None = None,
+        host: str = "127.0.0.1",
         **options: Any,
     ) -> None:
         self.port = free_port()
-        self.address = f"127.0.0.1:{self.port}"
+        self.address = f"{host}:{self.port}"
         self.login = login
         self.requests: list[Any] = []
         """Each SubscribeRequest that was accepted."""

@@ -3,23 +3,48 @@
 import socket
 import ssl
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
-from twisted.internet.defer import Deferred
-from twisted.internet.endpoints import HostnameEndpoint
+from twisted.internet import error
+from twisted.internet.defer import CancelledError
+from twisted.internet.endpoints import TCP4ClientEndpoint
 from twisted.internet.protocol import Factory, Protocol, connectionDone
 from twisted.python.failure import Failure
 
-from pbtwist.runtime.tasks import Reactor
+from pbtwist.runtime.component import Context
 
+_LOOKUP_THREADS = 8
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
 
-def connect(reactor: Reactor, host: str, port: int, timeout: float, protocol: Protocol) -> Deferred[Any]:
-    """Try each of the host's addresses. Unlike Twisted's `connectProtocol`, this logs nothing."""
-    factory: Factory[Any] = Factory.forProtocol(lambda: protocol)
-    factory.noisy = False
-    return HostnameEndpoint(reactor, host, port, timeout).connect(factory)
+class Dialler:
+    """Twisted's HostnameEndpoint refuses a name such as core_r1, and takes a cancellation for a failed look-up."""
+
+    def __init__(self, context: Context) -> None:
+        self._reactor = context.reactor
+        self._threads = context.worker(context.reactor, "names", _LOOKUP_THREADS)
+
+    async def connect(self, host: str, port: int, timeout: float, protocol: Protocol) -> None:
+        """Try each of the host's addresses in turn. If none answers, raise OSError with the last one's cause."""
+        factory: Factory[Any] = Factory.forProtocol(lambda: protocol)
+        factory.noisy = False
+        cause = "it has no address"
+        for address in await self._threads(_addresses, host):
+            try:
+                await TCP4ClientEndpoint(self._reactor, address, port, timeout).connect(factory)  # It takes IPv6 too.
+            except error.ConnectingCancelledError:
+                raise CancelledError from None
+            except error.ConnectError as failure:
+                cause = "timed out" if isinstance(failure, error.TimeoutError) else str(failure.args[0])
+            else:
+                return
+        raise OSError(cause)
+
+
+def _addresses(host: str) -> list[str]:
+    """`getnameinfo` keeps the zone of a link-local address."""
+    found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return [socket.getnameinfo(cast(tuple[str, int], each[4]), socket.NI_NUMERICHOST)[0] for each in found]
 
 
 def keep_alive(sock: socket.socket) -> None:
@@ -41,7 +66,8 @@ class TlsClient(Protocol):
         self._inner: Any = inner
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=server_name)
-        self._unsent = b""  # It waits for the handshake, and so for the peer to be verified.
+        self._is_verified = False
+        self._unsent = b""  # It waits until the peer is verified.
         self._failure: Failure | None = None
 
     def connectionMade(self) -> None:
@@ -52,15 +78,17 @@ class TlsClient(Protocol):
         self._incoming.write(data)
         records = []
         try:
-            self._tls.do_handshake()
-            self.write(b"")
+            if not self._is_verified:
+                self._tls.do_handshake()
+                self._is_verified = True
+                self.write(b"")
             while record := self._tls.read(1 << 14):
                 records.append(record)
             self.transport.loseConnection()
         except ssl.SSLWantReadError:
             self.transport.write(self._outgoing.read())
-        except ssl.SSLError as error:
-            self._failure = self._failure or Failure(error)
+        except ssl.SSLError as failure:
+            self._failure = self._failure or Failure(failure)
             self.transport.abortConnection()
         if records:
             self._inner.dataReceived(b"".join(records))
@@ -70,7 +98,7 @@ class TlsClient(Protocol):
 
     def write(self, data: bytes) -> None:
         self._unsent += data
-        if self._unsent and self._tls.version():
+        if self._unsent and self._is_verified:
             with suppress(ssl.SSLError):  # The connection has failed, and reading it has told why.
                 self._tls.write(self._unsent)
             self._unsent = b""

@@ -71,8 +71,7 @@ class Dial:
 
     def _cause(self, client: GrpcClient | None, error: BaseException | None) -> Ending:
         if client is None:
-            why = str(error).rpartition(": ")[2].rpartition("] ")[2].rstrip(".")  # This leaves out the error's number.
-            return Ending("unreachable", f"can't connect: {why}")
+            return Ending("unreachable", f"can't connect: {getattr(error, 'strerror', None) or error}")
         if client.ending or client.error:
             return client.ending or Ending("protocol", str(client.error))
         if isinstance(error, ssl.SSLCertVerificationError):

@@ -18,7 +18,7 @@ class _DialoutConnection(GrpcConnection):
     source: "DialoutSource"
     end: GrpcServer
     records: list[bytes] | None = None  # Under TLS, those of one read gather here.
-    _is_reported = False
+    _is_reported = _is_unread = False
 
     def inlet_for(self, call: Call) -> Inlet:
         return self.source.inlets[call.service.format]
@@ -32,8 +32,9 @@ class _DialoutConnection(GrpcConnection):
     def pause_changed(self) -> None:
         """A new connection brings a window of its own, so it isn't read at all until the journal has room."""
         super().pause_changed()
-        if not self.end.http.greeted:
-            self._tcp.pauseProducing() if self.paused else self._tcp.resumeProducing()
+        was_unread, self._is_unread = self._is_unread, self.paused and not self.end.http.greeted
+        if self._is_unread != was_unread:
+            self._tcp.pauseProducing() if self._is_unread else self._tcp.resumeProducing()
 
     def worked(self, has_delivered: bool) -> None:
         while self.end.refusals:

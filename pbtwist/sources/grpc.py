@@ -21,6 +21,8 @@ _LARGEST_WINDOW = 2 << 20
 _EXPANSION = 1 << 20
 """A connection may expand this many bytes, or one message, in each turn of the reactor."""
 
+_MAX_UNREAD = 64 << 10
+
 _SMALL_READ = 32 << 10
 _REST = 0.02
 """A connection with one small read after another rests this long. Waking costs more than a message does."""
@@ -34,6 +36,7 @@ class GrpcConnection(Connection):
         self.end = end
         self._resting = self._is_due = False
         self._small_until = 0.0
+        self._unread = _Unread()
         self._loss: Failure | None = None  # The connection has closed, with compressed messages still waiting.
 
     def inlet_for(self, call: Call) -> Inlet:
@@ -45,7 +48,7 @@ class GrpcConnection(Connection):
     def connectionMade(self) -> None:
         self._tcp: Any = twisted_internals.below_tls(self.transport)
         self._tcp.setTcpNoDelay(True)  # A peer may be waiting for the few bytes of a grant.
-        self._tcp.registerProducer(_Unread(self), True)
+        self._tcp.registerProducer(self._unread, True)
         super().connectionMade()
         self.transport.write(self.end.http.outgoing())
 
@@ -61,7 +64,8 @@ class GrpcConnection(Connection):
 
     def pause_changed(self) -> None:
         self.last_read = self.source.reactor.seconds()
-        self._work_soon()
+        if not self.paused:
+            self._work_soon()
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         if self.end.waiting:
@@ -86,6 +90,8 @@ class GrpcConnection(Connection):
         elif not self.paused:
             end.http.grant(max(FIRST_WINDOW, min(_LARGEST_WINDOW, ALL_WINDOWS // len(self.source.connections))))
         if answer := end.http.outgoing():
+            if self._unread.is_too_much(len(answer)):
+                end.error = end.error or "it doesn't read what it is sent"
             self.transport.write(answer)
         if end.error:
             self._tcp.abortConnection()
@@ -121,16 +127,22 @@ class GrpcConnection(Connection):
 
 @implementer(IPushProducer)
 class _Unread:
-    """Twisted pauses this once its buffer is full of answers. A peer that never reads could add any number."""
+    """Twisted pauses this while its buffer is full. A peer that sends and never reads could make that grow for ever."""
 
-    def __init__(self, connection: GrpcConnection) -> None:
-        self._end = connection.end
+    _excess: int | None = None
+
+    def is_too_much(self, size: int) -> bool:
+        """Count bytes that are about to be written."""
+        if self._excess is None:
+            return False
+        self._excess += size
+        return self._excess > _MAX_UNREAD
 
     def pauseProducing(self) -> None:
-        self._end.error = self._end.error or "it doesn't read what it is sent"
+        self._excess = self._excess or 0
 
     def resumeProducing(self) -> None:
-        pass
+        self._excess = None
 
     def stopProducing(self) -> None:
         pass

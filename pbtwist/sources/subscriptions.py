@@ -4,15 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from twisted.internet.defer import CancelledError, Deferred
-from twisted.internet.error import ConnectingCancelledError
+from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from pbtwist.config.settings import Config
 from pbtwist.config.subscribe import Subscribe
 from pbtwist.core.text import counted
 from pbtwist.runtime.component import Apply, Context, Finding, Problem
-from pbtwist.runtime.dialling import TlsClient, connect, keep_alive
+from pbtwist.runtime.dialling import Dialler, TlsClient, keep_alive
 from pbtwist.runtime.tasks import back_off
 from pbtwist.sources.connections import ConnectedSource, Connection, PartialFrames
 from pbtwist.sources.dialin import PATIENCE, Dial, Request
@@ -25,6 +24,9 @@ LONGEST_WAIT = 30
 
 REFUSED_WAIT = 300
 """A refused login is tried again after this many seconds, or at a SIGHUP. More tries could lock the account."""
+
+DIALS_A_SECOND = 100
+"""Targets are first dialled at this pace. A thousand handshakes at once would outlast our patience with each."""
 
 STATES = ("failed", "connecting", "subscribed", "paused", "streaming")
 
@@ -90,11 +92,14 @@ class Target:
             return "subscribed"
         return "failed" if self._is_failing else "connecting"
 
-    def start(self) -> None:
-        """Begin, unless it is connected. If it was waiting for its next attempt, it makes that at once."""
-        if not self._connection:
-            self.stop_dialling()
-            self._task = self._source.run(self._keep_subscribed())
+    @property
+    def is_connected(self) -> bool:
+        return self._connection is not None
+
+    def dial_after(self, seconds: float) -> None:
+        """This takes the place of any wait for the next attempt."""
+        self.stop_dialling()
+        self._task = self._source.run(self._keep_subscribed(seconds))
 
     def stop_dialling(self) -> None:
         if self._task:
@@ -111,8 +116,9 @@ class Target:
             self._is_failing = False
             self._source.throttled.warn("The gNMI target {target} is streaming again", self, target=self.dial.target)
 
-    async def _keep_subscribed(self) -> None:
+    async def _keep_subscribed(self, first_wait: float) -> None:
         source, delays = self._source, back_off(LONGEST_WAIT)
+        await source.sleep(first_wait)
         while True:
             while self.inlet.is_full:  # Each new connection would bring a window's worth of messages.
                 await source.sleep(0.25)
@@ -131,10 +137,8 @@ class Target:
         dial, connection = self.dial, _DialledConnection(self._source, self)
         protocol = TlsClient(connection, dial.request.tls, dial.server_name) if dial.request.tls else connection
         try:
-            await connect(self._source.reactor, *dial.address, PATIENCE, protocol)
-        except (CancelledError, ConnectingCancelledError):
-            raise CancelledError from None
-        except Exception as error:
+            await self._source.dialler.connect(*dial.address, PATIENCE, protocol)
+        except OSError as error:
             return dial.explain(None, error)
         self._connection = connection
         try:
@@ -150,6 +154,7 @@ class Subscriptions(ConnectedSource):
         self, context: Context, make_inlet: Callable[[str, Sequence[str]], Inlet], partial: PartialFrames
     ) -> None:
         super().__init__(context, partial)
+        self.dialler = Dialler(context)
         self._make_inlet = make_inlet
         self._inlets: dict[tuple[str, ...], Inlet] = {}
         self._targets: dict[tuple[str, Subscribe], Target] = {}
@@ -189,8 +194,8 @@ class Subscriptions(ConnectedSource):
     def start(self) -> None:
         if self._targets:
             self.log.info("Subscribing to {targets} with gNMI", targets=counted(len(self._targets), "target"))
-        for target in self._targets.values():
-            target.start()
+        for place, target in enumerate(each for each in self._targets.values() if not each.is_connected):
+            target.dial_after(place / DIALS_A_SECOND)
 
     def status(self) -> Iterator[Problem]:
         if failed := sum(target.state == "failed" for target in self._targets.values()):

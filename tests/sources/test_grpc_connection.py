@@ -91,7 +91,10 @@ def test_unfinished_messages_count_against_the_budget_of_all_connections(source,
 def test_a_peer_that_never_reads_is_cut_off(source):
     connection = connect(source)
     connection.transport.producer.pauseProducing()
-    connection.dataReceived(raw.frame(raw.PING, bytes(8)))
+    for _ in range(4):
+        assert not connection.transport.disconnected
+        source.reactor.advance(1)
+        connection.dataReceived(raw.frame(raw.PING, bytes(8)) * 1000)
     assert (connection.transport.disconnected, connection.end.error) == (True, "it doesn't read what it is sent")
 
 

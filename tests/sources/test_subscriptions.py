@@ -92,6 +92,18 @@ def test_sighup_adds_and_removes_targets_and_leaves_the_rest_connected(site):
         assert collector.metric("pbtwist_target_state") == 2
 
 
+def test_targets_by_name_and_on_ipv6(site):
+    with GnmiTarget() as named, GnmiTarget(host="[::1]") as six:
+        named.first, six.first = [gnmi_leaf("named", 0)], [gnmi_leaf("named", 1)]
+        site.collector.reload(subscribe(f"localhost:{named.port}", six))
+        wait_for_numbers(site.collector, "gnmi.named", range(2))
+    rows = site.collector.query("gnmi.named", "Source", "target")
+    assert {row["Source"]: row["target"] for row in rows} == {
+        "127.0.0.1": f"localhost:{named.port}",
+        "::1": six.address,
+    }
+
+
 def test_top_the_metrics_and_check_say_what_is_wrong_with_each_target(site):
     collector, trust = site.collector, 'tls = { ca = "authority.pem" }'
     identity = site.authority.issue("router")

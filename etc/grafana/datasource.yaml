@@ -1,6 +1,7 @@
 # A Grafana data source for pbtwist's query API. It needs the Infinity plugin:
 #   grafana cli plugins install yesoreyeram-infinity-datasource
-# Copy this file to /etc/grafana/provisioning/datasources/, restart Grafana, and import junos.json.
+# Copy this file to /etc/grafana/provisioning/datasources/, set PBTWIST_READ_TOKEN in Grafana's environment (to any
+# word, if the API has no tokens), restart Grafana, and import junos.json.
 apiVersion: 1
 
 datasources:
@@ -14,7 +15,7 @@ datasources:
       allowedHosts:
         - http://127.0.0.1:8081
       timeoutInSeconds: 120
-      # For an API with `token_file`, uncomment these lines and set PBTWIST_TOKEN in Grafana's environment.
-      # auth_method: bearerToken
-    # secureJsonData:
-    #   bearerToken: ${PBTWIST_TOKEN}
+      # This is the token in the API's `read_token_file`, which can't drop anything. An API without tokens ignores it.
+      auth_method: bearerToken
+    secureJsonData:
+      bearerToken: ${PBTWIST_READ_TOKEN}

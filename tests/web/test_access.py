@@ -2,10 +2,11 @@
 
 import pytest
 
+from pbtwist import client
 from testbed.certificates import Authority
 from testbed.collector import Collector, free_port, http
 from tests.examples import example
-from tests.web.support import get
+from tests.web.support import body, get
 
 TOKEN = "0123-secret-abcd"
 
@@ -56,6 +57,39 @@ def test_a_token_guards_all_data_and_reloads(start, tmp_path):
     assert TOKEN not in collector.log
 
 
+def test_the_token_for_reading_changes_nothing_and_lookups_reload(start, tmp_path):
+    for name, text in (("full", TOKEN), ("read", "reader"), ("sites.csv", "site\nams\n")):
+        (tmp_path / name).write_text(text)
+    collector = start(config='[api]\ntoken_file = "full"\nread_token_file = "read"\n[lookups]\nsites = "sites.csv"')
+    collector.send_tcp(example())
+    collector.settle(1)
+    table, query = "table/StatTable.TestMessage.TestMessage", body("tm_inner", "T")
+
+    def status(path, token="reader", **options):
+        return http(f"{collector.api}/analytics/{path}", headers={"Authorization": f"Bearer {token}"}, **options)[0]
+
+    def sites():
+        return client.sql("FROM sites", collector.api, token_file=tmp_path / "read")["site"].to_pylist()
+
+    assert {status("tables"), status("query", body=query), status("export", body=query)} == {200}
+    changes = [(table, "DELETE"), ("compact", "POST"), (f"{table}/compact", "POST"), ("query/../compact", "POST")]
+    assert {status(path, method=method) for path, method in changes} == {403}
+    assert (status("tables", token=""), status(table, TOKEN, method="DELETE")) == (401, 200)
+
+    assert sites() == ["ams"]
+    (tmp_path / "sites.csv").write_text("site\nfra\n")
+    collector.reload()
+    (tmp_path / "sites.csv").write_text('site\n"lhr\n')
+    collector.reload()
+    assert sites() == ["fra"]
+    assert "can't read the lookup `sites`" in collector.log
+
+    (tmp_path / "read").write_text(TOKEN)
+    collector.reload()
+    assert "holds the same token" in collector.log
+    assert TOKEN not in collector.log
+
+
 def test_it_will_not_listen_beyond_loopback_without_a_token(tmp_path):
     with pytest.raises(RuntimeError, match="would be open to other machines; set `token_file`"):
         Collector(tmp_path, "--api", f"tcp:{free_port()}").start()
@@ -64,12 +98,12 @@ def test_it_will_not_listen_beyond_loopback_without_a_token(tmp_path):
 def test_tls_verifies_both_ends_and_reloads(start, tmp_path):
     authority = Authority(tmp_path)
     cert, key = authority.issue("server", hosts=("localhost",))
-    client = authority.issue("client")
+    own = authority.issue("client")
     collector = start(config=f'[api]\ntls = {{ cert = "{cert}", key = "{key}", client_ca = "{authority.cert}" }}')
     collector.send_tcp(example())
     collector.settle(1)
     collector.wait_for_log(f"https://127.0.0.1:{collector.api_port}/")
-    trust, identity = ("--ca", authority.cert), ("--cert", client[0], "--key", client[1])
+    trust, identity = ("--ca", authority.cert), ("--cert", own[0], "--key", own[1])
 
     def ask(host, *options):
         result = collector.cli("query", "tm_inner", "--all", "--api", f"https://{host}:{collector.api_port}", *options)

@@ -1,13 +1,18 @@
 """The HTTP API of a real collector."""
 
+import csv
 import json
 import urllib.request
+from datetime import UTC, datetime
 from urllib.parse import urlencode
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
-from testbed.collector import http, wait_for
-from tests.web.support import MARKUP, REPORTS, body, get
+from pbtwist import client
+from pbtwist.web.api import Api
+from testbed.collector import free_port, http, wait_for
+from tests.web.support import BASE, MARKUP, RATES, REPORTS, body, get
 
 INNER = "StatTable.TestMessage.TestMessage.tm_inner"
 PORTS = "StatTable.Switch.Switch.ports"
@@ -37,6 +42,15 @@ def test_an_asynchronous_query(filled):
     (chunk,) = wait_for(lambda: get(filled, link)["chunks"], "the answer")
     assert get(filled, link)["progress"] == 100
     assert get(filled, chunk["href"]) == get(filled, chunk["href"]) == get(filled, "/analytics/query", body=query)
+
+    for each in (query, query | {"end_time": 1}):
+        link = begin(each)
+        (chunk,) = wait_for(lambda link=link: get(filled, link)["chunks"], "the answer")
+        # Contrail's client takes the first and the last line as they are, and each other as a row, after any comma.
+        first, *lines, last = http(filled.api + chunk["href"])[1].decode().splitlines()
+        assert (first, last) == ('{"value": [', "]}")
+        rows = [json.loads(line.removeprefix(",")) for line in lines]
+        assert rows == get(filled, "/analytics/query", body=each)["value"]
 
     link = begin(body(PORTS, "port", where=[{"name": "port", "op": 8, "value": "("}]))
     wait_for(lambda: http(filled.api + link)[0] == 400, "the error")
@@ -101,6 +115,16 @@ def test_a_numeric_tag_in_a_series_is_a_string(filled):
         ("series?select=SUM(octets)", None, 400, "give `table`"),
         ("table/ports/column-values/prot", None, 404, "Switch.ports.port"),
         ("table/%ff/schema", None, 400, "not UTF-8"),
+        ("sql", {"query": "SELECT 1"}, 400, 'such as {"sql": "SELECT 1"}'),
+        ("sql", {"sql": "SELECT octetz FROM ports"}, 404, "the nearest are:\n  octets"),
+        ("sql?format=csv&with=columns", {"sql": "SELECT 1"}, 400, "only for JSON"),
+        ("prometheus?table=ports&select=port", None, 400, "select an aggregate"),
+        ("prometheus?table=ports&select=T=60,SUM(octets)", None, 400, "can't be a label"),
+        ("prometheus?table=ports&select=PERCENTILES(octets)", None, 400, "P95"),
+        ("prometheus?table=ports&select=SUM(octets)+AS+in-bytes", None, 400, "can't name a gauge"),
+        ("prometheus?table=ports&select=SUM(octets),SUM(octets)/2+AS+sum_octets", None, 400, "two gauges"),
+        ("prometheus?select=SUM(octets)", None, 400, "give `table`"),
+        ("query?format=csv&format=json", body("ports", "T"), 400, "give `format` once"),
         ("flows", None, 404, "not found"),
     ],
 )
@@ -113,6 +137,60 @@ def test_errors_are_text(filled, path, query, status, text):
 def test_dropping_needs_the_whole_name(filled):
     assert http(f"{filled.api}/analytics/table/ports", method="DELETE")[0] == 400
     assert len(get(filled, "/analytics/tables")) == 4
+
+
+def test_no_route_ignores_a_parameter_or_a_body(filled):
+    routes = [(rule.rule, method) for rule in Api.app.url_map.iter_rules() for method in rule.methods - {"HEAD"}]
+    assert len(routes) > 15
+    for rule, method in routes:
+        url = f"{filled.api}/analytics" + rule.replace("<name>", PORTS).replace("<column>", "port")
+        status, text = http(f"{url}?user=u7", method=method)
+        assert (status, b"no parameter 'user'" in text) == (400, True), rule
+        assert http(url, {"where": "user=u7"}, method=method)[0] == 400, rule
+    assert http(f"{filled.api}/analytics/table/{PORTS}?where=port=eth0", method="DELETE")[0] == 400
+    assert http(f"{filled.api}/analytics/query?format=csv", body("ports", "T"), {"Expect": "202-accepted"})[0] == 400
+    assert get(filled, "/analytics/table/ports/column-values/port?where=port=eth*&where=port!=eth0") == ["eth1"]
+
+
+def test_sql_through_each_interface(filled, monkeypatch):
+    text = "SELECT port, max(octets) AS top, max(T) AS at, 1 / 3 AS third FROM ports GROUP BY 1 ORDER BY 2 DESC"
+    moment = datetime.fromtimestamp(filled.moments[-1], UTC)
+    first = {"port": "eth1", "top": BASE + filled.moments[-1] * 3000, "at": moment, "third": 1 / 3}
+    as_json = first | {"at": f"{moment:%Y-%m-%dT%H:%M:%S}.000000Z"}
+    assert get(filled, "/analytics/sql", body={"sql": text})["value"][0] == as_json
+    assert client.sql(text, api=filled.api).to_pylist()[0] == first
+    assert (
+        json.loads(filled.cli("sql", "-", "-f", "JSON", input=f"\ufeff{text};\r\n").stdout.splitlines()[0]) == as_json
+    )
+    assert next(csv.DictReader(filled.cli("sql", text, "-f", "csv").stdout.splitlines()))["top"] == str(first["top"])
+    monkeypatch.setenv("TZ", "UTC")
+    table = filled.cli("sql", f"-- The busiest\n{text}").stdout
+    assert table.splitlines()[1].split() == ["eth1", str(first["top"]), *str(moment).split(), "0.333"]
+    assert r"\x1b[31m" in table
+    with pytest.raises(client.QueryError, match="no table 'prots'") as raised:
+        client.sql("FROM prots", api=filled.api)
+    assert raised.value.status == 410
+    with pytest.raises(client.QueryError, match=r"no collector answers .* with api="):
+        client.sql(text, api=f"127.0.0.1:{free_port()}")
+
+
+def test_gauges_are_in_prometheus_format(filled):
+    select = "name AS switch,ports.port,RATE(octets) * 8 AS bps,MAX(octets),LAST(name) AS who"
+    status, text = http(
+        f"{filled.api}/analytics/prometheus?" + urlencode({"table": "ports", "select": select, "last": "1h"})
+    )
+    families = list(text_string_to_metric_families(text.decode()))
+    assert (status, [(each.name, each.type) for each in families]) == (
+        200,
+        [("bps", "gauge"), ("max_octets", "gauge"), ("who", "gauge")],
+    )
+    assert {(each.labels["switch"], each.labels["port"]): each.value for each in families[0].samples} == {
+        ("sw1", port): rate * 8 for port, rate in RATES.items()
+    }
+    assert f'max_octets{{switch="sw1",port="eth0"}} {BASE + filled.moments[-1] * 1000}\n' in text.decode()
+    assert {(each.labels["value"], each.value) for each in families[2].samples} == {("sw1", 1)}
+    empty = http(f"{filled.api}/analytics/prometheus?table=ports&select=COUNT(*)+AS+n&where=port=none")
+    assert empty == (200, b"# TYPE n gauge\n")
 
 
 def test_queries_are_counted(filled):

@@ -61,7 +61,7 @@ def test_rates_of_a_real_router_equal_the_plain_calculation(start):
     assert len(set(rates)) > 2
 
 
-def report(seconds):
+def report(seconds, router="mx1", ports=("xe-0/0/0", "ge-0/0/1")):
     def port(name):
         return {
             "if_name": name,
@@ -72,26 +72,41 @@ def report(seconds):
             ],
         }
 
-    sensors = {"juniperNetworks": {"jnpr_interface_ext": {"interface_stats": [port("xe-0/0/0"), port("ge-0/0/1")]}}}
-    return proto(SENSOR).envelope("TelemetryStream", {"system_id": "mx1", "enterprise": sensors}, seconds * 1_000_000)
+    sensors = {"juniperNetworks": {"jnpr_interface_ext": {"interface_stats": list(map(port, ports))}}}
+    return proto(SENSOR).envelope("TelemetryStream", {"system_id": router, "enterprise": sensors}, seconds * 1_000_000)
 
 
-def test_each_panel_of_the_dashboard_gets_its_series(start):
-    collector, now = start(), int(time.time())
+def test_each_panel_of_the_dashboard_gets_its_series(start, tmp_path):
+    (tmp_path / "read.token").write_text("for-grafana")
+    collector, now = start(config='[api]\nread_token_file = "read.token"'), int(time.time())
     collector.send_tcp(*(report(now - back) for back in range(0, 300, 10)))
-    collector.settle(30)
+    collector.send_tcp(report(now, "mx2 (lab):10.0.0.2", ["et-1/0/0"]), report(now - 7200, "retired"))
+    collector.settle(32)
     dashboard = json.loads((GRAFANA / "junos.json").read_text())
     (source,) = yaml.safe_load((GRAFANA / "datasource.yaml").read_text())["datasources"]
-    assert source["jsonData"]["allowedHosts"] == [source["url"]]
-    variables = {each["name"]: each["current"]["value"] for each in dashboard["templating"]["list"]}
-    variables |= {"__from": str((now - 3600) * 1000), "__to": str(now * 1000)}
+    assert (source["jsonData"]["allowedHosts"], source["jsonData"]["auth_method"]) == ([source["url"]], "bearerToken")
+    token = source["secureJsonData"]["bearerToken"].replace("${PBTWIST_READ_TOKEN}", "for-grafana")
+    lists = {each["name"]: each for each in dashboard["templating"]["list"]}
+    variables = {name: each.get("allValue", each["current"]["value"]) for name, each in lists.items()}
+    variables |= {"__timeFrom": str((now - 3600) * 1000), "__timeTo": str(now * 1000)}
 
     def points(target, **chosen):
+        """Grafana writes the chosen values of `${name:regex}` escaped, and several of them in brackets."""
+        escaped = {
+            name: [re.sub(r"[][\\^$*+?.()|{}/]", r"\\\g<0>", each) for each in own] for name, own in chosen.items()
+        }
+        given = variables | {name: f"({'|'.join(own)})" if own[1:] else own[0] for name, own in escaped.items()}
+
         def expand(text):
-            return re.sub(r"\$\{(\w+)(?::raw)?\}", lambda match: (variables | chosen)[match[1]], text)
+            return re.sub(r"\$\{(\w+)(?::regex)?\}", lambda match: given[match[1]], text)
 
         parameters = [(each["key"], expand(each["value"])) for each in target["url_options"]["params"]]
-        return get(collector, f"{target['url']}?{urlencode(parameters)}")
+        return get(collector, f"{target['url']}?{urlencode(parameters)}", headers={"Authorization": f"Bearer {token}"})
+
+    routers, interfaces = (lists[name]["query"]["infinityQuery"] for name in ("router", "interface"))
+    assert (names := points(routers)) == ["mx1", "mx2 (lab):10.0.0.2"]
+    assert points(interfaces) == points(interfaces, router=names) == ["et-1/0/0", "ge-0/0/1", "xe-0/0/0"]
+    assert points(interfaces, router=names[1:]) == ["et-1/0/0"]
 
     values = {}
     for panel in dashboard["panels"]:
@@ -103,8 +118,8 @@ def test_each_panel_of_the_dashboard_gets_its_series(start):
         assert all({key: type(value) for key, value in point.items()} == columns for point in answer)
         assert [point["time"] for point in answer] == sorted(point["time"] for point in answer)
         assert {point["if_name"] for point in answer} == {"xe-0/0/0", "ge-0/0/1"}
-        assert {point["if_name"] for point in points(target, interface="xe-.*")} == {"xe-0/0/0"}
-        assert points(target, router="other") == []
+        assert {point["if_name"] for point in points(target, interface=["xe-0/0/0", "et-1/0/0"])} == {"xe-0/0/0"}
+        assert points(target, router=["other"]) == []
         (values[panel["title"]],) = {point[target["columns"][-1]["selector"]] for point in answer}
     assert values == {
         "Traffic in": 800,

@@ -59,7 +59,8 @@ class Stored(Supplied, ABC):
         if len(value) > 1:
             return as_double(without_nan(value)) if value.keys() <= set(NUMBERS) else as_text(value)
         (sql,) = (value if column == "rate" else without_nan(value)).values()
-        return sql
+        is_moment = column in self.stored.by_name and self.stored.is_timestamp(column)
+        return f"make_timestamptz(epoch_us(TRY_CAST(left({sql}, 26) AS TIMESTAMP)))" if is_moment else sql
 
     def _query(self, start: int, end: int, now: int) -> Query:
         return Query(str(self.stored.table), (), min(max(start, 0), LATEST_TIME + 1), min(end, LATEST_TIME), now=now)

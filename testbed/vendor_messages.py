@@ -71,3 +71,50 @@ def gnmi(
         "delete": [{"elem": elements(path)} for path in deletes],
     }
     return SubscribeResponse(update=notification, **fields).SerializeToString()
+
+
+COMPACT_SCHEMA = """syntax = "proto3"; package m.a;
+message Row_KEYS { string name = 1; Row inner = 2; }
+message Row { string text = 1; uint32 id = 2; repeated sint64 list = 3; repeated Row rows = 4; Row one = 5; }
+"""
+"""The Cisco path `m:a` leads to this package, and Huawei's messages can name `m.a.Row`."""
+
+
+def examples() -> dict[str, list[bytes]]:
+    """For each format, return messages that use most of what it can say. The first of each is a plain one."""
+    timed = (("sint32_value", -1), ("timestamp", NOW_MS + 1))
+    content = {
+        "s": "x",
+        "n": [U32(1), 2, "3"],
+        "t": timed,
+        "e": [{"id": 1, "f": 0.5}, {"": {"attributes": {"dn": "d"}}}],
+    }
+    row = bytes.fromhex("0a0178 1001 1a020102 22050a01792a00 2a021002")
+    subtree = {"m:a": [{"name": "1", "b": {"c": "1.50", "d": [None], "e": [1, -2]}}]}
+    values = {
+        "b[k=1]/[j=2]/c": 1,
+        "d": as_json(subtree),
+        "e": {"leaflist_val": {"element": [{"decimal_val": {"digits": 5, "precision": 1}}, {"json_val": b"1"}]}},
+        "f": {"any_val": {"type_url": "x", "value": b"y"}},
+        "power-supply/state/capacity": {"bytes_val": b"abcd"},
+    }
+    junos = [{"registered_ext": {"id": 1, "msg": b"\x0a\x01r\x10\x01\x3a\x01c"}}]
+    old = {"prefix": {"element": ["a[k=1]"]}, "update": [{"path": {"element": ["b"]}, "val": {"bool_val": True}}]}
+    return {
+        "cisco": [
+            cisco("m:a", kv_row({"s": "k"}, {"n": 1})),
+            cisco("m:a", kv_row({"s": ["k", "l"], "o": {"p": 1}}, content, timestamp=1), kv_row({}, None, delete=True)),
+            cisco("m:a", {"keys": b"\x0a\x01k\x12\x02\x10\x01", "content": row}, {"delete": True}, compact=True),
+        ],
+        "huawei": [
+            huawei("m:a", {"content": row, "timestamp": 1}, proto_path="m.a.Row"),
+            huawei(
+                "m:a", deletes=[{"timestamp": 1, "path": {"node": elements("m:a/rows[text=x]")}}], proto_path="m.a.Row"
+            ),
+        ],
+        "gnmi": [
+            gnmi("a", {"n": 1}),
+            gnmi("a[k=v]", values, "b[k=2]", "c", target="r", extension=junos),
+            SubscribeResponse(update=old).SerializeToString(),
+        ],
+    }

@@ -211,7 +211,7 @@ _CONTROL_FRAMES = (
 
 def _dial_out_seeds() -> list[bytes]:
     chunks = [CiscoRequest(data=each, total_size=4).SerializeToString() for each in (b"ab", b"cd")]
-    pack = HuaweiRequest(errors=b"e", packed_data={"telemetry": [b"a", b"b"]}).SerializeToString()
+    pack = HuaweiRequest(errors=b"e", packed_data=b"\n\1a\n\1b").SerializeToString()
     other = raw.request(NOKIA_PATH, 3, system_name="r1") + _data_frames(b"a", stream_id=3)
     endings = raw.frame(raw.DATA, b"", raw.END_STREAM, 1) + raw.frame(raw.RESET, bytes(4), 0, 3)
     return [

@@ -3,12 +3,13 @@
 The wrappers' classes come from `dialout.desc`, which is compiled from protos/ and shipped.
 """
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from pbtwist.wire.framing import KEPT_BYTES, MAX_FRAME, Fault
+from pbtwist.wire.framing import KEPT_BYTES, MAX_FRAME, Fault, varint_frame
 from pbtwist.wire.protofiles import load_pool, message_class
 
 _POOL = load_pool([Path(__file__).with_name("dialout.desc")])
@@ -18,6 +19,11 @@ HuaweiRequest = message_class(_POOL, "pbtwist.dialout.HuaweiRequest")
 
 MAX_PACKED = 10_000
 """One of Huawei's requests may hold this many messages. A batch has room for only so many."""
+
+MAX_FAULTS = 100
+"""This many faults of one read become rejects of their own. A read could hold 60,000, which would take a second."""
+
+_PACKED_TAG = 0x0A  # This starts each entry of TelemetryPacked's only field.
 
 
 class Unwrapper:
@@ -48,6 +54,9 @@ class _VendorUnwrapper(Unwrapper):
                 text = errors[:500].decode(errors="replace")
                 faults.append(Fault("device_error", f"the device reports an error: {text}", errors))
             frames += self.open(request, faults)
+        if (more := len(faults) - MAX_FAULTS) > 1:
+            first = faults[MAX_FAULTS]
+            faults[MAX_FAULTS:] = [first._replace(detail=f"{first.detail}; {more - 1:,} more faults came with it")]
         return frames
 
     def open(self, request: Any, faults: list[Fault]) -> list[bytes]:
@@ -98,12 +107,24 @@ class _Huawei(_VendorUnwrapper):
         payload = request.WhichOneof("payload")
         if payload != "packed_data":
             return [data] if payload and (data := getattr(request, payload)) else []
-        packed = request.packed_data.telemetry
-        if len(packed) <= MAX_PACKED:
-            return list(packed)
-        detail = f"a request packs {len(packed):,} messages, which is over the limit of {MAX_PACKED:,}"
-        faults.append(Fault("oversize", detail, packed[0][:KEPT_BYTES]))
-        return []
+        return _unpack(request.packed_data, faults)
+
+
+def _unpack(packed: bytes, faults: list[Fault]) -> list[bytes]:
+    """Cut a TelemetryPacked into its messages. Protobuf's parser would take 300 MB for one with millions of them."""
+    messages: list[bytes] = []
+    at = 0
+    with suppress(IndexError):
+        while packed[at] == _PACKED_TAG and len(messages) < MAX_PACKED:
+            start, at = varint_frame(packed, at + 1)
+            messages.append(packed[start:at])
+    if at == len(packed):
+        return messages
+    if len(messages) == MAX_PACKED:
+        faults.append(Fault("oversize", f"a request packs over {MAX_PACKED:,} messages", packed[:KEPT_BYTES]))
+    else:
+        faults.append(Fault("malformed", "`packed_data` is not a list of messages; turn packing off", packed))
+    return []
 
 
 class DialoutService(NamedTuple):

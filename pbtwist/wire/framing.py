@@ -103,6 +103,12 @@ def _varint_width(buffer: bytes, at: int) -> int:
     return width
 
 
+def varint_frame(buffer: bytes, at: int) -> tuple[int, int]:
+    """Return where the bytes start and end whose length is the varint at `at`. It raises IndexError if that is cut."""
+    start = at + _varint_width(buffer, at)
+    return start, start + _read_varint(buffer, at)[0]
+
+
 def _write_varint(length: int) -> bytes:
     return bytes([length]) if length < 0x80 else bytes([length & 0x7F | 0x80]) + _write_varint(length >> 7)
 

@@ -13,7 +13,7 @@ from h2.config import H2Configuration
 from h2.connection import H2Connection
 
 from pbtwist.wire.dialout import CISCO_PATH, HUAWEI_PATH, JUNOS_PATH, MAX_PACKED, CiscoRequest, HuaweiRequest
-from pbtwist.wire.framing import MAX_FRAME
+from pbtwist.wire.framing import MAX_FRAME, PREFIXES
 from pbtwist.wire.gnmi_paths import parse_path
 from pbtwist.wire.grpc import GrpcClient, GrpcServer
 from pbtwist.wire.grpc_messages import prefixed
@@ -201,16 +201,29 @@ def test_ciscos_chunks_are_joined():
     assert outcome(CISCO_PATH, *oversize, cisco(b"next")) == ([b"next"], ["oversize"])
 
 
+def test_a_flood_of_faults_is_summed_up():
+    assert outcome(CISCO_PATH, *[prefixed(b"\xff")] * 1000, cisco(b"good")) == ([b"good"], ["malformed"] * 101)
+
+
+def pack(*messages):
+    return b"".join(b"\x0a" + PREFIXES["varint"].write(len(each)) + each for each in messages)
+
+
 def test_huaweis_payloads():
     requests = [
         {"data": b"one"},
-        {"packed_data": {"telemetry": [b"two", b"three"]}},
+        {"packed_data": pack(b"two", b"three" * 100)},
         {"data_json": b"{}"},
         {"request_id": 7},
-        {"packed_data": {"telemetry": [b""] * (MAX_PACKED + 1)}},
+        {"packed_data": pack(*[b""] * (MAX_PACKED + 1))},
+        {"packed_data": pack(b"one", b"cut")[:-1]},
+        {"packed_data": pack(b"one") + b"\x0a"},
     ]
     messages = [prefixed(HuaweiRequest(**each).SerializeToString()) for each in requests]
-    assert outcome(HUAWEI_PATH, *messages) == ([b"one", b"two", b"three", b"{}"], ["oversize"])
+    assert outcome(HUAWEI_PATH, *messages) == (
+        [b"one", b"two", b"three" * 100, b"{}"],
+        ["oversize", "malformed", "malformed"],
+    )
 
 
 OPENED = raw.GREETING + raw.request(JUNOS_PATH)

@@ -44,6 +44,7 @@ class Slot(NamedTuple):
     packed: bool = False
     oneof: int | None = None
     map_of: tuple[int, int] | None = None  # A map has these types of key and value.
+    inner: "tuple[Slot, ...]" = ()  # These fields of a single sub-message are read in the same pass, into a struct.
 
     @classmethod
     def of(cls, field: F) -> Self:
@@ -90,13 +91,8 @@ class Reader:
         self._one = message_class(pool, "level.Plain")
 
         # Arrow has no struct without fields, so a type with none gets one that is never sent.
-        flat = [
-            Slot(slot.number, _WIDER.get(kind, kind), slot.repeated)
-            for slot in slots
-            if (kind := _OPAQUE.get(slot.type, slot.type)) != F.TYPE_GROUP
-        ]
         file = FileDescriptorProto(name="shadow.proto", package="level")
-        _declare(file, "Shadow", flat or [Slot(1, F.TYPE_BOOL)], merging=False)
+        _declare(file, "Shadow", list(_shadows(slots)) or [Slot(1, F.TYPE_BOOL)], merging=False)
         shadow = build_pool([file]).FindMessageTypeByName("level.ShadowList")
         self._to_arrow = HandlerPool([shadow.file]).get_for_message(shadow).list_to_record_batch
 
@@ -162,6 +158,15 @@ def reader_of_fields(*fields: F) -> Reader:
     return reader_for(tuple(map(Slot.of, fields)))
 
 
+def _shadows(slots: tuple[Slot, ...]) -> tuple[Slot, ...]:
+    """Return the slots as ptars is to see them."""
+    return tuple(
+        Slot(slot.number, _WIDER.get(kind, kind), slot.repeated, inner=_shadows(slot.inner))
+        for slot in slots
+        if (kind := _OPAQUE.get(slot.type, slot.type)) != F.TYPE_GROUP
+    )
+
+
 def _declare(file: FileDescriptorProto, name: str, slots: list[Slot], merging: bool) -> None:
     """Add a type with these fields, and a type that is a list of it."""
     message = file.message_type.add(name=name)
@@ -174,6 +179,9 @@ def _declare(file: FileDescriptorProto, name: str, slots: list[Slot], merging: b
             field.options.packed = True
         if slot.oneof is not None:
             field.oneof_index = oneofs.index(slot.oneof)
+        if slot.inner:
+            _declare(file, f"{name}Field{slot.number}", list(slot.inner), merging)
+            field.type, field.type_name = field.TYPE_MESSAGE, f".level.{name}Field{slot.number}"
         if slot.map_of:
             key, value = slot.map_of
             entry = message.nested_type.add(name=f"F{slot.number}Entry", options={"map_entry": True})

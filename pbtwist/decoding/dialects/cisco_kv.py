@@ -75,7 +75,9 @@ def add_kv_rows(tree: Tree, messages: Nodes, data: pa.Array, encoding_paths: pa.
     parents = np.r_[part_of[content], others]
     tree.wanted.append(keyed[np.bincount(nodes.row[parents], minlength=tree.size)[keyed] == 0])
     yield
-    yield from _add_content(tree, nodes.take(parents), pa.concat_arrays([members.filter(content), data.take(others)]))
+    members = members.filter(content)
+    members = pa.concat_arrays([members, data.take(others)]) if len(others) else members
+    yield from _add_content(tree, nodes.take(parents), members)
 
 
 def _add_keys(tree: Tree, parents: Nodes, data: pa.Array, encoding_paths: pa.Array) -> Indexes:

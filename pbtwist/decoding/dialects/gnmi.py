@@ -12,8 +12,8 @@ from pbtwist.core.errors import Refusal
 from pbtwist.decoding import times
 from pbtwist.decoding.dialects.dialect import Dialect, Opened, Schemas
 from pbtwist.decoding.dialects.gnmi_paths import Addresses
-from pbtwist.decoding.dialects.gnmi_values import add_json, add_leaves, read_values
-from pbtwist.decoding.dialects.vendor import fields_of, refuse_json, where
+from pbtwist.decoding.dialects.gnmi_values import add_json, add_leaves, read_updates
+from pbtwist.decoding.dialects.vendor import fields_of, opened, refuse_json, where
 from pbtwist.decoding.groups import Indexes, MessageGroup
 from pbtwist.decoding.trees.arrays import distinct_pairs, items_of
 from pbtwist.decoding.trees.cells import NO_VALUE, Cells
@@ -24,10 +24,10 @@ from pbtwist.decoding.values import is_set, or_zero, text
 from pbtwist.wire.vendors import GnmiStream
 
 _NAME = "gnmi"
-_RESPONSE = fields_of("gnmi.SubscribeResponse", "update", "sync_response", "error", "extension")
+_RESPONSE = fields_of(
+    "gnmi.SubscribeResponse", "sync_response", "error", "extension", update=("timestamp", "prefix", "update", "delete")
+)
 _ERROR = fields_of("gnmi.Error", "code", "message")
-_NOTIFICATION = fields_of("gnmi.Notification", "timestamp", "prefix", "update", "delete")
-_UPDATE = fields_of("gnmi.Update", "path", "val")
 _EXTENSION = fields_of("gnmi.Extension", "registered_ext")
 _REGISTERED = fields_of("gnmi.RegisteredExtension", "id", "msg")
 _JUNOS = fields_of("gnmi.JunosHeader", "system_id", "component_id", "sub_component_id", "component")
@@ -57,21 +57,19 @@ class _Responses(Dialect):
 
 def _grow(tree: Tree, messages: Indexes) -> Iterator[None]:
     group = tree.group
-    notes, synced, errors, extensions = group.read(_RESPONSE, group.some(messages), messages, _MALFORMED)
+    synced, errors, extensions, notes = group.read(_RESPONSE, group.some(messages), messages, _MALFORMED)
     yield
     _refuse_errors(tree, errors, messages)
-    stamps, prefixes, updates, deletes = group.read(_NOTIFICATION, notes, messages, _MALFORMED)
+    stamps, prefixes, updates, deletes = opened(notes)
     empty = ~is_set(notes) & ~is_set(synced) & (pc.list_value_length(extensions).to_numpy() == 0)
     group.refuse(messages[empty], _MALFORMED)
     (update_of, updates), (delete_of, deletes) = items_of(updates), items_of(deletes)
     tree.spend(len(updates) + len(deletes))
     yield
-    paths, data = group.read(_UPDATE, updates, messages[update_of], _MALFORMED)
-    yield
-    values = read_values(tree, data, messages[update_of])
+    paths, values = read_updates(tree, updates, messages[update_of])
     yield
     message_of = np.r_[update_of, delete_of]
-    paths = pa.concat_arrays([paths, deletes])
+    paths = pa.concat_arrays([paths, deletes]) if len(deletes) else paths
     addresses, targets = Addresses.of_paths(tree, prefixes, message_of, paths, messages[message_of])
     nodes = Nodes.of_messages(messages, np.full(len(messages), ROOT), times.from_numbers(stamps, "ns"))
     tops = tree.add_rows(nodes)
@@ -90,7 +88,7 @@ def _grow(tree: Tree, messages: Indexes) -> Iterator[None]:
     at = np.flatnonzero(is_object | (values.cells.kind != NO_VALUE))
     is_object &= ~values.is_list
     tables = np.where(is_object[at], addresses.path[at], addresses.parent[at])
-    row_of = distinct_pairs(message_of[at], distinct_pairs(tables, addresses.instance[at])[2])[2]
+    row_of = distinct_pairs(message_of[at] * len(tree.paths.names) + tables, addresses.instance[at])[2]
     first = np.flatnonzero(np.diff(np.maximum.accumulate(row_of), prepend=-1))  # Rows are numbered as they first come.
     rows = add_rows(at[first], tables[first]).take(row_of)
     add_leaves(tree, rows, addresses.path[at], values.cells.take(at))
@@ -98,10 +96,10 @@ def _grow(tree: Tree, messages: Indexes) -> Iterator[None]:
     tree.add_named(rows._replace(path=addresses.path[at]).take(boxed), "type_url", values.type_urls.take(at[boxed]))
 
     if values.trees:
-        opened = np.repeat(list(values.trees), list(map(len, values.trees.values())))
+        within = np.repeat(list(values.trees), list(map(len, values.trees.values())))
         nodes, is_entry = (
-            rows.take(np.searchsorted(at, opened))._replace(path=addresses.path[opened]),
-            values.is_list[opened],
+            rows.take(np.searchsorted(at, within))._replace(path=addresses.path[within]),
+            values.is_list[within],
         )
         nodes.row[is_entry] = tree.add_rows(nodes.take(is_entry)).row
         yield from add_json(tree, nodes, [each for found in values.trees.values() for each in found], is_entry.tolist())

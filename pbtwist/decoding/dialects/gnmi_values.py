@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pbtwist.core.errors import Refusal
-from pbtwist.decoding.dialects.vendor import fields_of
+from pbtwist.decoding.dialects.vendor import fields_of, opened
 from pbtwist.decoding.groups import Indexes
 from pbtwist.decoding.limits import MAX_DEPTH
 from pbtwist.decoding.trees.arrays import items_of
@@ -22,13 +22,25 @@ from pbtwist.decoding.trees.tree import TOO_DEEP, Nodes, Tree, Use
 from pbtwist.decoding.values import is_set, or_zero, text
 
 # Reading costs as much for a field that is absent. So the rarer kinds are looked for only in values that seem empty.
-_COMMON = fields_of("gnmi.TypedValue", "string_val", "int_val", "uint_val")
-_SCALARS = ("ascii_val", "bool_val", "bytes_val", "proto_bytes", "double_val", "float_val")
-_RARER = fields_of("gnmi.TypedValue", *_SCALARS, "decimal_val", "leaflist_val", "any_val", "json_val", "json_ietf_val")
+_UPDATE = fields_of("gnmi.Update", "path", val=("string_val", "int_val", "uint_val"))
+_UPDATE_VALUE = fields_of("gnmi.Update", "val")
+_SCALARS = (
+    "string_val",
+    "ascii_val",
+    "int_val",
+    "uint_val",
+    "bool_val",
+    "bytes_val",
+    "proto_bytes",
+    "double_val",
+    "float_val",
+)
+_COMPOUNDS = ("decimal_val", "leaflist_val", "any_val", "json_val", "json_ietf_val")
+_VALUE = fields_of("gnmi.TypedValue", *_SCALARS, *_COMPOUNDS)
 _DECIMAL = fields_of("gnmi.Decimal64", "digits", "precision")
 _LIST = fields_of("gnmi.ScalarArray", "element")
 _ANY = fields_of("gnmi.Any", "type_url", "value")
-_MALFORMED = Refusal("malformed", "a value is not a valid gNMI TypedValue")
+_MALFORMED = Refusal("malformed", "an update, or its value, is not valid gNMI")
 _NOT_JSON = Refusal("malformed", "a `json_val` or `json_ietf_val` is not valid JSON")
 _NESTED = Refusal("malformed", "an element of a `leaflist_val` is not a single value")
 
@@ -44,17 +56,30 @@ class TypedValues(NamedTuple):
     is_list: Indexes  # It says which of the values in `trees` were lists.
     type_urls: Cells  # An Any has one.
 
+    @classmethod
+    def of(cls, cells: Cells) -> "TypedValues":
+        return cls(cells, {}, np.zeros(len(cells.kind), bool), Cells.empty(len(cells.kind)))
 
-def read_values(tree: Tree, data: pa.Array, owners: Indexes, in_list: bool = False) -> TypedValues:
-    group, values = tree.group, tree.values
-    words, *integers = group.read(_COMMON, data, owners, _MALFORMED)
-    cells = values.add(text(words), *integers)
-    found = TypedValues(cells, {}, np.zeros(len(data), bool), Cells.empty(len(data)))
-    if not len(rest := np.flatnonzero(cells.kind == NO_VALUE)):
-        return found
-    read = group.read(_RARER, data.take(rest), owners[rest], _MALFORMED)
-    words, *plain, single, decimals, lists, boxed, json, ietf = read
-    cells.put(rest, values.add(text(words), *plain, single.cast("double")))
+
+def read_updates(tree: Tree, updates: pa.Array, owners: Indexes) -> tuple[pa.Array, TypedValues]:
+    """Return the paths and the values of some Update messages."""
+    paths, common = tree.group.read(_UPDATE, updates, owners, _MALFORMED)
+    words, *integers = opened(common)
+    found = TypedValues.of(tree.values.add(text(words), *integers))
+    if len(rest := np.flatnonzero(found.cells.kind == NO_VALUE)):
+        (data,) = tree.group.read(_UPDATE_VALUE, updates.take(rest), owners[rest], _MALFORMED)
+        _read_values(tree, data, rest, owners, found)
+    return paths, found
+
+
+def _read_values(
+    tree: Tree, data: pa.Array, rest: Indexes, owners: Indexes, found: TypedValues, in_list: bool = False
+) -> None:
+    """Put TypedValue messages into `found`, at the places in `rest`."""
+    group, values, cells = tree.group, tree.values, found.cells
+    read = group.read(_VALUE, data, owners[rest], _MALFORMED)
+    words, ascii, *plain, single, decimals, lists, boxed, json, ietf = read
+    cells.put(rest, values.add(text(words), text(ascii), *plain, single.cast("double")))
 
     if len(at := rest[is_set(decimals)]):
         digits, precision = map(or_zero, group.read(_DECIMAL, decimals.drop_null(), owners[at], _MALFORMED))
@@ -68,11 +93,11 @@ def read_values(tree: Tree, data: pa.Array, owners: Indexes, in_list: bool = Fal
     elif len(at := rest[is_set(lists)]):
         list_of, items = items_of(group.read(_LIST, lists.drop_null(), owners[at], _MALFORMED)[0])
         tree.spend(len(items))
-        inner = read_values(tree, items, owners[at][list_of], in_list=True)
+        inner = TypedValues.of(Cells.empty(len(items)))
+        _read_values(tree, items, np.arange(len(items)), owners[at][list_of], inner, in_list=True)
         cells.put(at, values.add_lists(inner.cells, list_of, len(at)))
     if len(at := rest[is_set(texts := pc.coalesce(json, ietf))]):
         _read_json(tree, texts.drop_null(), at, owners, in_list, found)
-    return found
 
 
 def _read_json(tree: Tree, texts: pa.Array, at: Indexes, owners: Indexes, in_list: bool, found: TypedValues) -> None:

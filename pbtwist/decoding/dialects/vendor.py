@@ -1,6 +1,7 @@
 """What the dialects of Cisco, Huawei and gNMI have in common."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,14 +19,28 @@ from pbtwist.wire.vendors import POOL
 _JSON_START = r'^\s*(\[\s*)?\{\s*"[[:print:]]*"\s*:'
 
 
-def fields_of(type_name: str, *names: str) -> Reader:
+def fields_of(type_name: str, *names: str, **inner: Sequence[str]) -> Reader:
     """Return a reader for some fields of a type in `wire.vendors`.
 
-    Sub-messages are read as bytes, which saves a pass: unlike two joined messages, a device never splits one.
+    Sub-messages are read as bytes, which saves a pass: unlike two joined messages, a device never splits one. Each of
+    those in `inner` is read with these fields of its own, and gives a last column that `opened` takes apart.
     """
-    fields = POOL.FindMessageTypeByName(f"pbtwist.{type_name}").fields_by_name
-    slots = (Slot.of(fields[name]) for name in names)
-    return reader_for(tuple(slot._replace(type=FieldDescriptor.TYPE_BYTES) if slot.merges else slot for slot in slots))
+    message = POOL.FindMessageTypeByName(f"pbtwist.{type_name}")
+    slots = _slots(message, [*names, *inner])
+    nested = [_slots(message.fields_by_name[name].message_type, own) for name, own in inner.items()]
+    return reader_for(
+        tuple(slot._replace(inner=own) for slot, own in zip(slots, [()] * len(names) + nested, strict=True))
+    )
+
+
+def opened(messages: pa.StructArray) -> list[pa.Array]:
+    """Return the fields of sub-messages. Where one is absent they are unset, and its lists are empty."""
+    return [messages.field(place) for place in range(messages.type.num_fields)]
+
+
+def _slots(message: Any, names: Sequence[str]) -> tuple[Slot, ...]:
+    slots = (Slot.of(message.fields_by_name[name]) for name in names)
+    return tuple(slot._replace(type=FieldDescriptor.TYPE_BYTES) if slot.merges else slot for slot in slots)
 
 
 def json_refusal(advice: str) -> Refusal:

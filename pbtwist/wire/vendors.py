@@ -13,7 +13,6 @@ POOL = load_pool([Path(__file__).with_name("vendors.desc")])
 
 CiscoTelemetry = message_class(POOL, "pbtwist.cisco.Telemetry")
 HuaweiTelemetry = message_class(POOL, "pbtwist.huawei.Telemetry")
-HuaweiTelemetryPacked = message_class(POOL, "pbtwist.huawei.TelemetryPacked")
 SubscribeRequest = message_class(POOL, "pbtwist.gnmi.SubscribeRequest")
 SubscribeResponse = message_class(POOL, "pbtwist.gnmi.SubscribeResponse")
 JunosHeader = message_class(POOL, "pbtwist.gnmi.JunosHeader")

@@ -2,14 +2,17 @@
 
 import json
 import random
+import re
 
 import pytest
 
+from pbtwist.cli.demo import _VENDORS
+from pbtwist.config.settings import load_config
 from pbtwist.decoding.sequences import _missing
 from pbtwist.wire.cisco_headers import xr_frame
 from testbed.collector import Collector, free_port, wait_for
 from testbed.vendor_messages import cisco
-from tests.support import proto
+from tests.support import ROOT, proto
 
 JUNOS = """syntax = "proto2";
 message TelemetryStream {
@@ -101,3 +104,12 @@ def test_the_demo_gives_rates_by_the_query_that_it_suggests(collector, vendor, s
     assert len(rates) == 8
     assert all(rate < 25e9 / 8 for rate in rates)
     assert sum(rates) > 1e8
+
+
+def test_the_manuals_settings_load_and_its_queries_are_the_demos(tmp_path):
+    page = (ROOT / "docs" / "vendors.md").read_text()
+    (tmp_path / "all.toml").write_text("".join(re.findall(r"```toml\n(.*?)```", page, re.S)))
+    config = load_config(tmp_path / "all.toml")
+    for vendor, (_, port, query) in _VENDORS.items():
+        assert (vendor, port) in [(listen.format, listen.tcp) for listen in config.listen]
+        assert f"pbtwist query {query} --last 5m" in page

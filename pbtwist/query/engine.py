@@ -28,13 +28,17 @@ from pbtwist.query.names import find_table
 from pbtwist.query.plan import Plan
 from pbtwist.query.request import Query
 from pbtwist.series.counters import WINDOW_ROWS
+from pbtwist.series.frames import expanded_size
 from pbtwist.series.views import SeriesStore
 from pbtwist.stores.contract import StoreAway
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_BATCH_ROWS = 512  # This is small, as a row may be very wide.
+_BATCH_ROWS = 2048
+_BATCH_BYTES = 1 << 20
+"""DuckDB works on so many rows at once, and copies their text several times outside its limit of memory. It is given
+fewer if they would take more than so many bytes."""
 _SMALL_ANSWER = 1 << 18  # An answer of this size stays in memory, so a full disk doesn't stop it.
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _SETTINGS = """
@@ -114,7 +118,8 @@ class _ArrowStream:
 
     def _pull(self) -> Iterator[pa.RecordBatch]:
         try:
-            yield from self.read()
+            for batch in self.read():
+                yield from _narrow_enough(batch)
         except Exception as error:  # Only its text survives the trip through DuckDB.
             self.failures.append(error)
             raise
@@ -218,7 +223,7 @@ class Engine:
             with session.prepared(plan):
                 yield from session.texts(plan.sql([layout.row], None), layout)
 
-        self._run(work, job, lambda _, data: write(data))
+        self._stream(work, job, write)
 
     def stream_arrow(self, plan: Plan, job: Job, write: Callable[[bytes], object]) -> None:
         """Do as `stream_csv` does, in Arrow's IPC stream format."""
@@ -228,7 +233,20 @@ class Engine:
             with session.prepared(plan):
                 yield from session.arrow(plan.sql(columns, None), names, types)
 
-        self._run(work, job, lambda _, data: write(data))
+        self._stream(work, job, write)
+
+    def _stream(self, work: Work, job: Job, write: Callable[[bytes], object]) -> None:
+        """Small pieces are joined, as each write waits for the reactor."""
+        waiting = bytearray()
+
+        def gather(_: int, data: bytes) -> None:
+            waiting.extend(data)
+            if len(waiting) >= _SMALL_ANSWER:
+                write(bytes(waiting))
+                waiting.clear()
+
+        self._run(work, job, gather)
+        write(bytes(waiting))
 
     def keep(self, work: Work, job: Job, explain: Callable[[Exception], Exception] | None = None) -> IO[bytes]:
         """Return all that the work gives, in a temporary file. `explain` is given DuckDB's errors about the query."""
@@ -287,7 +305,10 @@ class Engine:
             db = duckdb.connect(
                 config={
                     "memory_limit": f"{self.limits.memory}B",
-                    "threads": self.limits.threads,
+                    # With one thread, DuckDB would join small batches of an answer, however wide their rows. Threads that
+                    # are external are only counted, and not started.
+                    "threads": max(2, self.limits.threads),
+                    "external_threads": 2 if self.limits.threads == 1 else 1,
                     "temp_directory": str(self._scratch / secrets.token_hex(8)),
                     "arrow_large_buffer_size": True,
                     "python_enable_replacements": False,
@@ -306,6 +327,17 @@ class Engine:
     def _disk(self) -> int:
         """Return how many bytes a query may write. Most of the free space is left to the journal and the store."""
         return min(self.limits.disk, max(_SMALL_ANSWER, shutil.disk_usage(self._scratch).free // 16))
+
+
+def _narrow_enough(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """Give the batch, in parts if its rows are wide."""
+    size = expanded_size(pa.table(batch))
+    step = _BATCH_BYTES * len(batch) // (size + 1) + 1
+    if size <= _BATCH_BYTES or step >= _BATCH_ROWS:
+        yield batch
+        return
+    pa.default_memory_pool().release_unused()  # Otherwise malloc keeps several times the memory that is in use.
+    yield from (batch.slice(start, step) for start in range(0, len(batch), step))
 
 
 def _joined(strings: pa.LargeStringArray) -> memoryview:

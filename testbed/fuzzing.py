@@ -6,6 +6,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ from pbtwist.wire.protofiles import compile_protos
 from pbtwist.wire.vendors import SubscribeRequest
 from pbtwist.wire.wtp import WtpFramer
 from testbed import grpc_sender as raw
+from testbed import vendor_messages
 from testbed.decoder import Decoder
 from testbed.stores import make_store
 
@@ -78,7 +80,8 @@ class Targets:
         folder = Path(self._folder.name)
         (schema := folder / "m.proto").write_text(_SCHEMA)
         (small := folder / "small.proto").write_text(_SMALL)
-        self._config = Config(schemas=(schema,))
+        (compact := folder / "compact.proto").write_text(vendor_messages.COMPACT_SCHEMA)
+        self._config = Config(schemas=(schema, compact))
         self._decoder = decoder = Decoder(self._config)
         store: Any = make_store(None, data_dir=folder)
         store._write(decoder.decode(_PAYLOAD, _PAYLOAD, kind="bare:M").parts)
@@ -98,6 +101,10 @@ class Targets:
             "grpc-dial-out": (self.grpc_dial_out, _dial_out_seeds()),
             "grpc-dial-in": (self.grpc_dial_in, _dial_in_seeds()),
             "gnmi-paths": (self.gnmi_paths, [rb"openconfig:/a/b[name=x/1][id=\]]/c"]),
+            **{
+                f"{kind}-messages": (partial(self._among, good=seeds[0], kind=kind), seeds)
+                for kind, seeds in vendor_messages.examples().items()
+            },
             "query-terms": (self.query_terms, [b"name=a*", b"M.n=1<9", b"name~a.*", b"spans>=1e-9", b"e!=B"]),
             "queries": (self.queries, [json.dumps(common | query).encode() for query in _QUERIES]),
         }

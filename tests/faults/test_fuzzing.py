@@ -8,7 +8,8 @@ from testbed.fuzzing import Targets
 
 NAMES = (
     *("framings", "envelopes", "descriptor-sets", "payloads", "ves-frames", "ves-events"),
-    *("cisco-headers", "grpc-dial-out", "grpc-dial-in", "gnmi-paths", "query-terms", "queries"),
+    *("cisco-headers", "grpc-dial-out", "grpc-dial-in", "gnmi-paths"),
+    *("cisco-messages", "huawei-messages", "gnmi-messages", "query-terms", "queries"),
 )
 
 

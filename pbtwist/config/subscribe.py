@@ -57,7 +57,7 @@ class Subscribe(Outputs, frozen=True, kw_only=True):
         """Return the metadata that gNMI logs in with, or raise SetupError."""
         if not (self.user and self.password_file):
             return {}
-        password = read_secret(self.password_file)
+        password = read_secret(self.password_file).strip()  # HTTP/2 can't carry spaces at either end.
         if not password.isprintable():
             raise SetupError(f"{self.password_file} should hold only the password, on one line")
         return {"username": self.user, "password": password}

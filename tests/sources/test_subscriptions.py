@@ -23,7 +23,7 @@ LAST_ERROR = "pbtwist_target_last_error_timestamp_seconds"
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("subscriptions")
-    (folder / "gnmi.pass").write_bytes(f"\ufeff{PASSWORD}\r\n".encode())
+    (folder / "gnmi.pass").write_bytes(f"\ufeff{PASSWORD} \r\n \r\n".encode())
     with Collector(folder) as collector:
         yield SimpleNamespace(collector=collector, authority=Authority(folder), folder=folder)
         assert "Traceback" not in collector.log

@@ -56,7 +56,8 @@ class Feeds:
         except TooManySeries:
             what = "the rate" if isinstance(source, RateInput) else "LAST"
             raise QueryTooLarge(
-                f"{what} spans too many series or groups; narrow the time range, name a key's value, or declare keys"
+                f"{what} spans too many series or groups; narrow the time range, name a key's value, or declare keys."
+                " If many rows are not yet compacted, `pbtwist compact` helps"
             ) from None
 
     def _rows(self, source: RowInput, narrowing: Condition | None) -> Iterator[pa.RecordBatch]:

@@ -13,6 +13,7 @@ from pbtwist.series.arrays import NEVER
 from pbtwist.series.counters import RESULTS
 from pbtwist.series.frames import NUMBER_KINDS
 from pbtwist.series.scanning import Grouped
+from pbtwist.series.succession import CONTEXT
 from pbtwist.series.totals import TOTALLED_KINDS, Function, Statistic
 from pbtwist.stores.contract import Scan
 
@@ -119,7 +120,7 @@ class LatestInput(RowInput):
     def __init__(self, name: str, columns: Columns, query: Query, column: str, width: int) -> None:
         super().__init__(name, columns, query)
         self.kinds, self.width = columns.by_name[column], width
-        self.earliest = 0 if columns.reports_changes else query.start
+        self.earliest = 0 if columns.reports_changes else max(0, query.start - CONTEXT)
         """No row before this time is needed."""
 
     def reading(self) -> SqlValue:

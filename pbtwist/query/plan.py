@@ -202,17 +202,15 @@ class Plan:
     def _find(self, spelled: str, purpose: str) -> Selected:
         """Find a selected field, by its key in the answer or by any other spelling.
 
-        `RATE(x)` also finds `RATE(x) * 8`, and `T` the bucket.
+        `T` also finds the bucket. Where `RATE(x) * 8` is selected, `RATE(x)` finds the rate before it is multiplied.
         """
         if found := next((each for each in self._selected if each.field.key == spelled), None):
             return found
         field = parse_field(spelled)
-        alike = [each for each in self._selected if self._meaning(each.field) == self._meaning(field)] or [
-            each
-            for each in self._selected
-            if len(each.field.operands) == len(field.operands) == 1
-            and (each.field.function, each.column) == (field.function, self._column(field))
-        ]
+        meaning, known = self._meaning(field), [*self._selected, *self._operands.values()]
+        alike = [each for each in known if self._meaning(each.field) == meaning and each.label in self._values]
+        if not alike and self._time and meaning == (None, "T", None):
+            return self._time
         if not alike:
             keys = ", ".join(each.field.key for each in self._selected)
             raise BadField(f"{purpose} {spelled!r}, which is not among the select fields: {keys}")

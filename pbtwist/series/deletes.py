@@ -25,6 +25,8 @@ class Deletes:
     def __init__(self, view: View, start: int, end: int, column: str = "") -> None:
         self._found: dict[tuple[str, ...], list[tuple[Hashes, Ints]]] = {}
         """For each set of keys that deletes have, this lists the hashes of those keys' values, and the times."""
+        self.flags = list(dict.fromkeys(flag for _, flag, _ in _deleting(view.table, [view.name.path, column])))
+        """A row of the table itself is such a delete if one of these is true."""
         for table in view.lineage:
             if markers := list(_deleting(table, [view.name.path, column])):
                 with view.series.view(table.name, start, end, view.progress) as own:

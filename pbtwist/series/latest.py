@@ -5,7 +5,7 @@ directory and the last rows of its entries, where it can. Then those are dropped
 or went on under other tags (`succession`).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import pairwise
@@ -22,7 +22,7 @@ from pbtwist.series.deletes import Deletes
 from pbtwist.series.frames import Counted, Frame, T, expanded_size, field, hashed, only, plain, whole
 from pbtwist.series.groups import MAX_SERIES, TooManySeries
 from pbtwist.series.identity import ENTRY, Keys
-from pbtwist.series.succession import successors
+from pbtwist.series.succession import CONTEXT, successors
 from pbtwist.series.thinning import Grid
 from pbtwist.series.views import PIECE_BYTES, Condition, View
 from pbtwist.stores.contract import Bundle
@@ -70,7 +70,10 @@ class Latest:
         markers = [each for each in view.identity.columns if is_marker(each)]
         self._changes = [field(each) for each in markers if (Role.CHANGES, TIME.name) in roles_in(each, [TIME.name])]
         self._deletes = Deletes(view, 0 if self._changes else question.grid.start, question.grid.end, self._name)
-        self._kept = list(dict.fromkeys([*question.column, *question.deciding, *self._deletes.columns]))
+        is_in_deletes = any(each.tag or each == TIME for each in question.column)
+        self._flags = self._deletes.flags * is_in_deletes
+        """The row of a delete has a time and tags too, but they are not those of a report."""
+        self._kept = list(dict.fromkeys([*question.column, *question.deciding, *self._deletes.columns, *self._flags]))
         self._bundles = sorted(view.snapshot.bundles, key=lambda each: -each.last)
 
     def batches(self) -> Iterator[list[pa.Array]]:
@@ -144,12 +147,14 @@ class Latest:
                 if wanted.any():
                     frame = self._view.identity.marked(frame if wanted.all() else frame.filter(wanted))
                     keys = self._keys(self._view.identity.keys(frame), frame)
-                    yield _Rows(only(frame, map(field, [TIME, *kept])), times[wanted], keys, self._lasts(frame))
+                    yield _Rows(
+                        only(frame, map(field, [TIME, *kept])), times[wanted], keys, _any_true(frame, self._changes)
+                    )
 
     def _from_block(self, block: Block, window: Grid, known: Sequence[_Rows]) -> Iterator[_Rows]:
         """`known` has candidates from newer bundles, which often leave nothing to read."""
         directory, fields = block.directory, list(map(field, self._kept))
-        keys, lasting = self._keys(directory.keys, directory.tags), self._lasts(directory.tags)
+        keys, lasting = self._keys(directory.keys, directory.tags), _any_true(directory.tags, self._changes)
         wanted = self._entries(block, window)
         first, last = np.maximum(directory.first, window.start), np.minimum(directory.last, window.end)
         single = first // window.width == last // window.width
@@ -218,11 +223,9 @@ class Latest:
         own = list(map(field, self._question.column))
         needed = [*stored, *own * (not block.describes(self._question.column))]
         needed += [field(ARRIVED)] * bool(block.expired_until)
-        for starts, counts in block.in_pieces(entries, max(1, min(_ROWS_AT_ONCE, PIECE_BYTES // block.width))):
+        for starts, counts in self._view.block_ranges(block, entries, needed, window.start, window.end):
             frame = block.rows(needed, starts, counts)
-            self._view.progress(len(frame))
-            times = whole(frame[T]).to_numpy()
-            usable = (times >= window.start) & (times <= window.end) & block.unexpired(frame)
+            usable = np.ones(len(frame), bool) & block.unexpired(frame)
             if not block.describes(self._question.column):
                 usable &= self._has_value(frame)
             if usable.any():
@@ -236,10 +239,6 @@ class Latest:
             found |= ~values.is_null(nan_is_null=True).to_numpy()
         return found
 
-    def _lasts(self, frame: Frame) -> Mask:
-        marked = (values.is_valid().to_numpy() for values in only(frame, self._changes).columns)
-        return np.any([np.zeros(len(frame), bool), *marked], axis=0)
-
     def _keys(self, keys: Keys, tags: Frame) -> Keys:
         """Entries of a message that tie count as one series here. Nor does the column itself tell series apart."""
         order = hashed(tags, ENTRY)[0] if ENTRY in tags.column_names else np.uint64(0)
@@ -252,16 +251,16 @@ class Latest:
         if not any(each.keys.soft for each in parts):
             return parts
         keys, times = Keys.joined([each.keys for each in parts]), np.concatenate([each.times for each in parts])
-        doubtful = np.unique(keys.family[~_newest(keys.family, times, window.width)])
-        gone = np.zeros(len(times), bool)
-        whole_range = self._question.grid if window.end >= self._question.grid.start else window
-        for old, at, then in successors(lambda families: self._times(families, whole_range), doubtful):
-            same = at // window.width == then // window.width
-            gone |= np.isin(_mixed(keys.key, times), _mixed(old[same], at[same]))
-        return _those(parts, ~gone)
+        doubtful = np.flatnonzero(~_newest(keys.family, times, window.width))
+        start, end = max(window.start, min(each.first for each in self._bundles)), min(window.end, int(times.max()))
+        then = np.full(len(times), NEVER)
+        then[doubtful] = successors(self._times, keys.family[doubtful], keys.key[doubtful], times[doubtful], start, end)
+        return _those(parts, (then > window.end) | (then // window.width > times // window.width))
 
-    def _times(self, families: Hashes, window: Grid) -> Iterator[tuple[Keys, Ints, Ints]]:
+    def _times(self, families: Hashes, start: int, end: int) -> Iterator[tuple[Keys, Ints, Ints]]:
         """Give the times of these families' rows that have a value: some keys, each row's place in them, and times."""
+        grid = self._question.grid
+        window = Grid(max(start, 0 if self._changes else grid.start - CONTEXT), min(end, grid.end))
         for bundle in self._bundles:
             if bundle.last < window.start or bundle.first > window.end:
                 continue
@@ -295,7 +294,8 @@ class Latest:
             last = np.where(lasting, until, first)
         ended = np.concatenate([self._deletes.after(each.frame, each.times) for each in parts])
         last = np.where(ended <= self._question.grid.end, np.minimum(last, ended // width - 1), last)
-        counts = np.maximum(0, last + 1 - first)
+        is_delete = np.concatenate([_any_true(each.frame, map(field, self._flags)) for each in parts])
+        counts = np.maximum(0, last + 1 - first) * ~is_delete
 
         for rows, low in zip(parts, offsets(np.array([len(each.times) for each in parts])).tolist(), strict=False):
             filled = offsets(counts[low : low + len(rows.times)])
@@ -322,13 +322,14 @@ def _rows_until(block: Block, entries: Ints, end: int) -> Ints:
     return np.concatenate(found)[alike]
 
 
-def _mixed(hashes: Hashes, numbers: Ints) -> Hashes:
-    return hashes + mix(numbers.astype(np.uint64))
+def _any_true(frame: Frame, fields: Iterable[str]) -> Mask:
+    flags = (values.cast(pa.bool_()).fill_null(False).to_numpy() for values in only(frame, fields).columns)
+    return np.any([np.zeros(len(frame), bool), *flags], axis=0)
 
 
 def _newest(hashes: Hashes, times: Ints, width: int) -> Mask:
     """Say which rows have the latest time of their hash and bucket."""
-    numbers, firsts = numbered(hashes if width == NEVER else _mixed(hashes, times // width))
+    numbers, firsts = numbered(hashes if width == NEVER else hashes + mix((times // width).astype(np.uint64)))
     latest = times[firsts]
     np.maximum.at(latest, numbers, times)
     return times == latest[numbers]

@@ -405,3 +405,9 @@ def test_arrow_has_types_that_data_frames_compute_with_and_loses_no_value(tmp_pa
     first, second = table["(out of range)"].to_pylist()
     assert first is None
     assert list(json.loads(second).values()) == [rows[1][made], 315576000000, 2**63, rows[1][made]]
+
+
+def test_a_sort_or_filter_that_names_an_operand_is_not_about_its_formula(ask):
+    rows = [row(n, {tag("name"): name, attribute("x"): n}) for n, name in enumerate("abc", 1)]
+    assert [each["name"] for each in ask(rows, "name", "6 / SUM(x)", sort_fields=["SUM(x)"])] == ["a", "b", "c"]
+    assert ask(rows, "SUM(x) * 8 AS bits", "name", filter="SUM(x)>2") == [{"bits": 24, "name": "c"}]

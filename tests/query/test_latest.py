@@ -7,6 +7,7 @@ import pytest
 from pbtwist.core.roles import Role, marker
 from pbtwist.core.rows import TIME
 from pbtwist.query.engine import Job, Limits
+from pbtwist.series import succession
 from testbed.collector import free_port
 from testbed.vendor_messages import gnmi
 from tests.query.support import NOW, ListStore, S, attribute, row, tag
@@ -68,6 +69,22 @@ def test_a_port_that_flapped_has_one_latest_state(ask, stored, roles, stagger):
     assert values(ask(store, "port", "LAST(state)", end_time=1229 * S))[0] == ("a", "DOWN")
 
 
+@pytest.mark.parametrize("most_rows", [500, 1_000_000])
+@pytest.mark.parametrize("seconds", [45, 10_000])
+def test_a_port_without_keys_has_one_state_despite_jitter_and_loss(ask, stored, monkeypatch, most_rows, seconds):
+    monkeypatch.setattr(succession, "_MOST_ROWS", most_rows)
+    rng, rows, now = random.Random(3), [], []
+    for router in "rs":
+        for place, port in enumerate("abcdef"):
+            down = rng.choice([range(50, 55), [149], range(147, 150), [148], range(140, 148)])
+            for n in (n for n in range(150) if n == 149 or n in down or rng.random() > 0.05):
+                tags = {ROUTER: router, PORT: port, STATE: "DOWN" if n in down else "UP"}
+                rows.append(row(100 + 60 * n + place + rng.uniform(-5, 5), UNKEYED | tags | {HEAT: n}))
+            now.append((router, port, tags[STATE], 149))
+    start = max(0, 9055 - 2 * seconds) * S
+    assert values(ask(stored(rows), "router", "port", "state", "LAST(heat)", start_time=start)) == now
+
+
 def test_things_that_report_side_by_side_all_have_a_latest_value(ask, stored):
     rng, rows, latest = random.Random(2), [], {}
     for router in map(str, range(10)):
@@ -108,6 +125,8 @@ def test_a_devices_deletes_of_an_entry_a_container_and_a_leaf(start):
     collector.send_udp(*sent, gnmi("ports", {}, *deleted, time=(MAY + 20) * 10**9), port=port)
     collector.settle(9)
     for _ in ("raw", "compacted"):
+        for column in ("T", "name"):
+            assert [each["name"] for each in collector.query("port.state", "name", f"LAST({column})")] == ["c", "d"]
         answer = collector.query("port.state", "name", "LAST(octets)", "LAST(oper_status)")
         assert values(answer) == [("c", 5), ("d", 5, "UP")]
         collector.cli("compact").check_returncode()

@@ -1,5 +1,6 @@
 """The schemas and type settings that the operator gave."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
@@ -113,14 +114,16 @@ class Library:
 
     def _require(self, user: str, name: str | None, listener: str = "") -> None:
         catalogue = self.catalogue(listener)
-        if name and not catalogue.find(name):
-            meant = [each for each in catalogue.names if each != name and _is_short_for(name, each)]
-            hint = f"is {meant[0]} meant?" if meant else "a type's name starts with its package"
-            # The file that defines it may be one of those left out. Those that have its name in them come first.
-            word = name.rpartition(".")[2]
-            notes = sorted(self.notes, key=lambda note: word not in note) if not meant else []
-            likely = [f"{path} is left out: {why}" for path, why in self._failures.items() if _mentions(path, word)]
-            raise SetupError(f"{user} takes {name}, which is not in `schemas`; {[*likely, *notes, hint][0]}")
+        if not name or catalogue.find(name):
+            return
+        word = name.rpartition(".")[2]
+        hints = [
+            *catalogue.notes[-1:] * (name in catalogue.names),  # Its file has just failed to link.
+            *(f"{path} is left out: {why}" for path, why in self._failures.items() if _defines(path, word)),
+            *(f"is {each} meant?" for each in catalogue.names if _is_short_for(name, each)),
+            "a type's name starts with its package",
+        ]
+        raise SetupError(f"{user} takes {name}, which is not in `schemas`; {hints[0]}")
 
     def _check_settings(self) -> None:
         for catalogue in set(self._catalogues.values()):
@@ -144,11 +147,11 @@ def can_be_time(field: Field) -> bool:
 def _compile(paths: Sequence[Path], also: Sequence[Path], failures: dict[Path, str]) -> list[Bundle]:
     """Note the files that fail. A path of which nothing can be used is a mistake, and not one file's fault."""
     bundles, failed = compile_apart(paths, also)
-    usable = {Path(bundle.place, name) for bundle in bundles for name in ("", *bundle.own)}
+    usable = {Path(bundle.place, name) for bundle in bundles for name in bundle.own}
     for path in paths:
         place = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
         whys = [why for file, why in failed.items() if file.is_relative_to(place)]
-        if whys and not any(file.is_relative_to(place) for file in usable if file.suffix and not file.is_dir()):
+        if whys and not any(file.is_relative_to(place) for file in usable):
             raise SetupError(whys[0])
     failures |= failed
     return bundles
@@ -158,8 +161,9 @@ def _is_short_for(name: str, type_name: str) -> bool:
     return f".{type_name}".lower().endswith(f".{name.lstrip('.')}".lower())
 
 
-def _mentions(path: Path, word: str) -> bool:
+def _defines(path: Path, message: str) -> bool:
+    """Say whether a file that does not compile seems to define a message of this name."""
     try:
-        return f"message {word}".encode() in path.read_bytes()
+        return bool(re.search(rf"message\s+{re.escape(message)}\b".encode(), path.read_bytes()))
     except OSError:
         return False

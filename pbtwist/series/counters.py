@@ -68,6 +68,7 @@ class _Source(NamedTuple):
 class Rates:
     def __init__(self, view: View, question: RateQuestion) -> None:
         self.warnings: list[str] = []
+        view = view.measuring(question.counter[0].name)
         self._view, self._question = view, question
         self._counter = Counted(list(map(field, question.counter)))
         self._groups = Groups(question.keys, question.condition)

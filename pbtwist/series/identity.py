@@ -71,10 +71,10 @@ def variant_of(keys: Iterable[str]) -> str:
 
 
 class Identity:
-    """It finds the series of one table's rows."""
+    """It finds the series of one table's rows. The column `measured` is then not taken for a level's first tag."""
 
-    def __init__(self, table: Table, configured: frozenset[str]) -> None:
-        self._configured = configured
+    def __init__(self, table: Table, configured: frozenset[str], measured: str = "") -> None:
+        self._configured, self._measured = configured, measured
         self._names = frozenset(column.name for column in table.columns)
         self._positions = {column.name: (column.name.count("."), n) for n, column in enumerate(table.columns)}
         self._released = marker(frozenset(_recorded_roles(table.columns)))
@@ -142,13 +142,18 @@ class Identity:
                 ids = ids + soft[name] * having[Role.ID, name]
         return Keys(sum(soft.values(), family), family, outer, ids, soft, {name: blanks[name] for name in soft})
 
+    def is_first_tag(self, name: str) -> bool:
+        """Say whether the column tells some series apart only because it comes first in its level."""
+        is_first = any((Role.FIRST, name) in self._roles(each) for each in self._own_markers or [self._released])
+        return is_first and _level(name) not in map(_level, self._configured & self._names)
+
     def narrow(self, frame: Frame, name: str) -> Mask:
         """Say in which rows the column may wrap at 32 bits."""
         marked = (rows for column, rows in self._markers(frame) if (Role.NARROW, name) in self._roles(column))
         return np.any([np.zeros(len(frame), bool), *marked], axis=0)
 
     def _roles(self, column: Column) -> Roles:
-        return _roles_in(column, self._names)
+        return _roles_in(column, self._names) - {(Role.FIRST, self._measured)}
 
     def _markers(self, frame: Frame) -> Iterator[tuple[Column, Mask]]:
         for name in frame.column_names:

@@ -38,7 +38,7 @@ def shared(hashes: Hashes) -> Mask:
 
 
 def find_links(times: Ints, values: Numbers, series: Ints, keys: Keys, unit: int) -> tuple[Ints, Ints]:
-    """Return the readings at which links start, and those at which they end. A reading has only its shortest each way.
+    """Return the readings at which links start, and those at which they end. A reading has only its smallest each way.
 
     `unit` is the value that stands for 1.
     """
@@ -48,10 +48,10 @@ def find_links(times: Ints, values: Numbers, series: Ints, keys: Keys, unit: int
     if not values.all():
         starts, ends = _across_zeros(times, values, series, keys, SLACK * unit)
         before, after = np.append(before, starts), np.append(after, ends)
-    order = np.argsort(times[after] - times[before], kind="stable")
+    order = np.lexsort([times[after] - times[before], gap(values[before], values[after])])
     before, after = before[order], after[order]
-    shortest = np.intersect1d(numbered(before)[1], numbered(after)[1], assume_unique=True)
-    return before[shortest], after[shortest]
+    smallest = np.intersect1d(numbered(before)[1], numbered(after)[1], assume_unique=True)
+    return before[smallest], after[smallest]
 
 
 def chained(series: Ints, before: Ints, after: Ints) -> tuple[Ints, Ints]:
@@ -135,25 +135,31 @@ def _links_in(
     if not len(at):
         return at, at
 
-    def rate(steps: Ints) -> Numbers:
-        inside = steps.clip(0, len(lengths) - 1)
-        return np.where(rising[steps + 1], gap(level[inside], level[inside + 1]) / np.maximum(lengths[inside], 1), -1)
-
-    beside = np.maximum(rate(at - 1), rate(at + 1))
-    at = at[gap(level[at], level[at + 1]) <= np.where(beside == 0, slack, PLAUSIBLE * beside * lengths[at])]
-    old, new = rows[at], rows[at + 1]
-
     def own(readings: Ints, step: int) -> tuple[Ints, Numbers]:
         """Return the time and value of a reading of the same key, so many away. Without one, the time is endless."""
         places = np.clip(readings + step, 0, len(series) - 1)
         exists = (places == readings + step) & (series[places] == series[readings])
         return np.where(exists, times[places], NEVER if step > 0 else -NEVER), values[places]
 
-    (last_new, last_value), (next_old, next_value) = own(new, -1), own(old, 1)
+    def contradicted(steps: Ints) -> Mask:
+        old, new = rows[steps], rows[steps + 1]
+        (last_new, last_value), (next_old, next_value) = own(new, -1), own(old, 1)
+        was_higher = (last_new > -NEVER) & (last_new >= own(old, -2)[0]) & (last_value > values[old])
+        lacking = (next_value == 0) & (values[old] != 0)
+        stays_lower = (next_old < NEVER) & (next_old <= own(new, 2)[0]) & (next_value < values[new]) & ~lacking
+        return (series[old] != series[new]) & (was_higher | stays_lower)
+
+    def rate(steps: Ints) -> Numbers:
+        """A step between two series that count side by side says nothing of how fast either counts."""
+        inside = steps.clip(0, len(lengths) - 1)
+        usable = rising[steps + 1] & ~contradicted(inside)
+        return np.where(usable, gap(level[inside], level[inside + 1]) / np.maximum(lengths[inside], 1), -1)
+
+    at = at[~contradicted(at)]
+    beside = np.maximum(rate(at - 1), rate(at + 1))
+    at = at[gap(level[at], level[at + 1]) <= np.where(beside == 0, slack, PLAUSIBLE * beside * lengths[at])]
+    old, new = rows[at], rows[at + 1]
+    last_new, next_old = own(new, -1)[0], own(old, 1)[0]
     in_turn = (own(old, -1)[0] <= last_new) & (own(new, 1)[0] >= next_old)
     in_turn &= ((last_new > -NEVER) | (next_old < NEVER)) & (blanks[series[old]] == blanks[series[new]])
-    contradicted = (last_new > -NEVER) & (last_new >= own(old, -2)[0]) & (last_value > values[old])
-    lacking = (next_value == 0) & (values[old] != 0)
-    contradicted |= (next_old < NEVER) & (next_old <= own(new, 2)[0]) & (next_value < values[new]) & ~lacking
-    linked = ~in_turn & ~contradicted
-    return old[linked], new[linked]
+    return old[~in_turn], new[~in_turn]

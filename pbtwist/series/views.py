@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -96,6 +97,14 @@ class View:
     @cached_property
     def identity(self) -> Identity:
         return Identity(self.table, self._keys)
+
+    def measuring(self, name: str) -> "View":
+        """Return a view in which that column's values are readings, though it may be a level's first tag."""
+        if not self.identity.is_first_tag(name):
+            return self
+        view = copy(self)
+        view.identity, view.variant = Identity(self.table, self._keys, name), f"{self.variant} {name}"
+        return view
 
     def in_order(self, bundle: Bundle) -> bool:
         """Say whether it is a block that was made with today's keys."""

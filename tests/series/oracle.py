@@ -127,12 +127,13 @@ def rate_between(a, b):
     return float(b.value - a.value) / (b.time - a.time) if a and b and b.time > a.time and b.value >= a.value else None
 
 
-def runs_on(earlier, old, new, later):
+def runs_on(earlier, old, new, later, by_key):
     if rate_between(old, new) is None or new.value <= 0:
         return False
     if (earlier and earlier.time == old.time) or (later and later.time == new.time):
         return False
-    beside = [rate for rate in (rate_between(earlier, old), rate_between(new, later)) if rate is not None]
+    steps = [step for step in ((earlier, old), (new, later)) if rate_between(*step) is not None]
+    beside = [rate_between(a, b) for a, b in steps if a.key == b.key or not contradicted(a, b, by_key)]
     return bool(beside) and new.value - old.value <= (10 * max(beside) * (new.time - old.time) or 100)
 
 
@@ -143,25 +144,30 @@ def neighbour(by_key, reading, step):
     return readings[at] if 0 <= at < len(readings) else reading._replace(time=step * math.inf)
 
 
-def side_by_side(old, new, free, by_key):
+def contradicted(old, new, by_key):
     own = partial(neighbour, by_key)
     last_new, next_old = own(new, -1), own(old, 1)
     was_there, comes_back = math.isfinite(last_new.time), math.isfinite(next_old.time)
     lacking = next_old.value == 0 and old.value != 0
-    in_turn = own(old, -1).time <= last_new.time and next_old.time <= own(new, 1).time
-    return (
-        (in_turn and (was_there or comes_back) and old.key.filled(free) == new.key.filled(free))
-        or (was_there and last_new.time >= own(old, -2).time and last_new.value > old.value)
-        or (comes_back and next_old.time <= own(new, 2).time and next_old.value < new.value and not lacking)
+    return (was_there and last_new.time >= own(old, -2).time and last_new.value > old.value) or (
+        comes_back and next_old.time <= own(new, 2).time and next_old.value < new.value and not lacking
     )
+
+
+def side_by_side(old, new, free, by_key):
+    own = partial(neighbour, by_key)
+    last_new, next_old = own(new, -1), own(old, 1)
+    recurs = math.isfinite(last_new.time) or math.isfinite(next_old.time)
+    in_turn = own(old, -1).time <= last_new.time and next_old.time <= own(new, 1).time
+    return (in_turn and recurs and old.key.filled(free) == new.key.filled(free)) or contradicted(old, new, by_key)
 
 
 def changes(by_key, columns):
     """Give the pairs of readings between which tags change and a counter runs on."""
     for lane, free in lanes(by_key, columns):
         for earlier, old, new, later in zip([None, *lane], lane, lane[1:], [*lane[2:], None], strict=False):
-            if old.key != new.key and runs_on(earlier, old, new, later) and not side_by_side(old, new, free, by_key):
-                yield old, new
+            if old.key != new.key and runs_on(earlier, old, new, later, by_key):
+                yield from [] if side_by_side(old, new, free, by_key) else [(old, new)]
 
 
 def linked(by_key, columns):
@@ -173,7 +179,7 @@ def linked(by_key, columns):
         if any(each.value == 0 and old.time < each.time < new.time for each in beside):
             links.append((old, new))
     onward, back = {}, {}
-    for old, new in sorted(links, key=lambda link: link[1].time - link[0].time):
+    for old, new in sorted(links, key=lambda link: (link[1].value - link[0].value, link[1].time - link[0].time)):
         onward.setdefault(old.row, new)
         back.setdefault(new.row, old)
     following = {row: new for row, new in onward.items() if back[new.row].row == row}

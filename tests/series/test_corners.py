@@ -1,5 +1,6 @@
 """Corners of the rules that random fleets meet only now and then."""
 
+import random
 from decimal import Decimal
 
 import pytest
@@ -83,3 +84,27 @@ def test_a_delete_ends_a_series(tmp_path):
         assert [found["INCREASE(n)"] for found in ask(each, tmp_path, "port", "INCREASE(n)")] == [1900 + 3900, 980]
         rates = {found["T="] // S: found["RATE(n)"] for found in ask(each, tmp_path, "T=100", "RATE(n)")}
         assert [rates[start] for start in (100, 200, 300, 500, 700)] == pytest.approx([11, 1.5, 1, 1, 11], abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_port_that_changes_its_state_is_not_joined_to_one_that_reports_just_before_it(tmp_path, seed):
+    rng, rows = random.Random(seed), []
+    roles = marker(frozenset([(Role.FIRST, "M.note"), (Role.TAG, "M.port"), (Role.TAG, "M.state")]))
+    for place, port in enumerate("abcdefgh"):
+        start, down = rng.randrange(10**9, 10**12), rng.choice([(), (19,), (18, 19), (9,), (9, 10, 11)])
+        for step in range(20):
+            values = {NOTE: "r", PORT: port, STATE: "ud"[step in down], COUNT: start + 1000 * step, roles: True}
+            rows.append(row(10 + 10 * step + place + rng.random(), values))
+    assert [each["INCREASE(n)"] for each in ask(rows, tmp_path, "port", "INCREASE(n)")] == [19_000] * 8
+
+
+@pytest.mark.parametrize("compacted", [False, True])
+def test_a_counter_that_is_text_may_be_its_levels_first_tag(tmp_path, compacted):
+    text, roles = tag("inner.n"), marker(frozenset([(Role.FIRST, "M.port"), (Role.FIRST, "M.inner.n")]))
+    rows = [
+        row(10 + 10 * step, {PORT: port, text: str(10**6 + step // 6 * size), roles: True})
+        for step in range(61)
+        for port, size in (("a", 60), ("b", 120))
+    ]
+    store = ListStore(rows).compact(tmp_path) if compacted else rows
+    assert [each["RATE(n)"] for each in ask(store, tmp_path, "port", "RATE(n)")] == pytest.approx([1, 2])

@@ -8,8 +8,8 @@ import click
 from benchmarks.figures import Figure, show
 from testbed import jvm
 
-PARTS = ("ingest", "interfaces", "series", "queries", "cassandra", "ves", "ves_connections")
-NEED_JAVA = PARTS[3:]
+NEED_JAVA = ("queries", "cassandra", "ves", "ves_connections")
+PARTS = ("ingest", "interfaces", "series", "questions", "vendors", "grpc_streams", *NEED_JAVA)
 
 
 @click.command()

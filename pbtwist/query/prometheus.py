@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import IO
 
-from pbtwist.query.engine import Engine, Job, Pieces, Session
+from pbtwist.query.engine import Engine, Job
 from pbtwist.query.errors import QueryError
 from pbtwist.query.fields import SelectedField
 from pbtwist.query.layouts import AnswerFormat
@@ -39,12 +39,8 @@ def answer(engine: Engine, plan: Plan, job: Job) -> IO[bytes]:
             UNION ALL SELECT unnest(texts), unnest(range({len(metrics)})), 1
             FROM ({plan.sql([f"[{', '.join(samples)}] AS texts"], engine.limits.rows)})
         ) ORDER BY gauge, part, text"""
-
-    def work(session: Session) -> Pieces:
-        with session.prepared(plan):
-            yield from session.texts(sql, AnswerFormat(MEDIA_TYPE, "text", b"", lambda _: b""))
-
-    return engine.keep(work, job)
+    layout = AnswerFormat(MEDIA_TYPE, "text", b"", lambda _: b"")
+    return engine.keep(lambda session: session.texts(session.run_plan(plan, sql), layout), job)
 
 
 def _names(fields: Sequence[SelectedField], what: str, taken: Sequence[str] = ()) -> list[str]:

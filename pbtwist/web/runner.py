@@ -19,6 +19,7 @@ MAX_WAITING = 64
 MAX_KEPT = 256
 KEEP_SECONDS = 300
 """The answer to an asynchronous query lasts this long."""
+_AGAIN_SECONDS = 0.2
 
 _OUTCOMES: dict[type[Exception], str] = {
     QueryTooLarge: "too_large",
@@ -48,7 +49,7 @@ class QueryRunner:
     def run(self, work: Callable[[Job], T], timed: bool = True) -> Deferred[T]:
         """Cancelling the result stops the work."""
         job = Job()
-        result: Deferred[T] = Deferred(lambda _: job.stop(Abandoned("the client has gone")))
+        result: Deferred[T] = Deferred(lambda _: self._stop(job, Abandoned("the client has gone")))
         if len(self._jobs) >= self._turns.limit + MAX_WAITING:
             self.count(error := Busy(f"{len(self._jobs)} queries are under way; try again shortly"))
             raise error
@@ -56,7 +57,7 @@ class QueryRunner:
 
         def late() -> None:
             # The thread may be stuck in the store, and the client need not wait for that.
-            job.stop(error := TooSlow(f"the query took more than {self._timeout:g} s; narrow it"))
+            self._stop(job, error := TooSlow(f"the query took more than {self._timeout:g} s; narrow it"))
             settle(Failure(error))
 
         def settle(outcome: T | Failure) -> None:
@@ -78,13 +79,18 @@ class QueryRunner:
         self._turns.run(self._threads, work, job).addBoth(ended)
         return result
 
+    def _stop(self, job: Job, reason: Exception) -> None:
+        if job in self._jobs:
+            job.stop(reason)
+            self._reactor.callLater(_AGAIN_SECONDS, self._stop, job, reason)
+
     def count(self, error: BaseException | None) -> None:
         outcomes = (outcome for kind, outcome in _OUTCOMES.items() if isinstance(error, kind))
         self._outcomes.inc(next(outcomes, "error" if error else "answered"))
 
     async def stop(self) -> None:
         for job in self._jobs:
-            job.stop(Busy("the collector is stopping"))
+            self._stop(job, Busy("the collector is stopping"))
         for ended in list(self._jobs.values()):
             await ended
 

@@ -11,7 +11,7 @@ from pbtwist.query import layouts
 from pbtwist.query.engine import Engine, Job, Limits
 from pbtwist.query.errors import TooSlow
 from pbtwist.stores.contract import Bundle, StoreAway
-from tests.query.support import NOW, ListStore, attribute, plan_of, row
+from tests.query.support import NOW, ListStore, S, attribute, plan_of, row, tag
 
 BATCH = 50_000
 
@@ -98,3 +98,32 @@ def test_a_store_that_fails_midway_gives_no_partial_answer(ask, select, backward
     with pytest.raises(StoreAway, match="it went"):
         ask(store, select)
     assert store.open == 0
+
+
+def exported(store, folder, limits, *select):
+    engine, pieces = Engine(store.series, folder, limits), []
+    engine.stream_arrow(plan_of(engine, *select), Job(), pieces.append)
+    return pa.ipc.open_stream(b"".join(pieces))
+
+
+@pytest.mark.parametrize("bucket", ["T", "T=5h", "T=3d"])
+def test_an_export_of_rates_goes_a_day_at_a_time_and_cuts_no_bucket(ask, tmp_path, bucket):
+    name, counters = tag("name"), (attribute("a"), attribute("b"))
+    readings = (
+        (hour * 3600 + 900 * router, router) for hour in range(24 * 7) for router in range(3) if hour % 31 != router
+    )
+    store = ListStore([row(at, {name: f"r{n}", **dict.fromkeys(counters, at**2)}) for at, n in readings], bundle=60)
+    select = f"{bucket} AS at", "RATE(a) AS a", "INCREASE(b) AS b", "LAST(a) AS c"
+    days = list(filter(len, exported(store, tmp_path, Limits(), *select)))
+    rows = (pa.Table.from_batches(days).sort_by("at")).to_pylist()
+    assert len(days) >= 3
+    assert [{k: v.timestamp() * S if k == "at" else v for k, v in each.items() if v is not None} for each in rows] == [
+        pytest.approx(each, rel=1e-12) for each in ask(store, *select)
+    ]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_wide_rows_pass_through_a_few_at_a_time(tmp_path, threads):
+    store = ListStore([row(n + 1, {attribute("blob", "bytes"): bytes(300_000)}) for n in range(40)])
+    sizes = [len(batch) for batch in exported(store, tmp_path, Limits(threads=threads), "UUID", "blob")]
+    assert (sum(sizes), max(sizes)) == (40, 4)

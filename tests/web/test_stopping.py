@@ -73,6 +73,19 @@ def test_a_stalled_export_holds_up_only_other_queries(large):
     assert ended(large, "abandoned") == before + 1
 
 
+def test_a_long_listing_holds_up_no_query(large):
+    def in_shell(line):
+        large.cli("shell", "--data-dir", large.data_dir, input=line).check_returncode()
+
+    in_shell("import threading; store.gate = threading.Event(); store.span = lambda _, g=store.gate: g.wait() and None")
+    listings = [HTTPConnection("127.0.0.1", large.api_port, timeout=60) for _ in range(3)]
+    for connection in listings:
+        connection.request("GET", "/analytics/tables?with=columns,span")
+    assert large.query(TABLE.removeprefix("StatTable."), "T", end_time=1) == []
+    in_shell("del store.span; store.gate.set()")
+    assert {connection.getresponse().status for connection in listings} == {200}
+
+
 def test_stopping_the_collector_cuts_exports_short_and_says_so(large):
     command = [large.bin / "pbtwist", "export", TABLE, "-o", "-"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -94,6 +107,8 @@ def test_a_slow_query_is_stopped(large):
     large.config_file.write_text('[api]\nquery_timeout = "300ms"')
     large.start()
     assert http(f"{large.api}/analytics/query", SLOW) == (504, b"the query took more than 0.3 s; narrow it\n")
+    endless = "WITH RECURSIVE r(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM r) SELECT max(i) FROM r"
+    assert http(f"{large.api}/analytics/sql", {"sql": endless})[0] == 504
     in_progress(large, 0)
-    assert ended(large, "too_slow") == 1
+    assert ended(large, "too_slow") == 2
     large.fleet.fill(large, ROUND_ROWS)

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import IO, TYPE_CHECKING
 
 from pbtwist.query import layouts
-from pbtwist.query.engine import Engine, Job, Pieces, Session
+from pbtwist.query.engine import Engine, Job
 from pbtwist.query.errors import QueryError
 from pbtwist.query.request import MAX_FIELDS
+from pbtwist.query.session import Pieces, Session
 from pbtwist.query.sql.lookups import Lookup
 from pbtwist.query.sql.statement import Statement
 from pbtwist.query.values import SqlValue, as_json, json_object
@@ -38,14 +39,14 @@ def answer(
         if len(names) > MAX_FIELDS:
             raise QueryError(f"an answer may have at most {MAX_FIELDS:,} columns")
         if style == "arrow":
-            return session.arrow(sql, names)
+            return session.arrow(session.run(sql), names)
         members = [(name, _value(kind, f"c{n}")) for n, (name, kind) in enumerate(zip(names, types, strict=True))]
         layout = layouts.csv_of(members) if style == "csv" else layouts.json_of(members)
         if described:
             columns = [{"name": name, "type": str(kind)} for name, kind in zip(names, types, strict=True)]
             layout = layout._replace(head=f'{{"columns": {json.dumps(columns)}, "value": ['.encode())
         aliases = ", ".join(f"c{n}" for n in range(len(names)))
-        return session.texts(f"SELECT {layout.row} FROM ({sql}) AS answer({aliases})", layout)
+        return session.texts(session.run(f"SELECT {layout.row} FROM ({sql}) AS answer({aliases})"), layout)
 
     return engine.keep(work, job, statement.explained)
 

@@ -17,6 +17,7 @@ from pbtwist.query.sql.syntax import (
     Node,
     arguments,
     called,
+    children,
     folded,
     is_query,
     literal_of,
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 MAX_SIZE = 1000
+MAX_PARTS = 50_000
+MAX_GROUPINGS = 64
 TABLE_FUNCTIONS = ("rates", "latest", "range", "generate_series", "unnest", "json_each", "json_tree")
 _QUERIES = ("SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE")
 _SYNTAX = ("unnest", "unlist", "grouping", "grouping_id", "date", "coalesce", "ifnull")  # The catalogue lacks these.
@@ -47,6 +50,7 @@ class Functions(NamedTuple):
 
     allowed: frozenset[str]
     aggregates: frozenset[str]
+    macros: frozenset[str]
 
     @classmethod
     @cached({}, key=lambda *_: 0)  # Every database has the same, and listing them takes longer than a query.
@@ -61,15 +65,21 @@ class Functions(NamedTuple):
         calls = {name: set(re.findall(r'(\w+)"?\(', body)) for name, _, _, body in listed if body}
         for _ in range(2):  # A macro may call another.
             aggregates |= {name for name, own in calls.items() if own & aggregates}
-        return cls(frozenset({name for name, *_ in listed} - barred | set(_SYNTAX)), frozenset(aggregates))
+        return cls(
+            frozenset({name for name, *_ in listed} - barred | set(_SYNTAX)), frozenset(aggregates), frozenset(calls)
+        )
 
 
 def check(query: Node, functions: Functions) -> None:
     """Raise QueryError unless all of the query is allowed. A call such as `x.lower()` becomes `lower(x)`."""
+    if _parts(query, {}, functions) > MAX_PARTS:
+        raise QueryError(f"the statement has over {MAX_PARTS:,} parts, once its aliases and CTEs are written out")
     tables: set[int] = set()
     for node in walk(query):
         if is_query(node) and node["type"] not in _QUERIES:
             raise QueryError(READ_ONLY)
+        if len(node.get("group_sets", ())) > MAX_GROUPINGS:
+            raise QueryError(f"a GROUP BY may have at most {MAX_GROUPINGS} grouping sets")
         if node.get("class") == "PARAMETER":
             raise QueryError("a statement can't have parameters; write their values in it")
         if node.get("type") == "TABLE_FUNCTION":
@@ -82,6 +92,29 @@ def check(query: Node, functions: Functions) -> None:
         elif "function_name" in node and id(node) not in tables:
             _unchain(node)
             _check_call(node, functions)
+
+
+def _parts(node: Node, named: dict[str, int], functions: Functions) -> int:
+    """Count the nodes, as DuckDB may have them once it has written out each CTE, alias and macro where it is used.
+
+    A short chain of those can double at every step, and DuckDB can't be stopped while it follows one. `named` has the
+    count for each name that stands for something.
+    """
+    if node.get("type") == "BASE_TABLE":
+        return named.get(f"table {folded(node['table_name'])}", 1)
+    if node.get("class") in ("COLUMN_REF", "CONSTANT"):
+        return named.get(f"column {folded(node.get('column_names', [''])[0])}", 1)
+    total, rest = 1, node
+    if is_query(node):
+        named, rest = dict(named), {key: value for key, value in node.items() if key not in ("cte_map", "select_list")}
+        for each in node["cte_map"]["map"]:
+            named[f"table {folded(each['key'])}"] = _parts(each["value"], named, functions)
+            total += named[f"table {folded(each['key'])}"]
+        for item in node.get("select_list", ()):
+            total += (count := _parts(item, named, functions))
+            named[f"column {folded(item['alias'])}"] = count if item["alias"] else 1
+    total += sum(_parts(each, named, functions) for each in children(rest))
+    return total * (2 if called(node) in functions.macros or node.get("class") == "BETWEEN" else 1)
 
 
 def _unchain(call: Node) -> None:

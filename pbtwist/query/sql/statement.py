@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from pbtwist.query.engine import Session
 from pbtwist.query.errors import BadField, QueryError
 from pbtwist.query.names import nearest, shortest_tails
+from pbtwist.query.session import Session
 from pbtwist.query.sql import guard
 from pbtwist.query.sql.catalogue import Catalogue
 from pbtwist.query.sql.lookups import Lookup

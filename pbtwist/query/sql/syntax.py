@@ -8,7 +8,7 @@ import re
 import secrets
 import string
 from collections.abc import Callable, Mapping
-from itertools import count
+from itertools import accumulate, count
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 Node = dict[str, Any]
 
-MAX_LENGTH = 200_000
+MAX_LENGTH = 100_000
+MAX_DEPTH = 100
 READ_ONLY = "SQL here can only read: write one SELECT. A PIVOT needs its values listed, after IN"
 MOMENT = "epoch_us({}::TIMESTAMPTZ)"
 LENGTH = "epoch_us({}::INTERVAL)"
@@ -29,6 +30,7 @@ RANDOM = frozenset(("random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "er
 """These functions are allowed, but it matters how often they are called."""
 _KEYWORDS = ("current_timestamp", "current_date", "localtimestamp")  # These parse as the names of columns.
 _LEAVES = ("CONSTANT", "COLUMN_REF")
+_NESTING = re.compile(rb"(?P<opens>[(\[{]|case\b)|[)\]}]|end\b", re.IGNORECASE)
 _GAP = re.compile(r"gap_[0-9a-f]{16}_\w+")
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
@@ -38,6 +40,8 @@ def parse(db: "DuckDBPyConnection", text: str) -> Node:
     if len(text) > MAX_LENGTH or "\0" in text:
         raise QueryError(f"a statement may have at most {MAX_LENGTH:,} characters, none of which is NUL")
     text = text.removeprefix("\ufeff")
+    if _depth(text) > MAX_DEPTH:
+        raise QueryError(f"the statement is nested too deeply: it may have {MAX_DEPTH} levels of brackets and CASE")
     [(parsed,)] = db.execute("SELECT json_serialize_sql(?)", [text]).fetchall()
     tree = msgspec.json.decode(parsed)
     if tree["error"]:
@@ -47,6 +51,15 @@ def parse(db: "DuckDBPyConnection", text: str) -> Node:
     if len(tree["statements"]) != 1:
         raise QueryError(f"give one statement, and not {len(tree['statements'])}")
     return tree["statements"][0]["node"]
+
+
+def _depth(text: str) -> int:
+    """The parser takes tens of kilobytes for each level."""
+    import duckdb
+
+    data, code = text.encode(), (duckdb.token_type.operator, duckdb.token_type.keyword)
+    marks = filter(None, (_NESTING.match(data, place) for place, kind in duckdb.tokenize(text) if kind in code))
+    return max(accumulate(1 if mark["opens"] else -1 for mark in marks), default=0)
 
 
 def _place(text: str, position: int) -> str:

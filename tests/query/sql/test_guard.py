@@ -164,8 +164,23 @@ def test_an_endless_statement_meets_a_limit(tmp_path, text, style, limits, words
 def test_the_statement_itself_is_bounded(ask):
     with pytest.raises(QueryError, match="at most 16 times"):
         ask(" UNION ALL ".join(["FROM t"] * 17))
-    with pytest.raises(QueryError, match="at most 200,000 characters"):
-        ask("SELECT 1" + " " * 200_000)
+    with pytest.raises(QueryError, match="at most 100,000 characters"):
+        ask("SELECT 1" + " " * 100_000)
+    doubling = (
+        "SELECT n AS a0, " + ", ".join(f"a{n} + a{n} AS a{n + 1}" for n in range(16)) + " FROM t",
+        "WITH c0 AS (FROM t), "
+        + ", ".join(f"c{n + 1} AS (FROM c{n} UNION FROM c{n})" for n in range(16))
+        + " FROM c16",
+        "SELECT " + "nullif(" * 16 + "n" + ", 2)" * 16 + " FROM t",
+    )
+    for text in doubling:
+        with pytest.raises(QueryError, match="over 50,000 parts"):
+            ask(text)
+    with pytest.raises(QueryError, match="64 grouping sets"):
+        ask("SELECT 1 FROM t GROUP BY CUBE (n, n + 1, n + 2, n + 3, n + 4, n + 5, n + 6)")
+    with pytest.raises(QueryError, match="100 levels"):
+        ask(f"SELECT '{'é' * 200}', " + "(" * 101)
+    assert ask(f"SELECT len('é{'(' * 200}') AS n") == [{"n": 201}]
 
 
 def test_a_store_that_fails_midway_gives_no_partial_answer(tmp_path):

@@ -107,25 +107,37 @@ def rates(source: RateInput, grouping: Grouping, aggregates: Sequence[Selected])
 def percentiles(source: RowInput, grouping: Grouping, aggregates: Sequence[Selected]) -> Subquery:
     """Compute exact percentiles of one column, by nearest rank.
 
-    DuckDB's own quantiles are either approximate or held wholly in memory.
+    DuckDB's own quantiles are either approximate or held wholly in memory, and to sort all the values is slow. So they
+    are counted in *bins*, each about 3% wider than the last, and only the bins that hold a wanted rank are sorted.
     """
     value = numbers(source.value(aggregates[0].column or ""), repr(aggregates[0].field.key))
     keys, sample = grouping.values(source), named(value, "x")
+    binned = [*names(keys), "bin"]
     group = f"PARTITION BY {', '.join(names(keys))}" if keys else ""
-    counts = f"""SELECT {select_list(keys | {"x": value}, ["count(*) AS n"])}
-        FROM {source.rows} AND {as_double(value)} IS NOT NULL GROUP BY ALL"""
-    ranks = f"""SELECT *, sum(n) OVER ({group}) AS total,
-        sum(n) OVER ({group} ORDER BY {", ".join(sort_keys(sample))} ROWS UNBOUNDED PRECEDING) AS reached
-        FROM ({counts})"""
 
-    def at(percentile: Decimal) -> SqlValue:
-        numerator, denominator = (percentile / 100).as_integer_ratio()
-        rank = f"greatest(1, (total * {numerator} + {denominator - 1}) // {denominator})"
-        return {
-            kind: f"(min({sql}) FILTER ({rank} BETWEEN reached - n + 1 AND reached))" for kind, sql in sample.items()
-        }
+    def holds(field: SelectedField) -> str:
+        """A row stands for `n` values, the last of which has the rank `reached`."""
+        numerator, denominator = ((field.percentile or Decimal(0)) / 100).as_integer_ratio()
+        rank = f"greatest(1, (total::HUGEINT * {numerator} + {denominator - 1}) // {denominator})"
+        return f"{rank} BETWEEN reached - n + 1 AND reached"
 
-    results = {label: at(field.percentile or Decimal(0)) for field, _, label in aggregates}
+    # Any two FLOATs are so far apart that no rounding in asinh can put them in the wrong order.
+    bin_of = f"floor(asinh(greatest(-1e38, least({as_double(sample)}, 1e38))::FLOAT::DOUBLE * 1e9) * 32)::SMALLINT"
+    samples = f"""SELECT *, {bin_of} AS bin FROM (SELECT {select_list(keys | {"x": value}, ["count(*) AS n"])}
+        FROM {source.rows} AND {as_double(value)} IS NOT NULL GROUP BY ALL)"""
+    bins = f"""SELECT *, (sum(n) OVER ({group}))::BIGINT AS total,
+        (sum(n) OVER ({group} ORDER BY bin ROWS UNBOUNDED PRECEDING))::BIGINT AS reached
+        FROM (SELECT {", ".join(binned)}, sum(n)::BIGINT AS n FROM samples GROUP BY ALL)
+        QUALIFY {" OR ".join(holds(each.field) for each in aggregates)}"""
+    same = " AND ".join(f"samples.{name} IS NOT DISTINCT FROM bins.{name}" for name in binned)
+    near = f"SELECT samples.*, total, reached - bins.n AS below FROM samples JOIN ({bins}) AS bins ON {same}"
+    ranks = f"""WITH samples AS MATERIALIZED ({samples}) SELECT *, below + sum(n) OVER (
+        PARTITION BY {", ".join(binned)} ORDER BY {", ".join(sort_keys(sample))} ROWS UNBOUNDED PRECEDING) AS reached
+        FROM ({near})"""
+    results: dict[str, SqlValue] = {
+        label: {kind: f"(min({sql}) FILTER ({holds(field)}))" for kind, sql in sample.items()}
+        for field, _, label in aggregates
+    }
     sql = f"SELECT {select_list(results, names(keys))} FROM ({ranks}) GROUP BY ALL HAVING count(*) > 0"
     return _subquery(sql, keys | results)
 

@@ -74,6 +74,16 @@ def parse_conditions(texts: Iterable[str]) -> Alternatives:
     return result
 
 
+def written(name: str, op: Op, value: str, value2: str) -> str:
+    """Return a term as a person would write it, for a message."""
+    if op == Op.CONTAINS:
+        return f"{name}=*{value}*"
+    sign = next(
+        (sign for sign in reversed(_SIGNS) if _SIGNS[sign] == op and sign != "<>"), "!" * (op in OPPOSITES) + "="
+    )
+    return name + sign + value + "*" * (op == Op.PREFIX) + f"<{value2}" * (op in (Op.IN_RANGE, Op.NOT_IN_RANGE))
+
+
 def _both(first: list[list[Any]], second: list[list[Any]]) -> list[list[Any]]:
     """Return the AND of two ORs of AND-lists, as one such."""
     if sum(map(len, first)) * len(second) + sum(map(len, second)) * len(first) > MAX_TERMS:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import random
 from decimal import Decimal
 
 import pyarrow as pa
@@ -411,3 +412,17 @@ def test_a_sort_or_filter_that_names_an_operand_is_not_about_its_formula(ask):
     rows = [row(n, {tag("name"): name, attribute("x"): n}) for n, name in enumerate("abc", 1)]
     assert [each["name"] for each in ask(rows, "name", "6 / SUM(x)", sort_fields=["SUM(x)"])] == ["a", "b", "c"]
     assert ask(rows, "SUM(x) * 8 AS bits", "name", filter="SUM(x)>2") == [{"bits": 24, "name": "c"}]
+
+
+def test_percentiles_are_exact_for_close_tiny_and_huge_values(ask):
+    rng, inf = random.Random(1), float("inf")
+    groups = {
+        "close": [2.0**40 + rng.randrange(300) for _ in range(200)],
+        "spread": [rng.choice([-1, 0, 1]) * 10 ** rng.uniform(-300, 300) for _ in range(199)] + [inf, -inf],
+        "usual": [round(rng.lognormvariate(-3, 1), 3) for _ in range(777)],
+        None: [5.0],
+    }
+    rows = [row(1, {tag("name"): name, attribute("x", "double"): x}) for name, own in groups.items() for x in own]
+    for found, own in zip(ask(rows, "name", *(f"P{p}(x)" for p in range(0, 101, 5))), groups.values(), strict=True):
+        wanted = [sorted(own)[max(0, -(-len(own) * p // 100) - 1)] for p in range(0, 101, 5)]
+        assert [float(found[f"P{p}(x)"]) for p in range(0, 101, 5)] == wanted

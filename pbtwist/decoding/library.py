@@ -11,9 +11,9 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from pbtwist.config.settings import Config, TypeSettings
 from pbtwist.core.errors import Refusal, SetupError
-from pbtwist.decoding.catalogue import Catalogue
 from pbtwist.decoding.schema import ANY, Field, Schema
-from pbtwist.wire.protofiles import Bundle, compile_apart
+from pbtwist.decoding.type_index import TypeIndex
+from pbtwist.wire.protofiles import FileSet, compile_apart
 
 _PLAIN = TypeSettings()
 _VENDORS = ("cisco", "gnmi")
@@ -23,8 +23,8 @@ _VENDORS = ("cisco", "gnmi")
 class _Contents(msgspec.Struct):
     types: dict[str, TypeSettings]
     domain_types: dict[str, str]
-    shared: list[Bundle] = []
-    own: list[tuple[list[str], list[Bundle]]] = []  # The listeners with these names have these schemas too.
+    shared: list[FileSet] = []
+    own: list[tuple[list[str], list[FileSet]]] = []  # The listeners with these names have these schemas too.
     files: bytes = b""  # An older collector's journal has this descriptor set in place of `shared`.
 
 
@@ -35,10 +35,10 @@ class Library:
         self.saved = saved
         contents = msgspec.msgpack.decode(saved, type=_Contents)
         names = [file.name for file in FileDescriptorSet.FromString(contents.files).file]
-        shared = contents.shared or [Bundle("schemas", contents.files, names)]
-        self._catalogues = {"": Catalogue(shared)}
-        for listeners, bundles in contents.own:
-            self._catalogues |= dict.fromkeys(listeners, Catalogue([*bundles, *shared]))
+        shared = contents.shared or [FileSet("schemas", contents.files, names)]
+        self._type_indexes = {"": TypeIndex(shared)}
+        for listeners, file_sets in contents.own:
+            self._type_indexes |= dict.fromkeys(listeners, TypeIndex([*file_sets, *shared]))
         self.domain_types = contents.domain_types
         """It gives the type of the payloads of each VES domain that has one."""
         self._types = contents.types
@@ -67,13 +67,13 @@ class Library:
     @property
     def notes(self) -> list[str]:
         """Each names a file that is left out, or a setting that applies to nothing, and says why."""
-        linking = (note for catalogue in self._catalogues.values() for note in catalogue.notes)
+        linking = (note for type_index in self._type_indexes.values() for note in type_index.notes)
         failures = (f"{path} is left out: {why}" for path, why in self._failures.items())
         return list(dict.fromkeys([*failures, *linking, *self._misnamed]))
 
-    def catalogue(self, listener: str = "") -> Catalogue:
+    def type_index(self, listener: str = "") -> TypeIndex:
         """Return a listener's own types followed by the shared ones. A listener that is gone has only the latter."""
-        return self._catalogues.get(listener) or self._catalogues[""]
+        return self._type_indexes.get(listener) or self._type_indexes[""]
 
     def settings(self, type_name: str) -> TypeSettings:
         return self._types.get(type_name, _PLAIN)
@@ -108,33 +108,33 @@ class Library:
     def misnamed(self, type_name: str) -> Iterator[str]:
         """Name the settings that seem to be meant for this type, and don't apply to it."""
         for name in () if type_name in self._types else self._types:
-            known = name in _VENDORS or any(name in catalogue.names for catalogue in self._catalogues.values())
+            known = name in _VENDORS or any(name in type_index.names for type_index in self._type_indexes.values())
             if not known and _is_short_for(name, type_name):
                 yield f'[types."{name}"] does not apply to {type_name}; if that is meant, write [types."{type_name}"]'
 
     def _require(self, user: str, name: str | None, listener: str = "") -> None:
-        catalogue = self.catalogue(listener)
-        if not name or catalogue.find(name):
+        type_index = self.type_index(listener)
+        if not name or type_index.find(name):
             return
         word = name.rpartition(".")[2]
         hints = [
-            *catalogue.notes[-1:] * (name in catalogue.names),  # Its file has just failed to link.
+            *type_index.notes[-1:] * (name in type_index.names),  # Its file has just failed to link.
             *(f"{path} is left out: {why}" for path, why in self._failures.items() if _defines(path, word)),
-            *(f"is {each} meant?" for each in catalogue.names if _is_short_for(name, each)),
+            *(f"is {each} meant?" for each in type_index.names if _is_short_for(name, each)),
             "a type's name starts with its package",
         ]
         raise SetupError(f"{user} takes {name}, which is not in `schemas`; {hints[0]}")
 
     def _check_settings(self) -> None:
-        for catalogue in set(self._catalogues.values()):
+        for type_index in set(self._type_indexes.values()):
             for name in self._types:
-                if (found := catalogue.find(name)) and (mistake := self.mistake(*found)):
+                if (found := type_index.find(name)) and (mistake := self.mistake(*found)):
                     raise SetupError(mistake)
         for name, settings in self._types.items():
-            if settings.path and not any(catalogue.find(name) for catalogue in self._catalogues.values()):
+            if settings.path and not any(type_index.find(name) for type_index in self._type_indexes.values()):
                 self._require(f"the sensor path {settings.path!r}", name)
         if self._types:
-            names = dict.fromkeys(name for catalogue in self._catalogues.values() for name in catalogue.names)
+            names = dict.fromkeys(name for type_index in self._type_indexes.values() for name in type_index.names)
             self._misnamed = [note for name in names for note in self.misnamed(name)]
 
 
@@ -144,17 +144,17 @@ def can_be_time(field: Field) -> bool:
     return field.value.timestamp or field.value.kind in ("int", "uint", "double")
 
 
-def _compile(paths: Sequence[Path], also: Sequence[Path], failures: dict[Path, str]) -> list[Bundle]:
+def _compile(paths: Sequence[Path], also: Sequence[Path], failures: dict[Path, str]) -> list[FileSet]:
     """Note the files that fail. A path of which nothing can be used is a mistake, and not one file's fault."""
-    bundles, failed = compile_apart(paths, also)
-    usable = {Path(bundle.place, name) for bundle in bundles for name in bundle.own}
+    file_sets, failed = compile_apart(paths, also)
+    usable = {Path(file_set.place, name) for file_set in file_sets for name in file_set.own}
     for path in paths:
         place = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
         whys = [why for file, why in failed.items() if file.is_relative_to(place)]
         if whys and not any(file.is_relative_to(place) for file in usable):
             raise SetupError(whys[0])
     failures |= failed
-    return bundles
+    return file_sets
 
 
 def _is_short_for(name: str, type_name: str) -> bool:

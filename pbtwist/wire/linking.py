@@ -14,25 +14,25 @@ from typing import NamedTuple
 from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
 
-from pbtwist.wire.protofiles import GOOGLE_FILES, Bundle, add_to_pool, google_file
+from pbtwist.wire.protofiles import GOOGLE_FILES, FileSet, add_to_pool, google_file
 
 Scope = FileDescriptorProto | DescriptorProto
-Claim = tuple["File", str, int]
+Claim = tuple["ProtoFile", str, int]
 """An extension claims a number in a message, which is given by its file and its name."""
 
 
 @dataclass(eq=False)
-class File:
-    """Files that are equal, and whose imports are, make one File wherever they were found."""
+class ProtoFile:
+    """Files that are equal, and whose imports are, make one ProtoFile wherever they were found."""
 
     proto: FileDescriptorProto
-    imports: list["File"]
-    bundle: int
+    imports: list["ProtoFile"]
+    file_set: int
     label: str
-    extenders: list["File"] = field(default_factory=list)
+    extenders: list["ProtoFile"] = field(default_factory=list)
 
     @cached_property
-    def needs(self) -> list["File"]:
+    def needs(self) -> list["ProtoFile"]:
         """These are all that it imports, however indirectly, and then the file itself. Each follows its own imports."""
         return [*dict.fromkeys(each for imported in self.imports for each in imported.needs), self]
 
@@ -62,7 +62,7 @@ class File:
         home = self.home_of(extension.extendee)
         return (home, extension.extendee.removeprefix("."), extension.number) if home else None
 
-    def home_of(self, reference: str) -> "File | None":
+    def home_of(self, reference: str) -> "ProtoFile | None":
         """Return the file that defines a type to which this one refers."""
         words = reference.removeprefix(".").split(".")
         outer = {".".join(words[:count]) for count in range(1, len(words) + 1)}
@@ -75,63 +75,65 @@ class Linked(NamedTuple):
     notes: list[str]
 
 
-class Files:
-    """All the files of some bundles. Of two that define one type, the earlier counts."""
+class ProtoFiles:
+    """All the files of some sets. Of two that define one type, the earlier counts."""
 
-    def __init__(self, bundles: Sequence[Bundle]) -> None:
+    def __init__(self, file_sets: Sequence[FileSet]) -> None:
         self.notes: list[str] = []
         """Each names a file that is left out, wholly or in part, and says why."""
-        self.by_type: dict[str, File] = {}
-        self._bundles = bundles
-        self._protos = [{file.name: file for file in FileDescriptorSet.FromString(b.files).file} for b in bundles]
-        self._by_name: dict[tuple[int, str], File | None] = {}
-        self._by_content: dict[tuple[object, ...], File] = {}
-        self.extended: list[File] = []
+        self.by_type: dict[str, ProtoFile] = {}
+        self._bundles = file_sets
+        self._protos = [{file.name: file for file in FileDescriptorSet.FromString(b.files).file} for b in file_sets]
+        self._by_name: dict[tuple[int, str], ProtoFile | None] = {}
+        self._by_content: dict[tuple[object, ...], ProtoFile] = {}
+        self.extended: list[ProtoFile] = []
         for file in dict.fromkeys(self._all()):
             earlier = [(name, other) for name in file.types if (other := self.by_type.setdefault(name, file)) != file]
-            if clash := next((each for each in earlier if each[1].bundle == file.bundle), None):
+            if clash := next((each for each in earlier if each[1].file_set == file.file_set), None):
                 self.notes.append(f"{file.label} defines {clash[0]} again; that name means the one in {clash[1].label}")
             for home in dict.fromkeys(home for home, _, _ in file.claims if home.proto.name not in GOOGLE_FILES):
                 self.extended += [home] * (not home.extenders)
                 home.extenders.append(file)
 
-    def _all(self) -> Iterator[File]:
+    def _all(self) -> Iterator[ProtoFile]:
         own = []
-        for place, bundle in enumerate(self._bundles):
-            for name in bundle.own:
+        for place, file_set in enumerate(self._bundles):
+            for name in file_set.own:
                 try:
                     own.append(self._file(place, name))
                 except ValueError as error:
-                    self.notes.append(f"{name} in {bundle.place} is left out: {error}")
+                    self.notes.append(f"{name} in {file_set.place} is left out: {error}")
         yield from own
         yield from (each for file in own for each in file.needs)
 
-    def _file(self, bundle: int, name: str) -> File:
-        """Return the file that a name means in a bundle, or raise ValueError."""
+    def _file(self, file_set: int, name: str) -> ProtoFile:
+        """Return the file that a name means in a set, or raise ValueError."""
         if name in GOOGLE_FILES:  # A pool must have one version of these, as options and well-known types go by name.
-            bundle = -1
-        elif name not in self._protos[bundle]:
-            bundle = next((place for place, protos in enumerate(self._protos) if name in protos), -1)
-            if bundle < 0:
+            file_set = -1
+        elif name not in self._protos[file_set]:
+            file_set = next((place for place, protos in enumerate(self._protos) if name in protos), -1)
+            if file_set < 0:
                 raise ValueError(f"it imports {name}, which is missing")
-        if (bundle, name) in self._by_name:
-            if file := self._by_name[bundle, name]:
+        if (file_set, name) in self._by_name:
+            if file := self._by_name[file_set, name]:
                 return file
             raise ValueError(f"{name} imports itself, or a file that is left out")
-        self._by_name[bundle, name] = None
-        proto = self._protos[bundle][name] if bundle >= 0 else google_file(name)
+        self._by_name[file_set, name] = None
+        proto = self._protos[file_set][name] if file_set >= 0 else google_file(name)
         proto.ClearField("source_code_info")
-        imports = [self._file(bundle, each) for each in proto.dependency]
+        imports = [self._file(file_set, each) for each in proto.dependency]
         content = (hashlib.sha256(proto.SerializeToString(deterministic=True)).digest(), *imports)
-        label = f"{self._bundles[bundle].place}/{name}" if bundle >= 0 else name
-        self._by_name[bundle, name] = file = self._by_content.setdefault(content, File(proto, imports, bundle, label))
+        label = f"{self._bundles[file_set].place}/{name}" if file_set >= 0 else name
+        self._by_name[file_set, name] = file = self._by_content.setdefault(
+            content, ProtoFile(proto, imports, file_set, label)
+        )
         return file
 
 
-def link(root: File) -> Linked:
+def link(root: ProtoFile) -> Linked:
     """Make a pool for the types of one file. Raise ValueError if that file, or one that it imports, won't load."""
     files = _with_extenders(root)
-    claimants: dict[Claim, list[File]] = defaultdict(list)
+    claimants: dict[Claim, list[ProtoFile]] = defaultdict(list)
     for file in files:
         for claim in file.claims:
             claimants[claim].append(file)
@@ -159,22 +161,22 @@ def link(root: File) -> Linked:
     return linked
 
 
-def _with_extenders(root: File) -> list[File]:
+def _with_extenders(root: ProtoFile) -> list[ProtoFile]:
     files = list(root.needs)
     for file in files:
-        for extender in sorted(file.extenders, key=lambda each: each.bundle != root.bundle):
+        for extender in sorted(file.extenders, key=lambda each: each.file_set != root.file_set):
             if extender not in files and not any(_is_version_of(extender, other) for other in files):
                 files += [each for each in extender.needs if each not in files]
     return files
 
 
-def _is_version_of(file: File, other: File) -> bool:
-    """Say whether a file is another's counterpart in a later bundle, or a mere copy of it."""
-    if file.bundle != other.bundle and file.proto.name == other.proto.name:
+def _is_version_of(file: ProtoFile, other: ProtoFile) -> bool:
+    """Say whether a file is another's counterpart in a later set, or a mere copy of it."""
+    if file.file_set != other.file_set and file.proto.name == other.proto.name:
         return True
     if file.claims.items().isdisjoint(other.claims.items()):
         return False
-    return file.bundle != other.bundle or (file.claims, file.proto.message_type) == (
+    return file.file_set != other.file_set or (file.claims, file.proto.message_type) == (
         other.claims,
         other.proto.message_type,
     )
@@ -186,13 +188,13 @@ class _Loader:
     That changes no row, since tables and columns are named after fields and not after the types of those fields.
     """
 
-    def __init__(self, pool: DescriptorPool, lost: set[tuple[File, Claim]]) -> None:
+    def __init__(self, pool: DescriptorPool, lost: set[tuple[ProtoFile, Claim]]) -> None:
         self._pool, self._lost = pool, lost
-        self._names: dict[File, str] = {}
-        self._packages: dict[File | None, str] = {}
+        self._names: dict[ProtoFile, str] = {}
+        self._packages: dict[ProtoFile | None, str] = {}
         self._symbols: set[str] = set()
 
-    def add(self, file: File) -> None:
+    def add(self, file: ProtoFile) -> None:
         proto, spare = FileDescriptorProto(), f"copy{len(self._names)}"
         proto.CopyFrom(file.proto)
         if missing := [each for each in file.imports if each not in self._names]:
@@ -213,7 +215,7 @@ class _Loader:
         self._names[file] = proto.name
         self._symbols |= file.symbols
 
-    def _follow_moves(self, file: File, scope: Scope) -> None:
+    def _follow_moves(self, file: ProtoFile, scope: Scope) -> None:
         for each in (*scope.extension, *getattr(scope, "field", ())):
             for part in ("type_name", "extendee"):
                 if (name := getattr(each, part)) and (package := self._packages.get(file.home_of(name))):

@@ -36,7 +36,7 @@ GOOGLE_FILES = frozenset(
 _SET_SUFFIXES = (".desc", ".pb", ".binpb", ".protoset")
 
 
-class Bundle(NamedTuple):
+class FileSet(NamedTuple):
     """The files of one folder, or of one descriptor set. No two have one name, but they may clash in other ways."""
 
     place: str
@@ -98,13 +98,13 @@ def load_pool(paths: Sequence[Path]) -> DescriptorPool:
 
 def compile_protos(paths: Sequence[Path]) -> FileDescriptorSet:
     """Compile files that must all be right. The paths are as for `compile_apart`."""
-    bundles, failures = compile_apart(paths)
+    file_sets, failures = compile_apart(paths)
     if failures:
         raise SetupError(next(iter(failures.values())))
-    return FileDescriptorSet.FromString(b"".join(bundle.files for bundle in bundles))
+    return FileDescriptorSet.FromString(b"".join(file_set.files for file_set in file_sets))
 
 
-def compile_apart(paths: Sequence[Path], also: Sequence[Path] = ()) -> tuple[list[Bundle], dict[Path, str]]:
+def compile_apart(paths: Sequence[Path], also: Sequence[Path] = ()) -> tuple[list[FileSet], dict[Path, str]]:
     """Return the files that compile, in the order of the paths, and why each of the others does not.
 
     A path is a .proto file, a descriptor set, or a folder of either, which is also where imports start. An import
@@ -112,7 +112,7 @@ def compile_apart(paths: Sequence[Path], also: Sequence[Path] = ()) -> tuple[lis
     """
     folders = [path.resolve() for path in (*paths, *also) if path.is_dir()]
     sources: dict[Path, list[str]] = {}
-    found: dict[Path, Bundle | None] = {}  # It keeps the order of folders and sets.
+    found: dict[Path, FileSet | None] = {}  # It keeps the order of folders and sets.
     failures: dict[Path, str] = {}
     for path in paths:
         for file in _files_at(path):
@@ -123,14 +123,14 @@ def compile_apart(paths: Sequence[Path], also: Sequence[Path] = ()) -> tuple[lis
                 continue
             try:
                 files = _read_set(file)
-                found[file] = Bundle(str(file), files.SerializeToString(), [each.name for each in files.file])
+                found[file] = FileSet(str(file), files.SerializeToString(), [each.name for each in files.file])
             except SetupError as error:
                 failures[file] = str(error)
     others = [*sources, *(path.resolve() if path.is_dir() else path.parent.resolve() for path in also), OWN_PROTOS]
     for (root, names), (compiled, failed) in zip(sources.items(), _protoc(sources, others), strict=True):
-        found[root] = Bundle(str(root), compiled, [name for name in dict.fromkeys(names) if name not in failed])
+        found[root] = FileSet(str(root), compiled, [name for name in dict.fromkeys(names) if name not in failed])
         failures |= {root / name: why for name, why in failed.items()}
-    return [bundle for bundle in found.values() if bundle and bundle.own], failures
+    return [file_set for file_set in found.values() if file_set and file_set.own], failures
 
 
 def _files_at(path: Path) -> list[Path]:

@@ -122,7 +122,7 @@ def test_a_start_fails_if_what_is_named_is_broken(tmp_path):
 def test_a_library_that_an_older_collector_saved_still_loads():
     files = proto("message Old { optional uint32 n = 1; }").files.SerializeToString()
     library = Library(msgspec.msgpack.encode({"files": files, "types": {"Old": {"keys": ["n"]}}, "domain_types": {}}))
-    assert library.catalogue().find("Old").descriptor.full_name == "Old"
+    assert library.type_index().find("Old").descriptor.full_name == "Old"
     assert library.settings("Old").keys == ("n",)
 
 

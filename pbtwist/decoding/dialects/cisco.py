@@ -8,7 +8,6 @@ import numpy as np
 from pbtwist.core.batches import Batch
 from pbtwist.core.errors import Refusal
 from pbtwist.decoding import times
-from pbtwist.decoding.catalogue import Catalogue
 from pbtwist.decoding.dialects.cisco_compact import add_compact_rows
 from pbtwist.decoding.dialects.cisco_kv import add_kv_rows
 from pbtwist.decoding.dialects.dialect import Dialect, Opened, Schemas, argument_of
@@ -19,6 +18,7 @@ from pbtwist.decoding.trees.arrays import items_of
 from pbtwist.decoding.trees.paths import ROOT, spell
 from pbtwist.decoding.trees.pivot import TreeReading
 from pbtwist.decoding.trees.tree import Nodes, Tree, Use
+from pbtwist.decoding.type_index import TypeIndex
 from pbtwist.decoding.values import is_set, or_zero, text
 
 _NAME = "cisco"
@@ -30,13 +30,13 @@ _JSON = "set the device's encoding to self-describing-gpb (IOS XR), encode-kvgpb
 
 class Cisco(Dialect):
     def open(self, batch: Batch, schemas: Schemas) -> Opened:
-        return Opened.alike(batch, _Telemetry(schemas.library, schemas.library.catalogue(argument_of(batch)[1])))
+        return Opened.alike(batch, _Telemetry(schemas.library, schemas.library.type_index(argument_of(batch)[1])))
 
 
 @dataclass(frozen=True)
 class _Telemetry(Dialect):
     library: Library
-    catalogue: Catalogue
+    type_index: TypeIndex
     group_scale = 4
 
     def unpack(self, group: MessageGroup) -> Iterator[None]:
@@ -63,5 +63,5 @@ class _Telemetry(Dialect):
         tree.add_named(tops._replace(path=np.full(len(messages), ROOT)), "node", tree.values.add(text(node)), Use.KEY)
         yield from add_kv_rows(tree, tops.take(kv_of), kv, path.take(kv_of))
         yield from add_compact_rows(
-            tree, tops.take(compact_of), compact, path.take(compact_of), self.catalogue, self.library.type_at
+            tree, tops.take(compact_of), compact, path.take(compact_of), self.type_index, self.library.type_at
         )

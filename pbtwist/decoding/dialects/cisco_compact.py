@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 from google.protobuf.descriptor import Descriptor
 
 from pbtwist.core.errors import Refusal
-from pbtwist.decoding.catalogue import Catalogue
 from pbtwist.decoding.dialects.vendor import by_text, fields_of, own_times, where
 from pbtwist.decoding.limits import MAX_DEPTH
 from pbtwist.decoding.schema import Schema
 from pbtwist.decoding.trees.arrays import items_of
 from pbtwist.decoding.trees.paths import TreeTooLarge, spell
 from pbtwist.decoding.trees.tree import TOO_DEEP, Nodes, Tree, Use
+from pbtwist.decoding.type_index import TypeIndex
 from pbtwist.decoding.values import is_set, or_zero, text
 
 _ROW = fields_of("cisco.TelemetryRowGPB", "timestamp", "delete", "keys", "content")
@@ -28,7 +28,7 @@ def add_compact_rows(
     messages: Nodes,
     data: pa.Array,
     encoding_paths: pa.Array,
-    catalogue: Catalogue,
+    type_index: TypeIndex,
     type_at: Callable[[str], str],
 ) -> Iterator[None]:
     """The first arrays have an item for each row. `type_at` gives the type that the settings name for a path."""
@@ -43,9 +43,9 @@ def add_compact_rows(
     for path, which in by_text(encoding_paths):
         yield
         package = spell(path).lower()
-        named = [name.removesuffix(_KEYS) for name in catalogue.types_in(package) if name.endswith(_KEYS)]
+        named = [name.removesuffix(_KEYS) for name in type_index.types_in(package) if name.endswith(_KEYS)]
         name = type_at(path) or next(iter(named), "")
-        if not (found := catalogue.find(name)):
+        if not (found := type_index.find(name)):
             tree.group.refuse(rows.owner[which], _unknown(path, package))
             continue
         if key_type := found.schema.find(name + _KEYS):

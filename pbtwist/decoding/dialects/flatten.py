@@ -13,7 +13,6 @@ from pbtwist.core.errors import Refusal
 from pbtwist.core.roles import Role, Roles
 from pbtwist.core.rows import Column, TableName
 from pbtwist.decoding import times
-from pbtwist.decoding.catalogue import Catalogue, Found
 from pbtwist.decoding.dialects.dialect import Dialect, Schemas
 from pbtwist.decoding.groups import Indexes, MessageGroup
 from pbtwist.decoding.library import can_be_time
@@ -21,6 +20,7 @@ from pbtwist.decoding.limits import JSON_EXPANSION, MAX_DEPTH, MAX_NAME
 from pbtwist.decoding.marking import mark_level
 from pbtwist.decoding.schema import ANY, Field, Layout, Schema
 from pbtwist.decoding.times import Times
+from pbtwist.decoding.type_index import Found, TypeIndex
 from pbtwist.decoding.values import JSON_TYPES, is_set, or_zero, text
 
 Tags = dict[Column, pa.Array]
@@ -74,7 +74,7 @@ class Flattener(Dialect):
     schema: Schema
     root: Descriptor
     settings: TypeSettings
-    catalogue: Catalogue  # The type in an Any is also looked for here.
+    type_index: TypeIndex  # The type in an Any is also looked for here.
     timed: bool = False  # The time comes from a field.
 
     def unpack(self, group: MessageGroup) -> Iterator[None]:
@@ -235,20 +235,20 @@ class Flattener(Dialect):
             yield from self._descend(group, home, message_type, level.take(which, payloads.take(which)).keyed(url))
 
     def _home(self, schema: Schema, name: str) -> Found | None:
-        return _find(schema, name) or self.catalogue.find(name)
+        return _find(schema, name) or self.type_index.find(name)
 
 
 def dialect_for(
     name: str, schemas: Schemas, listener: str = "", schema: Schema | None = None, timed: bool = False
 ) -> Dialect | Refusal:
     """Return the dialect for a type of a sender's `schema`, or else of those that the listener has."""
-    catalogue = schemas.library.catalogue(listener)
-    found = _find(schema, name) if schema else catalogue.find(name)
+    type_index = schemas.library.type_index(listener)
+    found = _find(schema, name) if schema else type_index.find(name)
     if found is None:
         where = "the message's `proto_files`" if schema else "`schemas`"
         return Refusal("unknown_type", f"there is no type {name[:200]!r} in {where}")
-    plain = Flattener(*found, schemas.library.settings(name), catalogue, timed)
-    return schemas.dialects.get(f"type:{name}") or schemas.found.setdefault((found, catalogue, timed), plain)
+    plain = Flattener(*found, schemas.library.settings(name), type_index, timed)
+    return schemas.dialects.get(f"type:{name}") or schemas.found.setdefault((found, type_index, timed), plain)
 
 
 def _find(schema: Schema, name: str) -> Found | None:

@@ -11,7 +11,6 @@ from pbtwist.core.batches import Batch
 from pbtwist.core.errors import Refusal
 from pbtwist.core.rows import Column
 from pbtwist.decoding import times
-from pbtwist.decoding.catalogue import Catalogue
 from pbtwist.decoding.dialects.dialect import Dialect, Opened, Schemas, argument_of
 from pbtwist.decoding.dialects.flatten import Flattener
 from pbtwist.decoding.dialects.gnmi_paths import Addresses
@@ -22,6 +21,7 @@ from pbtwist.decoding.trees.arrays import items_of
 from pbtwist.decoding.trees.paths import ROOT, spell, spell_without_module
 from pbtwist.decoding.trees.pivot import TreeReading
 from pbtwist.decoding.trees.tree import Nodes, Tree, Use
+from pbtwist.decoding.type_index import TypeIndex
 from pbtwist.decoding.values import is_set, or_zero, text
 
 _TELEMETRY = fields_of(
@@ -44,13 +44,13 @@ _JSON = "give the device's subscription `encoding gpb`"
 
 class Huawei(Dialect):
     def open(self, batch: Batch, schemas: Schemas) -> Opened:
-        return Opened.alike(batch, _Telemetry(schemas.library, schemas.library.catalogue(argument_of(batch)[1])))
+        return Opened.alike(batch, _Telemetry(schemas.library, schemas.library.type_index(argument_of(batch)[1])))
 
 
 @dataclass(frozen=True)
 class _Telemetry(Dialect):
     library: Library
-    catalogue: Catalogue
+    type_index: TypeIndex
 
     def unpack(self, group: MessageGroup) -> Iterator[None]:
         refuse_json(group, _JSON)
@@ -75,7 +75,7 @@ class _Telemetry(Dialect):
                 continue
             proto_path, sensor_path = path.split(" ", 1)
             name = self.library.type_at(sensor_path) or proto_path or _likely_type(sensor_path)
-            if not (found := self.catalogue.find(name)):
+            if not (found := self.type_index.find(name)):
                 why = f"add Huawei's .proto file that defines {name[:200]}, for the device's release, to `schemas`"
                 why += (
                     "" if proto_path else f". If {sensor_path[:200]} has another type, give that `path` under [types]"
@@ -88,7 +88,7 @@ class _Telemetry(Dialect):
             stamps, content = group.read(_ROW, data, owners := which[place], _MALFORMED)
             tags = {Column(f"{root.full_name}.{key}", "string", tag=True, series=True): nodes.take(owners)}
             if len(owners):
-                flattener = Flattener(*found, self.library.settings(root.full_name), self.catalogue)
+                flattener = Flattener(*found, self.library.settings(root.full_name), self.type_index)
                 yield from flattener.flatten(group, or_zero(content), tags, owners, times.from_numbers(stamps, "ms"))
             reading = TreeReading(
                 root.full_name, spell_without_module, (), _Deletes(deletes, nodes, key).grow, is_type=True

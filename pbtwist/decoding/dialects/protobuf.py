@@ -92,7 +92,7 @@ def _dialect(name: str, files: bytes | None, listener: str, schemas: Schemas, pa
     if len(name) > MAX_NAME:
         return Refusal("name_too_long", f"`type_name` is over {MAX_NAME} characters")
     if files is None:
-        if schemas.library.catalogue(listener).find(name):
+        if schemas.library.type_index(listener).find(name):
             return dialect_for(name, schemas, listener)
         versions = schemas.memory.versions(name)
         if len(versions) != 1:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from google.protobuf.descriptor import Descriptor
 
 from pbtwist.decoding.schema import Schema
-from pbtwist.wire.linking import File, Files, link
-from pbtwist.wire.protofiles import Bundle
+from pbtwist.wire.linking import ProtoFile, ProtoFiles, link
+from pbtwist.wire.protofiles import FileSet
 
 
 class Found(NamedTuple):
@@ -16,12 +16,12 @@ class Found(NamedTuple):
     descriptor: Descriptor
 
 
-class Catalogue:
-    def __init__(self, bundles: Sequence[Bundle]) -> None:
-        self._files = Files(bundles)
+class TypeIndex:
+    def __init__(self, file_sets: Sequence[FileSet]) -> None:
+        self._files = ProtoFiles(file_sets)
         self.notes = self._files.notes
         """Each names a file that is left out, wholly or in part, and says why."""
-        self._schemas: dict[File, Schema | None] = {}
+        self._schemas: dict[ProtoFile, Schema | None] = {}
         self._packages: dict[str, list[str]] = defaultdict(list)
         for name in self.names:
             self._packages[name.rpartition(".")[0]].append(name)
@@ -40,7 +40,7 @@ class Catalogue:
     def types_in(self, package: str) -> Sequence[str]:
         return self._packages.get(package, ())
 
-    def _schema(self, file: File) -> Schema | None:
+    def _schema(self, file: ProtoFile) -> Schema | None:
         if file not in self._schemas:
             try:
                 pool, contested, notes = link(file)

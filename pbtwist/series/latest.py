@@ -56,7 +56,8 @@ class _Rows(NamedTuple):
 
 class Latest:
     def __init__(self, view: View, question: LatestQuestion) -> None:
-        self._view, self._question, self._name = view, question, question.column[0].name
+        self._question, self._name = question, question.column[0].name
+        self._view = view = view.measuring(self._name)
         schemas = [set(each["keys"]) for each in view.identity.described()]
         sure, keys = set.intersection(*schemas), set.union(*schemas)
         narrowing = question.narrowing
@@ -109,7 +110,7 @@ class Latest:
         np.add.at(slopes, edges.searchsorted(firsts), each)
         np.add.at(slopes, edges.searchsorted(lasts + 1), -each)
         before = np.append(0, np.cumsum(np.maximum(0, np.cumsum(slopes)[:-1]) * np.diff(edges)))
-        most = self._question.window_rows // 4 + 1
+        most = self._question.window_rows // 8 + 1
         cuts = np.unique(np.interp(np.arange(most, before[-1], most), before, edges).astype(np.int64) // width * width)
         for first, after in pairwise([start, *cuts[(cuts > start) & (cuts <= end)].tolist(), end + 1]):
             yield Grid(first, after - 1, width)

@@ -85,6 +85,11 @@ def test_a_port_without_keys_has_one_state_despite_jitter_and_loss(ask, stored, 
     assert values(ask(stored(rows), "router", "port", "state", "LAST(heat)", start_time=start)) == now
 
 
+def test_a_state_that_is_its_levels_first_tag_tells_no_series_apart(ask, stored):
+    store = stored(flapping(schema(KEY=[ROUTER, PORT], FIRST=[STATE]), 0, random.Random(1)))
+    assert values(ask(store, "port", "LAST(state)", where="state=DOWN")) == [("b", "DOWN")]
+
+
 def test_things_that_report_side_by_side_all_have_a_latest_value(ask, stored):
     rng, rows, latest = random.Random(2), [], {}
     for router in map(str, range(10)):

@@ -42,6 +42,14 @@ groups:
         annotations:
           summary: "The store or a Kafka route takes nothing; the log says why"
 
+      # A target that is dialled again and again passes through these states, so they count as one.
+      - alert: PbtwistTargetFailed
+        expr: max without (state) (pbtwist_target_state{state=~"failed|connecting|subscribed"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The gNMI target {{ $labels.target }} sends nothing; `pbtwist top` says why"
+
       - alert: PbtwistReloadFailed
         expr: pbtwist_config_ok == 0
         labels: {severity: warning}

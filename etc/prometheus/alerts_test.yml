@@ -1,5 +1,5 @@
 # promtool test rules alerts_test.yml
-rule_files: [alerts.yml]
+rule_files: [alerts.yml, ports.yml]
 tests:
   - interval: 1m
     input_series:
@@ -12,7 +12,23 @@ tests:
       - {series: 'pbtwist_messages_rejected_total{reason="malformed"}', values: _x17 1x12}
       - {series: pbtwist_store_up, values: 1x5 0x25}
       - {series: pbtwist_config_ok, values: 1x17 0x12}
+      - {series: 'pbtwist_target_state{target="r1:6030",state="failed"}', values: _x5 1x5 stale}
+      - {series: 'pbtwist_target_state{target="r1:6030",state="subscribed"}', values: _x11 1x18}
+      - {series: 'pbtwist_target_state{target="r2:6030",state="streaming"}', values: 1x30}
+      - {series: 'up{job="pbtwist-ports"}', values: 1x5 0x25}
     alert_rule_test:
+      - {eval_time: 10m, alertname: PbtwistTargetFailed}
+      - eval_time: 20m
+        alertname: PbtwistTargetFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, target: "r1:6030"}
+            exp_annotations: {summary: "The gNMI target r1:6030 sends nothing; `pbtwist top` says why"}
+      - {eval_time: 10m, alertname: PortsUnknown}
+      - eval_time: 20m
+        alertname: PortsUnknown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pbtwist-ports}
+            exp_annotations: {summary: "The query about ports fails, so PortNearlyFull can't fire"}
       - {eval_time: 10m, alertname: PbtwistSenderSilent}
       - eval_time: 20m
         alertname: PbtwistSenderSilent

@@ -20,7 +20,7 @@ from pbtwist.query.errors import QueryError, QueryTooLarge
 from pbtwist.query.names import find_table
 from pbtwist.query.plan import Plan
 from pbtwist.query.request import Query
-from pbtwist.query.session import Batches, Job, Pieces, Session
+from pbtwist.query.session import Batches, Job, Pieces, Room, Session
 from pbtwist.query.slices import by_day
 from pbtwist.series.counters import WINDOW_ROWS
 from pbtwist.series.views import SeriesStore
@@ -133,7 +133,8 @@ class Engine:
                 def connect() -> "DuckDBPyConnection":
                     return connections.enter_context(job.watching(database.cursor()))
 
-                session = Session(self._series, self.limits.window_rows, job, connect, scans)
+                room = Room(self.limits.memory, self._disk(), self._scratch, self.limits.window_rows)
+                session = Session(self._series, room, job, connect, scans)
                 failures = session.failures
                 with closing(work(session)) as pieces:
                     for piece in pieces:

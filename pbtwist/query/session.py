@@ -6,7 +6,8 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, zip_longest
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -98,34 +99,40 @@ class _ArrowStream:
             raise
 
 
+class Room(NamedTuple):
+    """A query may have so many bytes of memory, and so many of disk in this folder."""
+
+    memory: int
+    disk: int
+    folder: Path
+    window_rows: int
+
+
 class Session:
     """It is one query's use of a database. What it registers there is temporary, and goes with its connections."""
 
     def __init__(
-        self,
-        series: SeriesStore,
-        window_rows: int,
-        job: Job,
-        connect: Callable[[], "DuckDBPyConnection"],
-        scans: ExitStack,
+        self, series: SeriesStore, room: Room, job: Job, connect: Callable[[], "DuckDBPyConnection"], scans: ExitStack
     ) -> None:
-        self.series, self.db = series, connect()
+        self.series, self.room, self.job, self.db = series, room, job, connect()
         self.failures: list[Exception] = []
-        self._window_rows, self._job, self._connect, self._scans = window_rows, job, connect, scans
+        self._connect, self._scans = connect, scans
+
+    def read(self, table: TableName, source: RowInput | RateInput) -> Batches:
+        job = self.job
+        feeds = Feeds(self.series, table, self._connect, job.has_read, job.warnings_by_counter, self.room.window_rows)
+        return self._scans.enter_context(closing(feeds.of(source)))
+
+    def register(self, name: str, schema: pa.Schema, read: Callable[[], Iterator[pa.RecordBatch]]) -> None:
+        self.db.register(name, _ArrowStream(schema, read, self.failures))
 
     def feed(self, table: TableName, inputs: Iterable[RowInput | RateInput]) -> None:
-        job = self._job
-        feeds = Feeds(self.series, table, self._connect, job.has_read, job.warnings_by_counter, self._window_rows)
-
-        def read(source: RowInput | RateInput) -> Iterator[pa.RecordBatch]:
-            return self._scans.enter_context(closing(feeds.of(source)))
-
         for source in inputs:
-            self.db.register(source.name, _ArrowStream(source.schema, partial(read, source), self.failures))
+            self.register(source.name, source.schema, partial(self.read, table, source))
 
     def run(self, sql: str) -> Batches:
         """Give a statement's result. The first batch is empty, so that there always is one to show the types."""
-        self._job.check()
+        self.job.check()
         with self.db.sql(sql).to_arrow_reader(_BATCH_ROWS) as batches:
             yield pa.record_batch([pa.nulls(0, each) for each in batches.schema.types], batches.schema.names)
             yield from batches
@@ -149,7 +156,7 @@ class Session:
                     text = _joined(rows)
                     yield count + len(rows), bytes(text) if count else layout.head + text[layout.skip :]
                     count += len(rows)
-        tail = layout.tail(self._job.warnings())
+        tail = layout.tail(self.job.warnings())
         yield count, tail if count else layout.head + tail
 
     def arrow(self, batches: Batches, names: Sequence[str], types: Sequence[pa.DataType | None] = ()) -> Pieces:

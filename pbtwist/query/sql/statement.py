@@ -54,7 +54,7 @@ class Statement:
 
         for table in stored:
             writer.gaps[table.gap] = f"({table.sql()})"
-            session.feed(table.stored.table, [table.source])
+            table.supply(session)
         for each in self._supplied:
             if isinstance(each, LookupTable):
                 db.register(each.gap, each.rows())

@@ -1,18 +1,23 @@
 """The three views of a stored table: its rows, `rates()` and `latest()`. Each reads the other language's input."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from pbtwist.core.ids import ROW_BITS
-from pbtwist.core.rows import ID_HIGH, ID_LOW, LATEST_TIME, Column
+from pbtwist.core.rows import ID_HIGH, ID_LOW, LATEST_TIME, SOURCE, Column
 from pbtwist.query import aggregates
 from pbtwist.query.aggregates import Grouping, Selected
 from pbtwist.query.fields import SelectedField
 from pbtwist.query.inputs import Fields, LatestInput, RateInput, RowInput
 from pbtwist.query.names import UUID, Columns
 from pbtwist.query.request import Query
+from pbtwist.query.session import Session
+from pbtwist.query.sql.percentiles import percentiles
 from pbtwist.query.sql.relations import Supplied
 from pbtwist.query.sql.syntax import quoted
 from pbtwist.query.values import NUMBERS, SqlValue, as_double, as_text, named, without_nan
@@ -51,6 +56,10 @@ class Stored(Supplied, ABC):
     @abstractmethod
     def sql(self) -> str:
         """Return the query that fills the table's gap."""
+
+    def supply(self, session: Session) -> None:
+        """Give the session what `sql` reads."""
+        session.feed(self.stored.table, [self.source])
 
     def typed(self, column: str, value: SqlValue) -> str:
         """Return one expression of one type, whatever kinds the field has had."""
@@ -130,6 +139,8 @@ class Rates(_OfSeries):
         super().__init__(gap, stored, keys, counter)
         self.columns = [*["T"] * bool(width), *self.tags, *self.RESULTS]
         self._counter, self._width, self._span = counter, width, span
+        self.ranks: dict[str, Fraction] = {}
+        """If there are any, it has a row for each group of the mentioned tags, with these percentiles of its rates."""
 
     def narrows_by(self, column: str) -> bool:
         return column == "T" or column in self.tags
@@ -152,8 +163,24 @@ class Rates(_OfSeries):
             if name == "rate" or name in self.named().values()
         ]
         made = aggregates.rates(self.source, Grouping([time, *keys] if time else keys, time), results)
+        if self.ranks:
+            return self._select(lambda name: self.typed(name, self.source.value(name)), self.source.name, [*self.ranks])
         labels = {"T": "t", **{key.field.name: key.label for key in keys}}
         return self._select(lambda name: self.typed(name, made.values[labels.get(name, name)]), f"({made.sql})")
+
+    def supply(self, session: Session) -> None:
+        if not self.ranks:
+            super().supply(session)
+            return
+        source, mentioned = self.source, self.named().values()
+        keys = [(name, column.type) for column, name in source.fields.items() if column.name in mentioned]
+        schema = pa.schema([*keys, *((name, pa.float64()) for name in self.ranks)])
+
+        def read() -> Iterator[pa.RecordBatch]:
+            rates = session.read(self.stored.table, source)
+            return percentiles(session, rates, source.fields[SOURCE], schema, list(self.ranks.values()))
+
+        session.register(source.name, schema, read)
 
 
 class Latest(_OfSeries):

@@ -2,11 +2,14 @@
 
 The first table of its FROM then gives totals, from the summaries of hours where there are any, or for `rates()`, the
 rate of each whole group. That is right if every aggregate is one that can be made from totals, or one that doesn't mind
-how often it sees a value, such as `max(name)` or `count(DISTINCT name)`.
+how often it sees a value, such as `max(name)` or `count(DISTINCT name)`. `rates()` can also give each
+group's percentiles.
 """
 
 import math
+import re
 from collections.abc import Callable, Collection
+from fractions import Fraction
 from typing import NamedTuple
 
 from pbtwist.query.sql.narrowing import leading
@@ -32,6 +35,8 @@ from pbtwist.series.totals import Function
 
 _FROM_TOTALS = ("count", "sum", "avg", "mean", "min", "max")
 _INSENSITIVE = ("min", "max", "bool_and", "bool_or", "any_value", "approx_count_distinct")
+_PLAIN_KINDS = (["string"], ["int"], ["uint"])
+_DIGITS = re.compile(r"[0-9]{0,9}\.?[0-9]{1,9}")
 _UNITS = {"second": SECOND, "minute": 60 * SECOND, "hour": HOUR, "day": DAY}
 _PARTS = _UNITS | dict.fromkeys(
     ("week", "month", "quarter", "year", "dayofweek", "isodow", "dayname", "monthname"), DAY
@@ -60,6 +65,8 @@ class Totals:
         self._scope, self._writer, self._table = scope, writer, leading(scope.source)
         self._totals: list[_Total] = []
         self._buckets: list[_Bucket] = []
+        self._ranked: list[tuple[Node, Fraction, str]] = []
+        self._keys: set[str | None] = set()
         self._possible = False
         if not isinstance(table := self._table, Rows | Rates) or scope.node["sample"]:
             return
@@ -74,6 +81,8 @@ class Totals:
         self._possible = all(self._take(call) for call in calls)
         if isinstance(table, Rows):
             self._buckets = list(filter(None, map(self._bucket, nodes)))
+        elif scope.source is table and len(ranked := list(filter(None, map(self._percentile, calls)))) == len(calls):
+            self._ranked, self._keys = ranked, set(map(self._own, self._grouping(aggregates)))
 
     def use(self) -> None:
         for call, time, width, floors in self._buckets:
@@ -82,6 +91,8 @@ class Totals:
                 moment = ".".join(map(quoted, time["column_names"]))
                 self._writer.replace(call, f"make_timestamptz(epoch_us({moment}) // {length} * {length})")
         table = self._table
+        if self._ranked and isinstance(table, Rates):
+            self._use_percentiles(table)
         if not (self._possible and isinstance(table, Stored)) or table.whole:
             return
         totalled = {id(node) for each in self._totals for part in arguments(each.call) for node in references(part)}
@@ -99,6 +110,38 @@ class Totals:
             for total in self._totals:
                 table.forget(node for part in arguments(total.call) for node in references(part))
                 self._writer.replace(total.call, self._from_totals(table, total))
+
+    def _use_percentiles(self, table: Rates) -> None:
+        """Percentiles can't be combined, so the groups must be exactly those of the table's tags that are mentioned."""
+        taken = [node for call, _, _ in self._ranked for node in references(call)]
+        rest = {each.column for each in table.mentions if id(each.node) not in set(map(id, taken))}
+        if table.whole or rest != self._keys or not rest <= set(table.tags):
+            return
+        if all([each.kind for each in table.stored.by_name[name]] in _PLAIN_KINDS for name in rest):
+            table.forget(taken)
+            for call, rank, factor in self._ranked:
+                table.ranks[name := self._writer.name()] = rank
+                self._writer.replace(call, f"(max({name}) * {factor})")
+
+    def _percentile(self, call: Node) -> tuple[Node, Fraction, str] | None:
+        """Return the rank and the factor, if the call is like `quantile_disc(rate * 8, 0.95)`."""
+        if called(call) not in ("quantile_disc", "quantile") or len(given := arguments(call)) != 2:
+            return None
+        value, *factors = arguments(given[0]) if called(given[0]) == "*" else given[:1]
+        rank, factor, *_ = (*(literal_of(each, "NUMERIC", "INTEGER") or "" for each in (given[1], *factors)), "1")
+        is_plain = not (call["distinct"] or call["export_state"] or call["filter"] or call["order_bys"]["orders"])
+        if is_plain and self._own(value) == "rate" and _DIGITS.fullmatch(rank) and _DIGITS.fullmatch(factor):
+            return (call, Fraction(rank), factor) if Fraction(rank) <= 1 else None
+        return None
+
+    def _grouping(self, aggregates: Collection[str]) -> list[Node]:
+        """Return what the SELECT groups by. If it has several grouping sets, that is the SELECT itself."""
+        node, items = self._scope.node, self._scope.node["select_list"]
+        if node["aggregate_handling"] == "FORCE_AGGREGATES":
+            return [item for item in items if not any(called(each) in aggregates for each in walk(item))]
+        places = {str(place): item for place, item in enumerate(items, 1)}
+        keys = [places.get(literal_of(each, "INTEGER") or "", each) for each in node["group_expressions"]]
+        return keys if len(node["group_sets"]) <= 1 else [node]
 
     def _own(self, node: Node) -> str | None:
         """Return the column, if the node is just one of the first table's."""

@@ -1,12 +1,15 @@
 """Names, types, rates() and latest(), and what reaches the store."""
 
 import math
+import random
 from decimal import Decimal
 
 import pytest
 
 from pbtwist.core.rows import TIME
 from pbtwist.query.errors import QueryError
+from pbtwist.query.sql import stored
+from pbtwist.query.sql.percentiles import percentiles
 from pbtwist.query.sql.received import read_answer
 from tests.query import support
 from tests.query.sql.support import Asker, column, table
@@ -220,6 +223,37 @@ def test_a_sum_of_rates_is_the_rate_of_the_group(day):
     text = """SELECT sum(rate * 8) AS bps, sum(rate) AS octets FROM rates('ports', 'octets', '15s')
         WHERE port LIKE '%1' AND T BETWEEN to_timestamp(600) AND to_timestamp(700) GROUP BY T"""
     assert day(text) == [{"bps": pytest.approx(3200), "octets": pytest.approx(400)}] * 7
+
+
+@pytest.mark.parametrize(
+    ("select", "rest", "is_spared"),
+    [
+        ("name, queue, quantile_disc(rate, 0.95) * 8", "WHERE T > to_timestamp(900) GROUP BY ALL", True),
+        ("queue, quantile(rate * 8, .5), quantile_disc(rate, 0), quantile_disc(rate, 1)", "GROUP BY 1", True),
+        ("upper(name), quantile_disc(rate, 0.1)", "WHERE queue = 1 GROUP BY name HAVING quantile(rate, 0.3) > 0", True),
+        ("quantile_disc(rate, 0.25)", "", True),
+        ("quantile_disc(rate, 0.25)", "WHERE name = 'none'", True),
+        ("name IS NULL, quantile_disc(rate, 0.25)", "GROUP BY ALL", False),
+        ("name, quantile_disc(rate, 0.25)", "GROUP BY ROLLUP (name)", False),
+        ("name, quantile_disc(rate, 0.25)", "WHERE rate > 3 GROUP BY name", False),
+        ("name, quantile_disc(rate * -1, 0.25), quantile_disc(rate, -0.25)", "GROUP BY name", False),
+        ("name, quantile_disc(rate, 0.25), count(*)", "GROUP BY name", False),
+        ("T, quantile_disc(rate, 0.25)", "GROUP BY T", False),
+    ],
+)
+def test_percentiles_of_rates_equal_duckdbs_own(tmp_path, monkeypatch, select, rest, is_spared):
+    queue, rng, spared = column("queue", "uint", tag=True, series=True), random.Random(3), []
+    rows = [
+        row(minute * 60, {NAME: name, queue: number, OCTETS: minute * 1000 + rng.randrange(1000)}, source=source)
+        for minute in range(101)
+        for name, source in (("r0", "10.0.0.1"), ("r0", "10.0.0.2"), ("r1", "10.0.0.1"), (None, "10.0.0.1"))
+        for number in (0, 1)
+    ]
+    ask = Asker(tmp_path, table("ports", rows, bundle=200), limits=support.Limits(window_rows=300))
+    monkeypatch.setattr(stored, "percentiles", lambda *given: spared.append(1) or percentiles(*given))
+    text = f"SELECT {select} FROM {{}} {rest} ORDER BY ALL".format
+    expected = ask(text("(FROM rates('ports', 'octets', '1m'))"))
+    assert (ask(text("rates('ports', 'octets', '1m')")), bool(spared)) == (expected, is_spared)
 
 
 def test_a_tag_of_a_subquery_does_not_split_the_rates(day):

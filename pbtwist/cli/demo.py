@@ -8,7 +8,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -17,9 +17,10 @@ import click
 from pbtwist.cli.demo_vendors import send_as_cisco, send_as_gnmi
 from pbtwist.cli.parameters import destination_options
 from pbtwist.client import Sender
+from pbtwist.sending.destination import Destination
 from pbtwist.sending.event_sender import EventSender
 from pbtwist.sending.events import perf3gpp
-from pbtwist.sending.links import connect
+from pbtwist.wire.cisco_headers import xr_frame
 from pbtwist.wire.protofiles import OWN_PROTOS, load_pool, message_class
 
 _SITES = ("ams", "fra", "lhr", "nyc", "sin")
@@ -139,7 +140,9 @@ def demo(
     fleet: Sequence[BaseStation | SimulatedRouter]
     with ExitStack() as stack:
         if ves:
-            fleet = [BaseStation(number, stack.enter_context(EventSender(to, **tls))) for number in range(size)]
+            senders = [stack.enter_context(EventSender(to, **tls)) for _ in range(size)]
+            senders[0].check()
+            fleet = [BaseStation(number, each) for number, each in enumerate(senders)]
             click.echo(
                 f"Sending perf3gpp events from {size} base stations to {to}. Try:\n"
                 "  pbtwist query --table perf3gpp --select measType 'AVG(value)' --last 5m",
@@ -150,10 +153,15 @@ def demo(
             send: Callable[[Any, int], object]
             if cisco or gnmi:
                 send_as, port, query = _VENDORS["cisco" if cisco else "gnmi"]
-                send = partial(send_as, stack.enter_context(closing(connect(to, port, **tls))))
+                destination = Destination(to, port, **tls)
+                sender = stack.enter_context(Sender(destination.url, **tls))
+                # Over TCP, the request for acknowledgements settles the framing.
+                has_header = cisco and destination.scheme == "udp"
+                send = partial(send_as, lambda data: sender.send_bare(xr_frame(data) if has_header else data))
             else:
-                send = stack.enter_context(Sender(to, **tls)).send
+                send = (sender := stack.enter_context(Sender(to, **tls))).send
                 query = "--dtable demo.Router.demo.Router --select name 'AVG(cpu_percent)'"
+            sender.check()
             fleet = [SimulatedRouter(report, number, send) for number in range(size)]
             click.echo(
                 f"Sending reports from {size} routers to {to}. Try:\n  pbtwist query {query} --last 5m", err=True

@@ -1,19 +1,16 @@
-"""Sends the reports of `pbtwist demo`'s routers as Cisco's or gNMI's messages, over a link to a collector."""
+"""Sends the reports of `pbtwist demo`'s routers as Cisco's or gNMI's messages."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pbtwist.sending.links import Link, TcpLink
-from pbtwist.wire.cisco_headers import xr_frame
 from pbtwist.wire.vendors import CiscoTelemetry, SubscribeResponse
 
 _COUNTERS = "Cisco-IOS-XR-infra-statsd-oper:infra-statistics/interfaces/interface/latest/generic-counters"
 _CPU = "Cisco-IOS-XR-wdsysmon-fd-oper:system-monitoring/cpu-utilization"
 
 
-def send_as_cisco(link: Link, report: Any, time: int) -> None:
-    """Send kvGPB with IOS XR's header. `time` is in microseconds."""
-    write: Callable[[bytes], None] = link.write if isinstance(link, TcpLink) else link.send
+def send_as_cisco(send: Callable[[bytes], None], report: Any, time: int) -> None:
+    """Send kvGPB, as IOS XR does. `time` is in microseconds."""
     counters = [
         _row(
             ("interface-name", f"TenGigE0/0/0/{index}"),
@@ -27,24 +24,22 @@ def send_as_cisco(link: Link, report: Any, time: int) -> None:
         for index, port in enumerate(report.ports)
     ]
     cpu = _row(("node-name", "0/RP0/CPU0"), uint32_value={"total-cpu-one-minute": round(report.cpu_percent)})
-    link.renew()
     for path, rows in ((_COUNTERS, counters), (_CPU, [cpu])):
         message = CiscoTelemetry(
             node_id_str=report.name, encoding_path=path, msg_timestamp=time // 1000, data_gpbkv=rows
         )
-        write(xr_frame(message.SerializeToString()))
+        send(message.SerializeToString())
 
 
-def send_as_gnmi(link: Link, report: Any, time: int) -> None:
+def send_as_gnmi(send: Callable[[bytes], None], report: Any, time: int) -> None:
     """Send a notification for each port, and one for the CPU. `time` is in microseconds."""
-    link.renew()
     for prefix, leaves in _notifications(report):
         updates = [
             {"path": {"elem": [{"name": name} for name in path.split("/")]}, "val": value}
             for path, value in leaves.items()
         ]
         notification = {"timestamp": time * 1000, "prefix": {"target": report.name, "elem": prefix}, "update": updates}
-        link.send(SubscribeResponse(update=notification).SerializeToString())
+        send(SubscribeResponse(update=notification).SerializeToString())
 
 
 def _row(key: tuple[str, str], **values: dict[str, int]) -> dict[str, object]:

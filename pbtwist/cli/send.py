@@ -8,13 +8,13 @@ import socket
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import click
-from google.protobuf import json_format, text_format
-from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
 
+from pbtwist.cli.message_text import check_complete, parse_messages
 from pbtwist.cli.parameters import destination_options
 from pbtwist.client import Sender
 from pbtwist.core.errors import SetupError
@@ -34,8 +34,6 @@ from pbtwist.wire.ves import (
 )
 from pbtwist.wire.wtp import split_capture
 
-_SPACE = re.compile(r"\s*")
-
 
 @click.command()
 @click.argument("inputs", metavar="[MESSAGE | FILE | -]...", nargs=-1)
@@ -48,7 +46,13 @@ _SPACE = re.compile(r"\s*")
 @click.option("--type", "type_name", help="The messages' type, with its package.")
 @click.option("--raw", is_flag=True, help="The files hold serialised messages. This is so without --proto.")
 @click.option("--bare", is_flag=True, help="Send no envelope, for a listener that has a `type`.")
-@click.option("--framing", type=click.Choice(PREFIXES), default="len32", help="That of the TCP listener.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    help="Give up after waiting this many seconds for the collector. [default: 30 at the start and at the end]",
+)
+@click.option("--acknowledge/--no-acknowledge", default=True, help="Wait until the collector has synced the messages.")
+@click.option("--framing", type=click.Choice(PREFIXES), default="len32", help="The listener's, for --no-acknowledge.")
 @click.option("--ves", is_flag=True, help="Send VES events, as a network function would.")
 @click.option("--domain", help="With --ves: the inputs are payloads, and each gets a header with this domain.")
 @click.option("--source", help="The header's sourceName. [default: this host's name]")
@@ -60,6 +64,8 @@ def send(
     type_name: str | None,
     raw: bool,
     bare: bool,
+    timeout: float | None,
+    acknowledge: bool,
     framing: str,
     ves: bool,
     domain: str | None,
@@ -101,11 +107,14 @@ def send(
             if domain
             else [frame for each in inputs for frame in _read_events(each, raw)]
         )
-        with EventSender(to, **tls) as event_sender:
-            event_sender.link.write(b"".join(messages))
+        with EventSender(to, timeout=timeout, **tls) as event_sender:
+            event_sender.check()
+            for frame in messages:
+                event_sender.send_frames(frame)
     else:
         messages = [message for each in inputs for message in _read(each, kind, raw)]
-        with Sender(to, framing=framing, **tls) as sender:
+        with Sender(to, timeout=timeout, acknowledge=acknowledge, framing=framing, **tls) as sender:
+            sender.check()
             for message in messages:
                 if isinstance(message, bytes):
                     sender.send_bare(message)
@@ -167,16 +176,15 @@ def _read(source: str, kind: type[Message] | None, raw: bool) -> Iterator[Any]:
         if kind is None:
             yield from _frames(source, data)
             return
-        for message in map(kind.FromString, _frames(source, data)) if raw else _parse(data, kind):
-            if not kind.IsInitialized(message):
-                missing = kind.FindInitializationErrors(message)  # type: ignore[attr-defined]
-                raise ValueError(f"required fields are missing: {', '.join(missing)}")
-            yield message
+        if raw:
+            yield from (check_complete(kind.FromString(frame)) for frame in _frames(source, data))
+        else:  # Windows' shells write UTF-16.
+            yield from parse_messages(io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read(), kind)
     except OSError as error:
         raise SetupError(f"can't read {name}: {error.strerror}; to send JSON, give --proto and --type") from None
     except UnicodeError:
         raise SetupError(f"{name} is not UTF-8 text; if it holds a serialised message, add --raw") from None
-    except (ValueError, DecodeError, json_format.Error, text_format.Error) as error:
+    except (ValueError, DecodeError) as error:
         raise SetupError(f"{name}: {' '.join(str(error).split())}") from None
 
 
@@ -189,18 +197,3 @@ def _frames(name: str, data: bytes) -> list[bytes]:
     for fault in faults + framer.abandon("truncated", "it ends"):
         raise ValueError(fault.detail)
     return frames
-
-
-def _parse(data: bytes, kind: type[Message]) -> Iterator[Message]:
-    text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
-    pool = cast(DescriptorPool, kind.DESCRIPTOR.file.pool)
-    if not text.strip():
-        raise ValueError("it is empty")
-    if not re.match(r"\s*(\{|\[\s*[{\]])", text):  # In text format, a bracket starts an extension.
-        yield text_format.Parse(text, kind(), descriptor_pool=pool)
-        return
-    decoder, at = json.JSONDecoder(), 0
-    while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
-        document, at = decoder.raw_decode(text, at)
-        for fields in document if isinstance(document, list) else [document]:
-            yield json_format.ParseDict(fields, kind(), descriptor_pool=pool)

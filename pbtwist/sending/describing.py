@@ -1,79 +1,92 @@
-"""Works out the descriptor set that a collector needs in order to read a sender's messages."""
+"""Puts messages in envelopes, with the descriptor set that a collector needs in order to read them."""
 
 import hashlib
+import time
 from collections import defaultdict
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from google.protobuf import message_factory
 from google.protobuf.descriptor import Descriptor, FileDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from google.protobuf.message import DecodeError, Message
 
+from pbtwist.wire.envelope import Envelope
 from pbtwist.wire.protofiles import GOOGLE_FILES
 
 _ANY = "google.protobuf.Any"
+
+_SMALL_SCHEMA = 2048
+_FIRST_MESSAGES = 3
+_EVERY = 16
+_SECONDS = 1.0
+
+Outgoing = tuple[bytes, "Description | None"]
+"""This is a frame, and the schema that it was made without, if it was. The writer adds that when it is due."""
 
 
 class Description:
     """This holds a type's file, its imports, and the files of the extensions and Any contents used so far.
 
-    Sending every known extension would make a Junos message carry 165 files. Google's own files are left out.
+    Sending every known extension would make a Junos message carry 165 files. Google's own files are left out. Its files
+    never change, so threads share it without a lock, and a queued message keeps the schema that it was made with.
     """
 
-    def __init__(self, message: Message) -> None:
+    def __init__(self, root: Descriptor, files: dict[str, FileDescriptor], is_open: dict[Descriptor, bool]) -> None:
+        self._root, self._files, self._open = root, files, is_open
+        self._name = root.full_name.encode()
+        protos = [FileDescriptorProto.FromString(file.serialized_pb) for file in files.values()]
+        self._set = FileDescriptorSet(file=protos).SerializeToString()
+        self._id = int.from_bytes(hashlib.sha256(self._set).digest()[:8])
+        self._is_fixed = not self._is_open(root)
+        self.field: bytes = Envelope(proto_files=self._set).SerializeToString()
+        """Protobuf merges messages that are joined, so adding these bytes to an envelope gives it the schema."""
+        self.size = len(self.field)
+
+    @classmethod
+    def of(cls, message: Message) -> Self:
         root = cast(Descriptor, type(message).DESCRIPTOR)
-        self.name: bytes = root.full_name.encode()
-        self._pool = root.file.pool
-        self._protos: dict[str, FileDescriptorProto] = {}
-        self._open: dict[Descriptor, bool] = {}
-        self._add(root.file)
-        if not self._protos:  # The message is of one of Google's own types.
-            self._protos[root.file.name] = FileDescriptorProto.FromString(root.file.serialized_pb)
-        self._seal()
+        files: dict[str, FileDescriptor] = {}
+        _add(root.file, files)
+        return cls(root, files or {root.file.name: root.file}, {})  # It may be one of Google's own types.
 
-    def cover(self, message: Message) -> bool:
-        """Add the files that this message needs, and return True if any were new."""
-        before = len(self._protos)
-        self._visit(message)
-        if len(self._protos) == before:
-            return False
-        self._seal()
-        return True
+    def covering(self, message: Message) -> "Description":
+        """Return a description with the files that this message needs, which is this one if none is new."""
+        if self._is_fixed:
+            return self
+        files = dict(self._files)
+        self._visit(message, files)
+        return self if len(files) == len(self._files) else Description(self._root, files, self._open)
 
-    def _seal(self) -> None:
-        self.files = FileDescriptorSet(file=self._protos.values()).SerializeToString()
-        self.id = int.from_bytes(hashlib.sha256(self.files).digest()[:8])
+    def wrap(self, data: bytes, when: int) -> Outgoing:
+        envelope = Envelope(timestamp=when, type_name=self._name, message_data=data)
+        if len(self._set) <= _SMALL_SCHEMA or len(self._set) <= len(data):
+            return envelope.SerializeToString() + self.field, None
+        envelope.schema_id = self._id
+        return envelope.SerializeToString(), self
 
-    def _add(self, file: FileDescriptor) -> None:
-        if file.name not in self._protos and file.name not in GOOGLE_FILES:
-            for dependency in file.dependencies:
-                self._add(dependency)
-            self._protos[file.name] = FileDescriptorProto.FromString(file.serialized_pb)
-
-    def _visit(self, message: Message) -> None:
+    def _visit(self, message: Message, files: dict[str, FileDescriptor]) -> None:
         kind: Any = type(message)  # A field may shadow any attribute of the instance. The stubs lack `field.file`.
         if not self._is_open(kind.DESCRIPTOR):
             return
         if kind.DESCRIPTOR.full_name == _ANY:
-            self._visit_any(message)
+            self._visit_any(message, files)
         for field, value in kind.ListFields(message):
             if field.is_extension:
-                self._add(field.file)
+                _add(field.file, files)
             if field.message_type is None or not self._is_open(field.message_type):
                 continue
-            items = (
-                value.values() if field.message_type.GetOptions().map_entry else value if field.is_repeated else [value]
-            )
-            for item in items:
-                self._visit(item)
+            if isinstance(value, Message):  # Versions of protobuf differ in how a field says that it is repeated.
+                value = [value]
+            for item in value.values() if field.message_type.GetOptions().map_entry else value:
+                self._visit(item, files)
 
-    def _visit_any(self, message: Any) -> None:
+    def _visit_any(self, message: Any, files: dict[str, FileDescriptor]) -> None:
         with suppress(KeyError, DecodeError):  # The collector may know the type itself, and it reports bad bytes.
-            inner = self._pool.FindMessageTypeByName(message.type_url.rpartition("/")[2])
-            self._add(inner.file)
+            inner = self._root.file.pool.FindMessageTypeByName(message.type_url.rpartition("/")[2])
+            _add(inner.file, files)
             if self._is_open(inner):
-                self._visit(message_factory.GetMessageClass(inner).FromString(message.value))
+                self._visit(message_factory.GetMessageClass(inner).FromString(message.value), files)
 
     def _is_open(self, root: Descriptor) -> bool:
         """Tell whether a message of this type can hold an extension or an Any, at any depth. If not, it needs no visit.
@@ -96,3 +109,24 @@ class Description:
                 found |= new
             self._open |= {each: each in found for each in types}
         return self._open[root]
+
+
+def _add(file: FileDescriptor, files: dict[str, FileDescriptor]) -> None:
+    if file.name not in files and file.name not in GOOGLE_FILES:
+        for dependency in file.dependencies:
+            _add(dependency, files)
+        files[file.name] = file
+
+
+class SchemaSchedule:
+    """A large schema goes with the first few messages of a connection, and then often enough to make up for a loss."""
+
+    def __init__(self) -> None:
+        self._uses: dict[Description, tuple[int, float]] = {}
+
+    def due(self, schema: Description) -> bytes:
+        """Return what to add to the next envelope that was made without this schema."""
+        (count, last), now = self._uses.get(schema, (0, 0.0)), time.monotonic()
+        is_due = count < _FIRST_MESSAGES or count % _EVERY == 0 or now - last >= _SECONDS
+        self._uses[schema] = count + 1, now if is_due else last
+        return schema.field if is_due else b""

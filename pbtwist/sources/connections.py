@@ -93,6 +93,9 @@ class ConnectedSource(Component):
         """This is told of each connection that has closed."""
 
     async def stop(self) -> None:
+        await self.finish()
+
+    async def finish(self) -> None:
         """Senders think that what the kernel holds is delivered, so read on until they are quiet, or for a second."""
         while self.connections:
             since = self.reactor.seconds()

@@ -71,6 +71,8 @@ class Inlet(Component):
     ) -> None:
         super().__init__(journal.context)
         self.kind = kind
+        self.note_watchers: list[Callable[[Notes], None]] = []
+        """Each is called with notes that have just been synced, together with the frames that came with them."""
         self._journal, self._senders = journal, senders
         self._sinks, self._route, self._batch_bytes = sinks, route, batch_bytes
         self._feeds: set[Feed] = set()
@@ -117,12 +119,16 @@ class Inlet(Component):
         if self._size >= self._batch_bytes or len(self._frames) >= BATCH_FRAMES:
             self.flush()
 
-    def refuse(self, faults: Sequence[Fault], host: str) -> None:
-        """Count and keep what never became a whole frame."""
+    def refuse(self, faults: Sequence[Fault], host: str, notes: Notes = NO_NOTES) -> None:
+        """Count and keep what never became a whole frame. It is committed ahead of the batch that is being filled."""
         sender, now = plain_address(host), int(self.context.now() * 1e6)
         self._received.inc(by=len(faults))
         rejects = [Reject(each.reason, each.detail, sender, now, self.kind, each.data) for each in faults]
-        self._journal.add(Additions(rejects=rejects))
+        self._submit(Additions(rejects=rejects, notes=notes))
+
+    def commit(self, notes: Notes) -> None:
+        """Commit notes that belong to no frame, ahead of the batch that is being filled."""
+        self._submit(Additions(notes=notes))
 
     def notes(self, topic: str) -> Deferred[dict[str, bytes]]:
         """Give the notes that have been committed under a topic, in this run or an earlier one."""
@@ -136,7 +142,7 @@ class Inlet(Component):
         batch, additions = self._batch() if self._frames else (None, Additions(notes=self._notes))
         self._timer.cancel()
         self._frames, self._reads, self._notes, self._size, self._timer = [], [], {}, 0, None
-        synced = self._journal.add(additions)
+        synced = self._submit(additions)
         if batch:
             self._received.inc(by=len(batch))
             self._received_bytes.inc(by=batch.frames["data"].total_values_length)
@@ -145,6 +151,14 @@ class Inlet(Component):
 
     async def close(self) -> None:
         self.flush()
+
+    def _submit(self, additions: Additions) -> Deferred[int]:
+        def tell(result: int) -> int:
+            for watcher in self.note_watchers:
+                watcher(additions.notes)
+            return result
+
+        return self._journal.add(additions).addCallback(tell)
 
     def _batch(self) -> tuple[Batch, Additions]:
         frames = self._frames

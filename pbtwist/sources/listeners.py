@@ -6,19 +6,11 @@ from collections.abc import Callable, Sequence
 
 from pbtwist.config.listen import Listen
 from pbtwist.runtime.component import Component, Context
+from pbtwist.sources.acknowledging import Acknowledgements, FramedSource
 from pbtwist.sources.connections import PartialFrames
 from pbtwist.sources.dialout import DialoutSource
 from pbtwist.sources.inlet import Inlet
-from pbtwist.sources.tcp import ListenerSource
 from pbtwist.sources.udp import UdpSource
-from pbtwist.wire.cisco_headers import XrFramer
-from pbtwist.wire.framing import Framer, LengthFramer
-
-
-class FramedSource(ListenerSource):
-    def make_framer(self) -> Framer:
-        framing = self.listen.framed_by
-        return XrFramer() if framing == "cisco" else LengthFramer(framing)
 
 
 class Listeners(Component):
@@ -37,9 +29,10 @@ class Listeners(Component):
         sockets = context.config.sockets
         dropped = context.metrics.counter("pbtwist_udp_dropped", "Datagrams read and not taken in", "reason")
         self._udp = [UdpSource(inlet(listen), listen, dropped) for listen in sockets if listen.udp]
-        tcp = [FramedSource(inlet(listen), partial, listen) for listen in sockets if listen.tcp]
+        acknowledgements = Acknowledgements(context, list({inlet(listen) for listen in sockets if listen.tcp}))
+        tcp = [FramedSource(inlet(listen), partial, listen, acknowledgements) for listen in sockets if listen.tcp]
         grpc = [DialoutSource(inlet, partial, listen) for listen in sockets if listen.grpc]
-        super().__init__(context, *inlets.values(), *self._udp, *tcp, *grpc)
+        super().__init__(context, *inlets.values(), acknowledgements, *self._udp, *tcp, *grpc)
         context.metrics.reading(
             "pbtwist_udp_kernel_drops", "Datagrams that found the buffer full", self._kernel_drops, "port", rising=True
         )

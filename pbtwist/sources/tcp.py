@@ -36,13 +36,17 @@ class FramedConnection(Connection):
         self.saw_read(self.transport, len(data))
         frames, faults = self.framer.feed(data)
         self.source.count(len(data), frames, faults)
-        if frames:
-            self.inlet.add(self, frames, self.buffered + len(data) - self.framer.buffered, self.host)
-        if faults:
-            self.inlet.refuse(faults, self.host)
+        self.take(frames, self.buffered + len(data) - self.framer.buffered, faults)
         if self.framer.broken:
             self.transport.abortConnection()
         self.hold(self.framer.buffered)
+
+    def take(self, frames: list[bytes], size: int, faults: list[Fault]) -> None:
+        """Pass on what one read has completed."""
+        if frames:
+            self.inlet.add(self, frames, size, self.host)
+        if faults:
+            self.inlet.refuse(faults, self.host)
 
     def pause_changed(self) -> None:
         self.last_read = self.source.reactor.seconds()

@@ -1,0 +1,51 @@
+"""Sends where nothing is acknowledged, as over VES's Wire Transfer Protocol.
+
+All that such a sender can learn is how a connection ends. A collector that has read everything closes it, and one that
+has not resets it. What may be lost is reported and never sent again, since that could store it twice.
+"""
+
+import socket
+import time
+
+from pbtwist.core.text import counted
+from pbtwist.sending.streams import StreamOutbox
+
+_SYNCED_WITHIN = 1.0
+"""A collector that closes a connection sooner than this after a write may have died before it synced that."""
+
+
+class OneWayOutbox(StreamOutbox):
+    undelivered = "may not have arrived"
+
+    _last_write = 0.0
+    _is_ending = False
+
+    def why_waiting(self) -> str:
+        return self.trouble or "the collector is not reading; its journal may be full"
+
+    def connected(self) -> bytes:
+        self.become_ready()
+        return b""
+
+    def received(self, data: bytes) -> None:
+        """A collector says nothing here."""
+
+    def took(self) -> None:
+        self._last_write = float("inf")
+        self.release(self.written)
+
+    def all_written(self) -> None:
+        self._last_write = min(self._last_write, time.monotonic())
+        if self.socket and not self._is_ending and self.confirmed < self.awaited <= self.written:
+            # This bypasses TLS, whose own shutdown would take a refusal of our certificate for a goodbye.
+            socket.socket.shutdown(self.socket, socket.SHUT_WR)
+            self._is_ending, self.is_ready = True, False
+
+    def ended(self, error: Exception | None) -> str | None:
+        is_clean = not error and (self._is_ending or time.monotonic() - self._last_write > _SYNCED_WITHIN)
+        trouble = self.destination.why(error) if error else None if self._is_ending else "it closed the connection"
+        if not is_clean and self.written > self.confirmed:
+            count = self.written - self.confirmed + (self.loss.unacknowledged if self.loss else 0)
+            self.loss = self.destination.error(f"{trouble}; up to {counted(count, 'message')} may be lost", count)
+        self.confirmed, self._is_ending, self._last_write = self.written, False, 0.0
+        return trouble

@@ -26,6 +26,7 @@ class _Process:
 
     def __init__(self) -> None:
         self.outboxes: weakref.WeakKeyDictionary[Outbox, tuple[int, float]] = weakref.WeakKeyDictionary()
+        self.senders: weakref.WeakSet[BaseSender] = weakref.WeakSet()
         self.exit_began: float | None = None
         self._watched = 0
 
@@ -53,6 +54,8 @@ class _Process:
         for outbox in list(self.outboxes):
             outbox.disown()
         self.outboxes.clear()
+        for sender in self.senders:  # A descendant may get the id of a process that has ended.
+            sender._outboxes.clear()
         self.exit_began, self._watched = None, 0
 
 
@@ -69,6 +72,7 @@ class BaseSender:
         self._timeout = FLUSH_TIMEOUT if limits.timeout is None else limits.timeout
         self._outboxes: dict[int, Outbox] = {}  # They go by process id, since uWSGI forks without telling Python.
         self._is_closed = False
+        _process.senders.add(self)
         weakref.finalize(self, _retire, self._outboxes, self._timeout).atexit = False
         outbox = self._open()
         try:

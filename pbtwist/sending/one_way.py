@@ -9,6 +9,7 @@ import time
 
 from pbtwist.core.text import counted
 from pbtwist.sending.streams import StreamOutbox
+from pbtwist.wire.acknowledgements import BrokenExchange
 
 _SYNCED_WITHIN = 1.0
 """A collector that closes a connection sooner than this after a write may have died before it synced that."""
@@ -28,7 +29,7 @@ class OneWayOutbox(StreamOutbox):
         return b""
 
     def received(self, data: bytes) -> None:
-        """A collector says nothing here."""
+        raise BrokenExchange("what answers there is not a collector's listener")
 
     def took(self) -> None:
         self._last_write = float("inf")

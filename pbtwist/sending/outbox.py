@@ -27,7 +27,7 @@ class Outbox(ABC):
         """Give the first connection a moment, and raise SendError if a certificate fails."""
 
     def check(self, timeout: float) -> None:  # noqa: B027
-        """Raise SendError unless the latest attempt to connect succeeds."""
+        """Raise SendError unless there is a connection, or the next attempt makes one."""
 
     def flush(self, timeout: float) -> None:  # noqa: B027
         """Wait until all that has been taken so far is delivered, or raise SendError."""

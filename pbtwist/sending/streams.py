@@ -15,9 +15,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import ClassVar
 
-from pbtwist.core.text import counted
 from pbtwist.sending.describing import SchemaSchedule
 from pbtwist.sending.destination import Destination, is_refusal
+from pbtwist.sending.errors import SendError
 from pbtwist.sending.queueing import QueuedOutbox, QueueLimits
 
 log = logging.getLogger("pbtwist.client")
@@ -50,7 +50,8 @@ class StreamOutbox(QueuedOutbox):
         """There is a connection, and it takes frames."""
         self.socket: socket.socket | None = None
         self._prefix = prefix
-        self._has_started = False
+        self._has_started = self._must_connect = False
+        self._connections_ended = 0
         self._retire_at: float | None = None
         self._alarm, self._bell = socket.socketpair()
         self._bell.setblocking(False)
@@ -86,7 +87,10 @@ class StreamOutbox(QueuedOutbox):
 
     def check(self, timeout: float) -> None:
         with self.lock:
-            if not self.changed.wait_for(lambda: self.is_ready or self.trouble, timeout) or self.trouble:
+            ended, self._must_connect = self._connections_ended, not self.is_ready
+            self.wake()
+            self.changed.wait_for(lambda: self.is_ready or self._connections_ended > ended, timeout)
+            if not self.is_ready:
                 raise self.destination.error(self.why_waiting())
 
     def wake(self) -> None:
@@ -137,7 +141,7 @@ class StreamOutbox(QueuedOutbox):
                 delay = min(2 * delay, _LONGEST_DELAY)
             if self.is_refused:
                 self.destination.reread_certificates()
-            while not self.is_refused and self._fall_asleep(self.released):
+            while self._fall_asleep():
                 self._wait(0)
 
     def _use_a_connection(self) -> None:
@@ -155,7 +159,8 @@ class StreamOutbox(QueuedOutbox):
             self.is_refused = bool(error and is_refusal(error))
             if self.socket:
                 self.socket.close()
-            self.socket, self.is_ready, self._has_started = None, False, True
+            self.socket, self.is_ready, self._has_started, self._must_connect = None, False, True, False
+            self._connections_ended += 1
             self.changed.notify_all()
 
     def _shake_hands(self, sock: socket.socket) -> None:
@@ -167,7 +172,7 @@ class StreamOutbox(QueuedOutbox):
                 self._wait(select.POLLIN)
             except ssl.SSLWantWriteError:
                 self._wait(select.POLLOUT)
-        with self.lock:  # With TLS, our certificate may yet be refused.
+        with self.lock:  # Without TLS there is no certificate that could yet be refused.
             self._has_started = True
             self.changed.notify_all()
         return None
@@ -227,19 +232,22 @@ class StreamOutbox(QueuedOutbox):
                 self.took()
         return b"".join(pieces)
 
-    def _fall_asleep(self, reached: int) -> bool:
+    def _fall_asleep(self) -> bool:
+        """Return True unless there is a reason to connect."""
         with self.lock:
-            self.is_asleep = self.queued == reached
+            self.is_asleep = not (self.queue or self.is_refused or self._must_connect)
             return self.is_asleep
 
     def _wait(self, events: int, timeout: float | None = None) -> bool:
         """Wait for events on the socket, or to be woken. Return True if there is something to read."""
         if self._retire_at is not None:
             left, unconfirmed = self._retire_at - time.monotonic(), self.queued - self.confirmed
-            if left <= 0 and unconfirmed:
-                what = counted(unconfirmed, "message")
-                log.warning("A sender to %s was not closed, and gave up on %s", self.destination.address, what)
-            self.is_closed |= left <= 0 or not unconfirmed
+            if not self.is_closed and (left <= 0 or not unconfirmed):
+                self.is_closed = True
+                try:
+                    self.flush(0)
+                except SendError as error:
+                    log.warning("A sender was dropped without a close, and %s", error)
             timeout = left if timeout is None else min(timeout, left)
         if self.is_closed:
             raise _Closed

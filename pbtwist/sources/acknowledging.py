@@ -113,9 +113,8 @@ class ListenerConnection(FramedConnection):
             return
         if frames:
             self.inlet.add(self, frames, size, self.host, notes={(_TOPIC, tally.key): tally.take(len(frames))})
-        if (
-            faults
-        ):  # An oversize frame counts too, or it would be sent for ever. It is longer than a read, so it is last.
+        # An oversize frame counts too, or it would be sent for ever. It is longer than a read, so no frame follows it.
+        if faults:
             self.inlet.flush()
             self.inlet.refuse(faults, self.host, {(_TOPIC, tally.key): tally.take(len(faults))})
 

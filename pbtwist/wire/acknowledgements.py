@@ -5,8 +5,8 @@
     sender:     its frames from that count on, each after its length in four bytes
     collector:  a higher count, whenever more of them are synced
 
-A count is eight big-endian bytes, and says how many of the sender's frames are safe, over all its connections. So frames
-carry no numbers, and those that the collector has already are never sent again. docs/sending.md says it at more length.
+A count is eight big-endian bytes, and says how many of the sender's frames are safe, over all its connections. So
+frames carry no numbers, and those that the collector has are never sent again. docs/sending.md says it at more length.
 """
 
 import struct

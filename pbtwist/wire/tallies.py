@@ -56,7 +56,7 @@ class Tallies:
     def join(self, request: Request, address: str, peer: Peer) -> Tally:
         """Let a connection speak for a sender. It may give frames once it has been told a count."""
         key = request.sender.hex()
-        tally = self._by_key[key] = self._by_key.pop(key, None) or Tally(key, address, 0, 0)
+        tally = self._by_key[key] = self._by_key.pop(key, Tally(key, address, 0, 0))
         old, tally.peer, tally.address, tally.is_answered = tally.peer, peer, address, False
         if old:
             old.dismiss()

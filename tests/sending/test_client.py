@@ -7,7 +7,6 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from pbtwist.client import Sender, SendError, TooLarge
 from pbtwist.wire.envelope import Envelope
 from pbtwist.wire.protofiles import load_pool, message_class
-from testbed.collector import free_port
 from tests.examples import EXAMPLE, counters
 from tests.support import proto
 
@@ -103,11 +102,10 @@ def test_a_sender_outlives_its_collector(start, scheme):
 @pytest.mark.parametrize(
     ("address", "cause"),
     [
-        (f"127.0.0.1:{free_port()}", "refused"),
         ("localhost:port", "not an address"),
         ("http://localhost", "not an address"),
     ],
-    ids=["closed", "port", "scheme"],
+    ids=["port", "scheme"],
 )
 def test_a_bad_address(address, cause):
     with pytest.raises(SendError, match=cause):

@@ -207,8 +207,8 @@ class Plan:
         if found := next((each for each in self._selected if each.field.key == spelled), None):
             return found
         field = parse_field(spelled)
-        meaning, known = self._meaning(field), [*self._selected, *self._operands.values()]
-        alike = [each for each in known if self._meaning(each.field) == meaning and each.label in self._values]
+        meaning, known = self._meaning(field), [*self._selected, *self._keys, *self._aggregates]
+        alike = [each for each in known if self._meaning(each.field) == meaning]
         if not alike and self._time and meaning == (None, "T", None):
             return self._time
         if not alike:

@@ -412,6 +412,9 @@ def test_a_sort_or_filter_that_names_an_operand_is_not_about_its_formula(ask):
     rows = [row(n, {tag("name"): name, attribute("x"): n}) for n, name in enumerate("abc", 1)]
     assert [each["name"] for each in ask(rows, "name", "6 / SUM(x)", sort_fields=["SUM(x)"])] == ["a", "b", "c"]
     assert ask(rows, "SUM(x) * 8 AS bits", "name", filter="SUM(x)>2") == [{"bits": 24, "name": "c"}]
+    assert ask(rows, "T=60", "name", "6 / SUM(x) AS y", sort_fields=["SUM(x)"], top=1) == [
+        {"T=": 0, "name": "c", "y": 2}
+    ]
 
 
 def test_percentiles_are_exact_for_close_tiny_and_huge_values(ask):

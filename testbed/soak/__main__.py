@@ -49,6 +49,7 @@ def main(seed: int, kills: int, stores: list[str], bin: Path | None) -> None:
             f"{store}: {outcome.messages:,} messages and {outcome.rejects:,} rejects through {dict(outcome.faults)}"
         )
         click.echo(f"The stops under a backlog left {outcome.backlogs} messages in the journal.")
+        click.echo(f"A Sender was given {outcome.given:,} of them, and held {outcome.outstanding:,} across a restart.")
         verdict = f"0 lost, doubled or misread; {outcome.repeated_events:,} events reached Kafka more than once"
         click.echo("\n".join(outcome.complaints) or verdict)
         failed |= bool(outcome.complaints)

@@ -1,8 +1,10 @@
 """What must hold at the end of a run.
 
-A sender never learns what was accepted, so the audit works it out. A message was accepted if it was ever seen in the
-journal, in rejects or in the store. So was all that came before it on its connection, and so was each earlier stream
-that the same listener of the same process had read to its end.
+All that a Sender was given must be in the store, once.
+
+Any other sender never learns what was accepted, so the audit works it out. A message was accepted if it was ever seen
+in the journal, in rejects or in the store. So was all that came before it on its connection, and so was each earlier
+stream that the same listener of the same process had read to its end.
 """
 
 from collections import Counter, defaultdict
@@ -25,6 +27,7 @@ class Record:
     synced: set[int] = field(default_factory=set)  # the lives that had the chance to sync all that they read
     reasons: set[str] = field(default_factory=set)  # of all the rejects that were seen
     backlogs: list[int] = field(default_factory=list)  # how many messages each stop left for the store
+    outstanding: dict[int, int] = field(default_factory=dict)  # what the Sender still held when each life began
     faults: Counter[str] = field(default_factory=Counter)
     complaints: list[str] = field(default_factory=list)
 
@@ -32,6 +35,11 @@ class Record:
 def whole_messages(rejects: Sequence[Reject]) -> list[tuple[Id, Reject]]:
     """Leave out the frames that were cut off, which were never accepted."""
     return [(id, each) for each in rejects if each.reason != "truncated" and (id := identify(each.data))]
+
+
+def given_to_sender(record: Record) -> set[Id]:
+    queued = [each for each in record.streams if each.kind.listener == "acknowledged"]
+    return {(each.number, number) for each in queued for number in range(each.sent)}
 
 
 def audit(record: Record, traffic: Traffic, rows: Rows, rejects: Sequence[Reject]) -> Iterator[str]:
@@ -55,6 +63,7 @@ def audit(record: Record, traffic: Traffic, rows: Rows, rejects: Sequence[Reject
     cut = Counter(identify(each.data) for each in rejects if each.reason == "truncated")
     findings: dict[str, Collection[Id]] = {
         "accepted messages were lost": accepted - present,
+        "messages that a Sender was given are not in the store": given_to_sender(record) - rows.copies.keys(),
         "messages were doubled in the store": doubled,
         "messages were doubled in rejects": [id for id, count in times_refused.items() if count > 1],
         "messages are both in the store and in rejects": rows.copies.keys() & times_refused.keys(),

@@ -14,12 +14,13 @@ from typing import NamedTuple
 
 import psutil
 
+from pbtwist.client import Sender, SendError
 from pbtwist.sinks.router import UNROUTED
 from testbed import disks
 from testbed.cassandra import Cassandra
 from testbed.collector import Collector, free_port, http, wait_for
 from testbed.kafka import Kafka
-from testbed.soak.audit import Record, audit, audit_kafka, audit_last_rejects, whole_messages
+from testbed.soak.audit import Record, audit, audit_kafka, audit_last_rejects, given_to_sender, whole_messages
 from testbed.soak.rows import read_rows
 from testbed.soak.schemas import write_schemas
 from testbed.soak.settings import Settings
@@ -31,6 +32,8 @@ from testbed.soak.streams import (
     DOMAIN,
     LATE,
     NEIGHBOUR,
+    QUEUED,
+    QUEUED_LARGE,
     SURGE,
     TCP,
     UDP,
@@ -58,6 +61,8 @@ class Outcome(NamedTuple):
     repeated_events: int
     reasons: set[str]  # of all the rejects that were seen along the way
     backlogs: list[int]  # how many messages each stop left for the store
+    given: int  # how many messages the Sender was given
+    outstanding: int  # how many of those it held unacknowledged when a collector ended
     faults: Counter[str]
     complaints: list[str]
 
@@ -105,7 +110,7 @@ class Soak:
 
     def run(self, faults: Sequence[str], say: Callable[[str], object] = lambda _: None) -> Outcome:
         try:
-            with self._collector:
+            with self._collector, Sender(f"127.0.0.1:{self._collector.port}") as self._sender:
                 for episode, fault in enumerate(faults, 1):
                     say(f"{episode}/{len(faults)}: {fault}")
                     self._episode(episode, fault)
@@ -120,7 +125,7 @@ class Soak:
 
     def _episode(self, episode: int, fault: str) -> None:
         self._record.faults[fault] += 1
-        kinds = [TCP, UDP, VES, UNDESCRIBED, *[BARE] * self._settings.bare_listener]
+        kinds = [TCP, UDP, VES, UNDESCRIBED, QUEUED, QUEUED_LARGE, *[BARE] * self._settings.bare_listener]
         streams = [self._new_stream(episode, kind) for kind in kinds]
         if self._undescribed_programs and self._random.random() < 0.5:
             streams.append(self._new_stream(episode, DESCRIBING, self._undescribed_programs))
@@ -128,7 +133,7 @@ class Soak:
         self._undescribed_programs.append(program := _schema_id(episode))
         streams += [self._new_stream(episode, NEIGHBOUR, [1]), self._new_stream(episode, LATE, [program])]
         for stream in streams:
-            stream.cut = fault == "cut" and stream.kind is not UDP
+            stream.cut = fault == "cut" and stream.kind not in (UDP, QUEUED, QUEUED_LARGE)
         if fault in _WITH_A_SURGE:
             streams.append(self._new_stream(episode, self._surge))
         # Filling a disk takes a while, and messages must still come once it is full.
@@ -145,14 +150,12 @@ class Soak:
     def _send(self, streams: Sequence[Stream], bursts: int, fault: str = "none") -> bool:
         """Cause the fault meanwhile. If the collector outlives it, wait until it has read all, and return True."""
         collector = self._collector
-        ports = {"bare": self._settings.bare_port, "ves": self._settings.ves_port}
+        if self._outstanding(3):  # What the Sender held must not be counted as this episode's.
+            self._start_servers()
+            self._sender.flush(100)
         before = self._taken()
         with ThreadPoolExecutor(len(streams)) as pool:
-            sending = [
-                pool.submit(self._traffic.send, stream, ports.get(stream.kind.listener, collector.port), bursts)
-                for stream in streams
-                if stream.kind is not self._surge
-            ]
+            sending = [pool.submit(self._send_one, each, bursts) for each in streams if each.kind is not self._surge]
 
             if self._random.random() < 0.5:  # The fault then falls in a compaction, which may fail in any way.
                 threading.Thread(target=self._compact, daemon=True).start()
@@ -181,6 +184,20 @@ class Soak:
             for stream in streams:
                 stream.read = stream.kind is not UDP or self._taken()[1] == before[1]
         return alive
+
+    def _send_one(self, stream: Stream, bursts: int) -> None:
+        ports = {"bare": self._settings.bare_port, "ves": self._settings.ves_port}
+        if stream.kind.listener == "acknowledged":
+            self._traffic.queue(stream, self._sender, bursts)
+        else:
+            self._traffic.send(stream, ports.get(stream.kind.listener, self._collector.port), bursts)
+
+    def _outstanding(self, timeout: float) -> int:
+        try:
+            self._sender.flush(timeout)
+        except SendError as error:
+            return error.unacknowledged
+        return 0
 
     def _compact(self) -> None:
         with suppress(OSError, HTTPException):
@@ -261,7 +278,8 @@ class Soak:
         record, left = self._record, self._snapshot()
         retried = {each.id for each in self._at_start.rejects} - {each.id for each in left.rejects}
         routed = self._at_start.pending[UNROUTED]  # An earlier life accepted these, and this one passes them on.
-        record.accepted[self._life] = self._counted - len(retried) - routed
+        record.accepted[self._life] = self._counted - len(retried) - routed - record.outstanding.get(self._life, 0)
+        record.outstanding[self._life + 1] = self._outstanding(0)
         if fault == "stop under a backlog":
             record.backlogs.append(len(left.backlog))
         if fault in _WITH_NEW_SETTINGS:
@@ -367,8 +385,9 @@ class Soak:
             *(f"after the last retry, {each}" for each in after if each not in before),
         ]
         repeats = published.total() - len(published)
+        queued = len(given_to_sender(record)), sum(record.outstanding.values())
         return Outcome(
-            len(rows.copies), len(rejects), repeats, record.reasons, record.backlogs, record.faults, complaints
+            len(rows.copies), len(rejects), repeats, record.reasons, record.backlogs, *queued, record.faults, complaints
         )
 
 

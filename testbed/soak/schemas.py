@@ -34,10 +34,11 @@ class MessageType(NamedTuple):
 
 
 FILES = {
-    # These three travel in envelopes.
+    # These four travel in envelopes.
     "numbered.proto": [MessageType("Numbered")],
     "neighbour.proto": [MessageType("Stats", "errors")],
     "late.proto": [MessageType("Stats", "requests")],
+    "large.proto": [MessageType("Large"), *(MessageType(f"Padding{number}") for number in range(10))],
     # These come into `schemas` and go out again.
     "undescribed.proto": [MessageType("Undescribed"), MessageType("Stats", "drops")],
     "bare.proto": [MessageType("Bare")],

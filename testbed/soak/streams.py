@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 Id = tuple[int, int]
 """A stream's number, and a message's number within it."""
 
-Listener = Literal["tcp", "udp", "bare", "ves"]
+Listener = Literal["tcp", "udp", "bare", "ves", "acknowledged"]
 
 DOMAIN = "soak"
 BAD_EVERY = 197
@@ -49,6 +49,10 @@ NEIGHBOUR = Kind("neighbour", "tcp", ("Stats",), 1, "neighbour.proto", "errors")
 LATE = Kind("late", "tcp", ("Stats",), 3, value="requests", may_lack_schema=True)
 DESCRIBING = Kind("describing", "tcp", ("Stats",), 1, "late.proto", "requests")
 
+# These go through one Sender, which lasts for the whole run. The second has a schema that it sends only now and then.
+QUEUED = Kind("queued", "acknowledged", ("Numbered",), 10, "numbered.proto")
+QUEUED_LARGE = Kind("queued with a large schema", "acknowledged", ("Large",), 10, "large.proto")
+
 SURGE = Kind("surge", "tcp", ("Numbered",), 250, "numbered.proto", parts=3000)
 """These messages are quick to accept and slow to store, so one burst of them makes a backlog."""
 
@@ -65,7 +69,8 @@ class Stream:
     read: bool = False  # the collector has read all that was sent, though it may not have synced it
 
     def is_bad(self, number: int) -> bool:
-        return number % BAD_EVERY == BAD_EVERY - 1
+        """A Sender can't be given a message that is malformed."""
+        return number % BAD_EVERY == BAD_EVERY - 1 and self.kind.listener != "acknowledged"
 
     def is_complete(self, number: int) -> bool:
         return not self.kind.incomplete_every or number % self.kind.incomplete_every != 0

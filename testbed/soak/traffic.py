@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from pbtwist import ves
+from pbtwist.client import Sender
 from pbtwist.wire.envelope import Envelope
 from pbtwist.wire.protofiles import build_pool, compile_protos, message_class
 from testbed.collector import len32
-from testbed.soak.streams import DOMAIN, Id, Stream
+from testbed.soak.streams import DOMAIN, QUEUED_LARGE, Id, Stream
 
+_SENT_SCHEMAS = ("numbered.proto", "neighbour.proto", "late.proto", "large.proto")
 _FIRST_FIELDS = re.compile(rb"\x0a\x06soak-\d\x15(.{4})\x1d(.{4})", re.DOTALL)
 
 
@@ -25,9 +27,19 @@ def identify(frame: bytes) -> Id | None:
 
 class Traffic:
     def __init__(self, schemas: Path) -> None:
-        sets = {name: compile_protos([schemas / name]) for name in ("numbered.proto", "neighbour.proto", "late.proto")}
+        sets = {name: compile_protos([schemas / name]) for name in _SENT_SCHEMAS}
         self._schemas = {name: files.SerializeToString() for name, files in sets.items()}
         self._type: Any = message_class(build_pool(sets["numbered.proto"].file), "Numbered")
+        self._large_type: Any = message_class(build_pool(sets["large.proto"].file), "Large")
+
+    def queue(self, stream: Stream, sender: Sender, bursts: int) -> None:
+        """Give a Sender a burst each 10 ms, whatever becomes of the collector."""
+        kind = self._large_type if stream.kind is QUEUED_LARGE else self._type
+        for _ in range(bursts):
+            for number in range(stream.sent, stream.sent + stream.kind.burst):
+                sender.send(kind.FromString(self._payload(stream, number)), stream.times(number)[0])
+                stream.sent += 1
+            time.sleep(0.01)
 
     def send(self, stream: Stream, port: int, bursts: int) -> None:
         """Send a burst each 10 ms, until all are sent or the collector goes."""

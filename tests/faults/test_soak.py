@@ -41,6 +41,7 @@ def assert_passed(outcome):
     assert outcome.messages > 15_000
     assert outcome.reasons >= {"malformed", "missing_required", "unknown_type", "truncated"}
     assert any(outcome.backlogs)
+    assert outcome.given > 5000
 
 
 def test_the_embedded_store_with_a_disk_that_fills(tmp_path):

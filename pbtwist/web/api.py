@@ -20,6 +20,7 @@ from werkzeug.exceptions import HTTPException
 from pbtwist.core.text import printable
 from pbtwist.journal.journal import Journal
 from pbtwist.query import layouts, listings, prometheus
+from pbtwist.query.emptiness import explained_answer
 from pbtwist.query.engine import Engine, Job, Limits
 from pbtwist.query.errors import QueryError
 from pbtwist.query.names import find_table
@@ -91,7 +92,9 @@ class Api:
         if not is_async:
             await self._answer(request, plan, layouts.csv(plan) if style == "csv" else layouts.contrail(plan))
             return None
-        name = self._kept.add(self._run(partial(self._engine.answer, plan, layouts.chunk(plan))))
+        name = self._kept.add(
+            self._run(partial(explained_answer, self._engine, self._store, plan, layouts.chunk(plan)))
+        )
         request.setResponseCode(202)
         return as_json(request, {"href": f"/analytics/query/{name}"})
 
@@ -202,7 +205,7 @@ class Api:
     @takes("from", "to", "where")
     async def column_values(self, request: Request, name: str, column: str) -> None:
         plan = await self._plan(lambda: requests.values_query(request, self._now(), name, column))
-        await self._answer(request, plan, layouts.bare_values(plan))
+        await self._reply(request, partial(self._engine.answer, plan, layouts.bare_values(plan)), layouts.JSON)
 
     @app.route("/senders", methods=["GET"])
     @takes()
@@ -246,7 +249,9 @@ class Api:
         return self._runner.run(lambda job: Answer(work(job), job.warnings()))
 
     async def _answer(self, request: Request, plan: Plan, layout: layouts.AnswerFormat) -> None:
-        await self._reply(request, partial(self._engine.answer, plan, layout), layout.media_type)
+        await self._reply(
+            request, partial(explained_answer, self._engine, self._store, plan, layout), layout.media_type
+        )
 
     async def _reply(self, request: Request, work: Callable[[Job], IO[bytes]], media_type: str) -> None:
         answer = await self._run(work)

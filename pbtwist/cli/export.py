@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.client import HTTPException, HTTPResponse
 from pathlib import Path
 from typing import IO, Any
@@ -12,7 +12,6 @@ import click
 
 from pbtwist.cli.answers import copy_csv
 from pbtwist.cli.api_client import BROKEN_OFF, ApiClient, calls_api
-from pbtwist.cli.nothing import explain_nothing
 from pbtwist.cli.selection import ListCommand, Selection, selects_rows
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import counted
@@ -56,14 +55,15 @@ def export(client: ApiClient, selection: Selection, output: Path, style: str | N
         if style == "parquet" and file.isatty():
             raise click.UsageError("Parquet is not text, and a terminal would act on it; write it to a file or a pipe")
         task = bar.add_task("", total=None)
-        if console.is_terminal and plain:
+        if is_counted := console.is_terminal and plain:
             bar.update(task, total=_count(client, body))
         with client.call("POST", f"export?format={'csv' if style == 'csv' else 'arrow'}", body) as response:
             for written in (copy_csv if style == "csv" else _write_parquet)(response, file):
                 bar.update(task, completed=written)
     click.echo(f"Wrote {counted(written, 'row')}" + f" to {output}" * (str(output) != "-"), err=True)
-    if not written:
-        explain_nothing(client, selection)
+    if not written and not is_counted:
+        with suppress(click.ClickException):  # An export has no warnings, so the reason comes from a query's.
+            list(client.rows(body | {"limit": 1}))
 
 
 def _count(client: ApiClient, body: dict[str, Any]) -> int | None:

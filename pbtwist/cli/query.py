@@ -8,7 +8,6 @@ import click
 from pbtwist.cli.answers import JsonNumber, decoded, in_words, local_times, print_csv, print_json, rounded
 from pbtwist.cli.api_client import ApiClient, calls_api, complete_column
 from pbtwist.cli.grid import show_grid
-from pbtwist.cli.nothing import explain_nothing
 from pbtwist.cli.selection import ListCommand, Selection, selects_rows
 from pbtwist.core.text import printable
 from pbtwist.query.fields import EVERY_COLUMN, SelectedField, parse_field, split_fields
@@ -43,8 +42,8 @@ def query(
         if rows := [decoded(row) for row in client.rows(body)]:
             _show(_shown(selection.fields, rows), rows)
         count = len(rows)
-    if not count:
-        explain_nothing(client, selection)
+    if not count and selection.has_default_range:
+        click.echo("Only the last 10 minutes were read; see --last, --start-time and --all.", err=True)
 
 
 def _shown(texts: Sequence[str], rows: Sequence[dict[str, Any]]) -> list[SelectedField]:

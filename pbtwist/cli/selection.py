@@ -66,15 +66,15 @@ class Selection:
             raise click.UsageError("name one table, before --select or --where; `pbtwist tables` lists them")
         self.table: str = tables[0]
         self.fields = split_fields(options.pop("select")) or [EVERY_COLUMN]
-        self.conditions, self.filters = _joined(options.pop("where")), _joined(options.pop("filters"))
         self.body: dict[str, Any] = {
             "table": self.table,
             "select_fields": self.fields,
-            "where": alternatives(self.conditions),
-            "filter": alternatives(self.filters),
+            "where": _alternatives(_joined(options.pop("where"))),
+            "filter": _alternatives(_joined(options.pop("filters"))),
             "limit": options.pop("limit"),
         }
         start, end, last, all_time = (options.pop(name) for name in ("start", "end", "last", "all_time"))
+        self.has_default_range = not (start or end or last or all_time)
         if (start and last) or (all_time and (start or end or last)):
             raise click.UsageError("give one of --last, --start-time and --all")
         self.body["start_time"], self.body["end_time"] = _range(
@@ -99,7 +99,7 @@ def _joined(words: Sequence[str]) -> list[str]:
     return [text if text in words else f"({text})" for text in conditions]
 
 
-def alternatives(conditions: Sequence[str]) -> Alternatives:
+def _alternatives(conditions: Sequence[str]) -> Alternatives:
     """Return the conditions as the API takes them. A term that has a time gets this machine's zone at that date."""
     parsed = parse_conditions(conditions)
     for term in (term for terms in parsed for term in terms):

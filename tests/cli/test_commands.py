@@ -100,16 +100,20 @@ def test_ranking_options(filled):
 def test_an_empty_answer_says_when_there_are_rows(filled):
     result = run(filled, "query", "tm_inner")
     assert (result.returncode, result.stdout) == (0, "")
-    assert "from 1970-01-01 02:02:03+02:00" in result.stderr
+    assert "from 1970-01-01T00:02:03Z" in result.stderr
+    assert "see --last" in result.stderr
 
 
 @pytest.mark.parametrize(
     ("words", "text"),
     [
-        ("-w name=sw1 port=ETH1", 'before it meets port=ETH1. The nearest values of port are "eth1", "eth0"'),
+        (
+            "-w name=sw1 port=ETH1",
+            'meet port=ETH1, of those that meet name=sw1. The nearest values of port are "eth1", "eth0"',
+        ),
         ("-w port=eth0,eth1", "join terms with OR"),
         ("-w octets<5", f"octets runs from {BASE // 10**14}"),
-        ("-s port SUM(octets) --filter SUM(octets)<5", "None meets the filter SUM(octets)<5"),
+        ("-s port SUM(octets) --filter SUM(octets)<5", "No rows meet the filter SUM(octets)<5"),
         ("-s RATE(name)", "a rate needs two readings of name"),
         ("-s SUM(name)", "SUM(name) is empty"),
     ],
@@ -171,7 +175,8 @@ def test_export_to_parquet_with_a_progress_bar(filled, tmp_path):
 
 
 def test_an_export_of_nothing_still_has_its_columns(filled):
-    run(filled, "export", "ports", "-s", "port", "-w", "port=none", "-o", "none.parquet")
+    result = run(filled, "export", "ports", "-s", "port", "-w", "port=none", "-o", "none.parquet")
+    assert "meet port=none. The nearest values" in result.stderr
     assert pq.read_table(filled.folder / "none.parquet").to_pydict() == {"port": []}
 
 

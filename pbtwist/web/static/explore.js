@@ -62,9 +62,11 @@ export class Explorer {
     try {
       const { lines, warnings } = state.column ? await this.#lines(table, state, signal) : { lines: [], warnings: [] };
       const rows = await this.#rows(table, state, lines, signal);
-      const isEmpty = state.column ? !lines.length && !warnings.length : !rows.length;
-      const nothing = isEmpty && await this.#whyNothing(table, state, rows, signal);
-      fill($("warnings"), warnings.map((warning) => element("p", { className: "warning" }, warning)));
+      const reason = warnings.find((warning) => warning.startsWith("No rows"));
+      const others = warnings.filter((warning) => warning !== reason);
+      const isEmpty = state.column ? !lines.length && !others.length : !rows.length;
+      const nothing = isEmpty && await this.#whyNothing(table, rows, reason, signal);
+      fill($("warnings"), others.map((warning) => element("p", { className: "warning" }, warning)));
       $("nothing").hidden = !nothing;
       if (nothing) fill($("nothing"), nothing);
       $("plot").hidden = !lines.length;
@@ -140,17 +142,16 @@ export class Explorer {
     return rows.length < ROWS && latest > from ? since(from) : rows;
   }
 
-  async #whyNothing(table, state, rows, signal) {
+  async #whyNothing(table, rows, reason, signal) {
     const text = (words) => document.createTextNode(words);
-    if (rows.length) {
-      const isRate = ["RATE", "BITS", "INCREASE"].includes(state.fn);
-      return [text(isRate ? "A rate needs two readings of one series, and there are none yet." : "None of these rows has this number.")];
-    }
+    if (rows.length) return [text(reason ?? "None of these rows has this number.")];
     const span = await api.span(table.name, signal);
-    if (!span || (span[0] >= this.#range[0] && span[1] <= this.#range[1])) return [text("No rows match.")];
+    if (!span || (span[0] >= this.#range[0] && span[1] <= this.#range[1])) return [text(reason ?? "No rows match.")];
+    // Where the range itself is empty, the page says so in local time.
+    const cause = reason?.startsWith("No rows in this time range meet") ? reason : "No rows match in this range.";
     const [first, last] = span.map((time) => localTime(time).slice(0, 19));
     return [
-      text(`No rows match in this range. The table's are from ${first} to ${last}.`),
+      text(`${cause} The table's are from ${first} to ${last}.`),
       element("button", { onclick: () => showSpan(span) }, "Show that range"),
     ];
   }

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import datetime
 from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +26,14 @@ MAX_PARQUET_BYTES = 256_000_000
 _DELIMITERS = ",;\t|"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _DAY = r"\d{4}-\d\d-\d\d"
+_DATES = [
+    f"{a}{mark}{b}{mark}{c}"
+    for mark in "/.-"
+    for a, b, c in (("%d", "%m", "%Y"), ("%m", "%d", "%Y"), ("%Y", "%m", "%d"))
+]
+_DATES += ["%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"]
+_SPACES = " '\u00a0\u202f\u2019"  # These too may come between thousands.
+_NO_VALUE = r"^(#[A-Z/0]+[!?]?|n/?a|nan|null|-)$"
 _MOMENT = rf"{_DAY}[T ]\d\d:\d\d(:\d\d(\.\d{{1,6}})?)?"
 
 
@@ -81,7 +90,7 @@ def _read_csv(data: bytes) -> Lookup:
         elif (filled := text.drop_null()) and place:  # pandas leaves the first column, its index, without a name.
             raise ValueError(
                 f"column {place + 1} has no name in the first line, but has the value {filled[0].as_py()[:50]!r};"
-                f" a value with {delimiter!r} in it needs quotes"
+                f" remove any title above the names, and put quotes around a value with {delimiter!r} in it"
             )
     names = [name for name, _ in texts]
     values = [_typed(text, delimiter) for _, text in texts]
@@ -113,17 +122,18 @@ def _rows(text: str) -> tuple[str, list[list[str]]]:
         raise ValueError(f"a quote is out of place, or never closed, by line {reader.line_num} ({error})") from None
 
 
-def _typed(text: pa.Array, delimiter: str) -> pa.Array:
+def _typed(written: pa.Array, delimiter: str) -> pa.Array:
     """Give a column the type that all its cells have. Digits with a zero before them, as in 007, are no number."""
+    text = pc.if_else(pc.match_substring_regex(written, _NO_VALUE, ignore_case=True), None, written)
 
     def all_match(pattern: str) -> bool:
         return bool(pc.all(pc.match_substring_regex(text, f"^(?:{pattern})$", ignore_case=True)).as_py())
 
     # Where the comma is the decimal mark, spreadsheets put semicolons between the cells.
     for mark, grouping in [(",", "."), (".", ",")] if delimiter == ";" else [(".", ","), (",", ".")]:
-        whole = rf"-?(0|[1-9]\d*|[1-9]\d{{0,2}}([{grouping}]\d{{3}})+)"
+        whole = rf"-?(0|[1-9]\d*|[1-9]\d{{0,2}}([{grouping}{_SPACES}]\d{{3}})+)"
         if all_match(rf"{whole}([{mark}]\d+)?(e[-+]\d\d\d?)?") and not all_match(r"\d+(\.\d+){3}"):
-            plain = pc.replace_substring(pc.replace_substring(text, grouping, ""), mark, ".")
+            plain = pc.replace_substring(pc.replace_substring_regex(text, f"[{grouping}{_SPACES}]", ""), mark, ".")
             with suppress(pa.ArrowInvalid):  # Too many digits for 64 bits make an id, and stay text.
                 return plain.cast(pa.int64() if all_match(whole) else pa.float64())
     with suppress(pa.ArrowInvalid):
@@ -135,4 +145,13 @@ def _typed(text: pa.Array, delimiter: str) -> pa.Array:
             return text.cast(pa.timestamp("us")).cast(pa.timestamp("us", "UTC"))
         if all_match(rf"{_MOMENT}(Z|[-+]\d\d:?\d\d)"):
             return text.cast(pa.timestamp("us", "UTC"))
-    return text
+    return (_dates(text) if all_match(r".*\b\d{4}\b.*") else None) or written
+
+
+def _dates(text: pa.Array) -> pa.Array | None:
+    """Return the dates, if just one order of day and month suits all the cells."""
+    encoded, found = text.dictionary_encode(), set()
+    for spelling in _DATES:
+        with suppress(ValueError):
+            found.add(tuple(datetime.strptime(each.as_py(), spelling).date() for each in encoded.dictionary))
+    return pa.array(found.pop()).take(encoded.indices) if len(found) == 1 else None

@@ -1,11 +1,14 @@
-"""The other things that users call, and other shapes of message. These have no targets; they show the gaps."""
+"""The other things that users call, and other shapes of message. Few have targets; they show the gaps."""
 
 import json
 import resource
+import secrets
 import ssl
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +17,8 @@ from benchmarks.figures import Figure, show
 from benchmarks.ingest import rate, tcp_cost
 from pbtwist import ves
 from pbtwist.client import Sender
+from pbtwist.core.text import counted
+from pbtwist.wire.acknowledgements import ID_SIZE, CountReader, Request
 from pbtwist.wire.envelope import Envelope
 from testbed.certificates import Authority
 from testbed.collector import Collector, free_port, len32
@@ -27,6 +32,7 @@ def measure(quick: bool = False) -> Iterator[Figure]:
         yield Figure(f"messages with {kind}", rate(cost), f"{cost.messages / cost.cpu / 1e3:,.0f} k messages/CPU-s")
     with tempfile.TemporaryDirectory() as folder:
         yield from over_tls(Path(folder), passes)
+    yield from acknowledged(passes)
     yield from perf3gpp(passes)
     yield from rejects(passes)
     with load.collector() as collector:
@@ -43,6 +49,43 @@ def over_tls(folder: Path, passes: int) -> Iterator[Figure]:
             cost = load.cost(collector, lambda: [sock.sendall(stream) for _ in range(passes)])
     plain = tcp_cost(workloads.standard("small"), passes)
     yield Figure("`small` over TLS", rate(cost), f"{cost.rate / plain.rate:.2f} of plain TCP")
+
+
+def acknowledged(passes: int) -> Iterator[Figure]:
+    """The same frames go to one collector with and without a request before them, in turns. Medians are compared."""
+    messages = workloads.standard("small").messages
+
+    def send(collector: Collector, senders: int, asks: bool) -> None:
+        step = len(messages) if senders == 1 else 50
+        pieces = [messages[at : at + step] for at in range(0, len(messages), step)]
+        streams, counts = list(map(len32, pieces)), [0] * senders
+        with ExitStack() as stack:
+            sockets = [stack.enter_context(collector.connect()) for _ in range(senders)]
+            readers = [CountReader() for _ in sockets] if asks else []
+
+            def wait_for_counts() -> None:
+                for sock, reader, count in zip(sockets, readers, counts, strict=False):
+                    while reader.feed(data := sock.recv(1 << 16)) != count:
+                        if not data:
+                            raise ConnectionError("the collector closed the connection")
+
+            for sock in sockets[: len(readers)]:
+                sock.sendall(Request(secrets.token_bytes(ID_SIZE), 0).to_bytes())
+            wait_for_counts()
+            for turn in range(max(4, passes) * len(pieces)):
+                sockets[turn % senders].sendall(streams[turn % len(pieces)])
+                counts[turn % senders] += len(pieces[turn % len(pieces)])
+            wait_for_counts()
+
+    with load.collector() as collector:
+        for senders in (1, 500):
+            rates: dict[bool, list[float]] = {False: [], True: []}
+            for asks in (False, True) * 3:
+                rates[asks].append(load.cost(collector, partial(send, collector, senders, asks)).rate)
+            plain, own = map(statistics.median, rates.values())
+            what = f"`small` with acknowledgements, from {counted(senders, 'sender')}"
+            beside = f"{own / plain:.2f} of plain TCP"
+            yield Figure(what, f"{own / 1e3:,.0f} k rows/CPU-s", beside, "0.85", own / plain >= 0.85)
 
 
 def perf3gpp(passes: int) -> Iterator[Figure]:
@@ -79,15 +122,17 @@ def sender(collector: Collector, passes: int) -> Iterator[Figure]:
         source, root, *_ = module.WORKLOADS[name]
         payload = Envelope.FromString(workloads.standard(name).messages[0]).message_data
         message = module.compile_proto(source)[1][root].FromString(payload)
-        for scheme in ("tcp", "udp"):
-            began = time.process_time()
+        for scheme, per_second in (("tcp", 0), ("udp", 0), *[("tcp", 10_000)] * (name == "small")):
+            began = time.process_time()  # It counts the sender's thread too.
             with Sender(f"{scheme}://127.0.0.1:{collector.port}") as link:
-                for _ in range(count):
+                if per_second:
+                    load.paced(link.send, [message], per_second, count / per_second)
+                for _ in range(0 if per_second else count):
                     link.send(message)
-            yield Figure(
-                f"`Sender`, `{name}`, {scheme.upper()}",
-                f"{count / (time.process_time() - began) / 1e3:,.0f} k messages/CPU-s",
-            )
+            each = (time.process_time() - began) / count * 1e6
+            what = f"`Sender`, `{name}`, {scheme.upper()}" + f", {per_second:,} a second" * bool(per_second)
+            target = ("10 µs", each <= 10) if (name, scheme, per_second) == ("small", "tcp", 0) else ()
+            yield Figure(what, f"{each:.1f} µs of CPU a message", "", *target)
 
 
 def commands(collector: Collector, passes: int) -> Iterator[Figure]:

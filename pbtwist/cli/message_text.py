@@ -18,7 +18,7 @@ from pbtwist.core.text import spell_out
 _GAP = re.compile(r"(?:\s+|(?:#|//).*)*+")
 """This matches the white space and comments that may stand between two messages."""
 
-_TIME = re.compile(r"(.+\d:?\d\d)([.,]\d+)? ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)", re.IGNORECASE)
+_TIME = re.compile(r"([^.,]+\d:?\d\d)([.,]\d+)? ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)", re.IGNORECASE)
 _FLOATS = (FieldDescriptor.TYPE_FLOAT, FieldDescriptor.TYPE_DOUBLE)
 _OWN_FORMS = {
     f"google/protobuf/{name}.proto" for name in ("any", "duration", "field_mask", "struct", "timestamp", "wrappers")
@@ -45,7 +45,7 @@ def parse_messages(text: str, kind: type[Message]) -> Iterator[Message]:
         try:
             fields = _tidy_message(document, kind.DESCRIPTOR, "a message")
             yield check_complete(json_format.ParseDict(fields, kind(), descriptor_pool=pool))
-        except (ValueError, json_format.Error, RecursionError) as error:
+        except Exception as error:  # Protobuf's parser lets errors of many kinds out, even a SystemError.
             raise _placed(error, text, at) from None
 
 
@@ -64,7 +64,8 @@ def _placed(error: Exception, text: str, at: int) -> ValueError:
     if isinstance(error, json.JSONDecodeError):
         return ValueError(f"line {error.lineno} column {error.colno}: {error.msg.removesuffix(' at')}")
     place = json.JSONDecodeError("", text, at)
-    why = "it is nested too deeply" if isinstance(error, RecursionError) else error
+    cause = error.__cause__ if isinstance(error, SystemError) else error
+    why = "it is nested too deeply" if isinstance(error, RecursionError) else cause
     return ValueError(f"the message at line {place.lineno} column {place.colno}: {why}")
 
 

@@ -124,18 +124,18 @@ class StreamOutbox(QueuedOutbox):
                 self.disown()
 
     def _stay_connected(self) -> None:
-        delay, log_at = _FIRST_DELAY, time.monotonic() + _QUIET
+        delay, waited = _FIRST_DELAY, 0.0
         while True:
             confirmed = self.confirmed
             self._use_a_connection()
-            if self.confirmed > confirmed or not self.trouble:
-                delay, log_at = _FIRST_DELAY, time.monotonic() + _QUIET
-            elif time.monotonic() > log_at:
-                log_at = float("inf")
-                log.warning("Can't send to %s, and will keep trying: %s", self.destination.address, self.trouble)
+            if self.confirmed > confirmed or not (self.queue or self.is_refused):
+                delay, waited = _FIRST_DELAY, 0.0
             if self.trouble:
                 # The delay varies, so that a fleet of senders doesn't come back all at once.
-                again = time.monotonic() + delay * random.SystemRandom().uniform(0.5, 1)
+                pause = delay * random.SystemRandom().uniform(0.5, 1)
+                if waited <= _QUIET < (waited := waited + pause):
+                    log.warning("Can't send to %s, and will keep trying: %s", self.destination.address, self.trouble)
+                again = time.monotonic() + pause
                 while (left := again - time.monotonic()) > 0:
                     self._wait(0, left)
                 delay = min(2 * delay, _LONGEST_DELAY)

@@ -58,7 +58,7 @@ def test_a_recipe(collector, heading, monkeypatch):
     else:
         exec(text, names := {})
         rows = (frame := names["frame"]).to_dict("records")
-        assert (len(text.splitlines()), frame.increase.dtype, frame["T"].dt.second.max()) == (2, "int64", 0)
+        assert (len(re.split(r"\n+", text)), frame.increase.dtype, frame["T"].dt.second.max()) == (2, "int64", 0)
 
     def labels(row):
         return [

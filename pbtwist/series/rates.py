@@ -126,14 +126,10 @@ class Adder:
         return _split(rises) if self._increases else {}
 
     def _add_inner(self, sums: Columns) -> None:
-        """The sums of several calls are added together whenever they have doubled in number.
-
-        That gains nothing while each call brings later groups than the one before, as when each series is a group.
-        """
+        """The sums of several calls are added together whenever they have doubled in number."""
         parts = self._parts["inner"]
-        are_new = bool(parts) and (sums["group"][:1] > parts[-1]["group"][-1:]).any()
         parts.append(sums)
-        if not are_new and sum(len(each["group"]) for each in parts) > 2 * len(parts[0]["group"]) + _FEW_ROWS:
+        if sum(len(each["group"]) for each in parts) > 2 * len(parts[0]["group"]) + _FEW_ROWS:
             parts[:] = [_by_row(_joined(parts))]
 
     def finish(self, window: Grid, is_last: bool) -> Iterator[Totals]:
@@ -228,10 +224,11 @@ def _number_rows(groups: Ints, buckets: Ints) -> tuple[Ints, Ints, Ints]:
     codes -= least_group * width + least
     occurs[codes] = True
     found = np.flatnonzero(occurs)
-    numbers = codes if len(found) == possible else np.cumsum(occurs)[codes] - 1
-    groups = found // width
-    found -= groups * width - least  # numpy's % takes several times as long.
-    return numbers, groups + least_group, found
+    return (
+        codes if len(found) == possible else (np.cumsum(occurs) - 1)[codes],
+        found // width + least_group,
+        found % width + least,
+    )
 
 
 def _by_row(cells: Columns) -> Columns:

@@ -29,15 +29,18 @@ class Role(StrEnum):
     NARROW = "N"  # It is a 32-bit integer, and so may wrap.
     TIMESTAMP = "S"  # It is a google.protobuf.Timestamp, which is stored as text.
     DELETED = "D"  # It is the bool `<path>.deleted`. Where it is true, the series ends for all at or under that path.
+    REPLACED = "R"  # It is the bool `<path>.replaced`. Older values at or under that path are no longer the latest.
     CHANGES = "C"  # Only `T` has it. The row's values are reported when they change, so the latest may be of any age.
 
+
+_OPTIONAL = frozenset([Role.TAG, Role.ID, Role.NARROW])
 
 Roles = frozenset[tuple[Role, str]]
 """Each is a role, and the name of a column that has it."""
 
 
 def marker(roles: Roles) -> Column:
-    return Column(_PREFIX + " ".join(sorted(_word(role, name) for role, name in roles)), "bool")
+    return _of_words(_word(role, name) for role, name in roles)
 
 
 def is_marker(column: Column) -> bool:
@@ -48,6 +51,35 @@ def roles_in(column: Column, names: Iterable[str]) -> Roles:
     """Return the roles that a marker gives to the columns with these names."""
     words = set(column.name.split())
     return frozenset((role, name) for name in names for role in Role if _word(role, name) in words)
+
+
+def covering(exact: Column, names: Iterable[str], known: Iterable[Column]) -> Column:
+    """Return a marker that says the same as `exact` about a row which has only the named columns.
+
+    A later tag, an id or a width means nothing for a column that the row lacks. So rows with different sets of such
+    columns can share a marker. This gives a `known` one if any fits. Otherwise it adds to the nearest, and so the new
+    one also fits the rows that came before: with N(a) and N(b) known, a row with c gets N(a) N(b) N(c).
+    """
+    needed, optional = _words(exact)
+    untrue = {_word(role, name) for name in names for role in _OPTIONAL} - optional
+    nearest: frozenset[str] = frozenset()
+    for each in known:
+        its_needed, its_optional = _words(each)
+        if its_needed == needed and optional <= its_optional and its_optional.isdisjoint(untrue):
+            return each
+        nearest = max(nearest, its_optional - untrue | optional, key=len)
+    return _of_words(needed | optional | nearest)
+
+
+def _of_words(words: Iterable[str]) -> Column:
+    return Column(_PREFIX + " ".join(sorted(words)), "bool")
+
+
+def _words(column: Column) -> tuple[frozenset[str], frozenset[str]]:
+    """Return a marker's words that a row must share with it exactly, and then the others."""
+    words = frozenset(column.name.removeprefix(_PREFIX).split())
+    optional = frozenset(word for word in words if word[0] in _OPTIONAL)
+    return words - optional, optional
 
 
 @lru_cache(maxsize=1 << 16)

@@ -25,6 +25,9 @@ from pbtwist.decoding.values import is_set, or_zero
 Indexes = npt.NDArray[Any]
 
 _TRUE = pa.scalar(True)
+_EXACT_MARKERS = 16
+_MARKERS_TRIED = 100
+"""Only a table's newest markers are tried, which bounds the work for each version. They are also the widest."""
 
 
 @dataclass
@@ -36,6 +39,8 @@ class Budget:
     room: float = MAX_ROUND_EXPANSION
     numbered: list[Numbered] = field(default_factory=list)
     """It gains the sequence numbers of the messages that have them."""
+    markers: dict[TableName, list[Column]] = field(default_factory=dict)
+    """Where there is no quota to ask, this has the markers that each table has been given in this round."""
 
 
 class Origin(NamedTuple):
@@ -136,6 +141,21 @@ class MessageGroup:
                 if refusal := quota.bar_to_table(self._addresses[sender].as_py(), table):
                     self.refuse(owners[senders == sender], refusal)
         return bool(self.alive[owners].any())
+
+    def marker_for(self, table: TableName, exact: Column, columns: Sequence[Column]) -> Column:
+        """Return a marker for rows whose schema is unknown, so that `exact` follows from the columns that they have.
+
+        Events may have any subset of their leaves. A table that has many versions already makes do with few more.
+        A replay may thus give a row another marker than the first pass did, but one that says the same of that row.
+        """
+        quota = self.budget.quota
+        known = quota.markers(table) if quota else self.budget.markers.setdefault(table, [])
+        marker = exact
+        if len(known) >= _EXACT_MARKERS and exact not in known:
+            marker = roles.covering(exact, (column.name for column in columns), known[: -_MARKERS_TRIED - 1 : -1])
+        if not quota and marker not in known:
+            known.append(marker)
+        return marker
 
     def admit(self, table: TableName, columns: Sequence[Column], users: Callable[[int], Indexes]) -> None:
         """Charge each new name to the first sender who needs it and can pay, and refuse the messages of the others.

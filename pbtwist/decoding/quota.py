@@ -24,11 +24,11 @@ class _Names:
     """It has the keys of a table's columns, of which some are markers."""
 
     keys: set[tuple[str, str]] = field(default_factory=set)
-    markers: int = 0
+    markers: list[Column] = field(default_factory=list)
 
     def add(self, columns: Iterable[Column]) -> Self:
         for column in columns:
-            self.markers += is_marker(column)
+            self.markers += [column] * is_marker(column)
             if is_marker(column) or "." in column.name:
                 self.keys.add(column.key)
         return self
@@ -58,6 +58,9 @@ class Quota:
             return list(columns)
         return [column for column in columns if column.key not in known.keys] or None
 
+    def markers(self, table: TableName) -> list[Column]:
+        return self._known[table].markers if table in self._known else []
+
     def bar_to_table(self, sender: str, table: TableName) -> Refusal | None:
         """Say why a sender can't add a table, if it can't."""
         if self._spent.get(sender, _Spent()).tables >= SENDER_TABLES:
@@ -82,10 +85,10 @@ class Quota:
             )
         if spent.markers + sum(markers) > SENDER_COLUMNS:
             raise Refusal("too_many_columns", f"this sender has added too many versions of tables for the day: {table}")
-        if len(known.keys) - known.markers + plain > MAX_COLUMNS:
+        if len(known.keys) - len(known.markers) + plain > MAX_COLUMNS:
             self.stale = True
             raise Refusal("too_many_columns", f"{table} would have more than {MAX_COLUMNS} columns")
-        if known.markers + len(markers) > MAX_COLUMNS:
+        if len(known.markers) + len(markers) > MAX_COLUMNS:
             self.stale = True
             raise Refusal("too_many_columns", f"{table} would have more than {MAX_COLUMNS} versions")
         spent.tables += new_table

@@ -19,6 +19,13 @@ def decode():
     return lambda *messages: decoder.decode(*messages, kind="gnmi")
 
 
+def test_a_quoted_decimal_stays_text_if_its_name_is_that_of_a_label(decode):
+    inner = {"software-version": "17.10", "name": "1.10", "versions": {"release": ["4.20", "4.2"]}, "volts": "1.10"}
+    found = tables(decode(gnmi("a", {"": as_json(inner), "description": as_json("1.50")})))
+    assert found["a"] == [{"description": "1.50", "software_version": "17.10", "name": "1.10", "volts": Decimal("1.1")}]
+    assert found["a.versions"][0]["release"] == ["4.20", "4.2"]
+
+
 def leaf_list(*items):
     return {"leaflist_val": {"element": items}}
 

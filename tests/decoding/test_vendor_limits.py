@@ -5,10 +5,16 @@ import random
 import numpy as np
 import pytest
 
+from pbtwist.core.roles import Role, is_marker, roles_in
 from pbtwist.core.rows import ID_LOW
+from pbtwist.decoding import groups
+from pbtwist.decoding.groups import Budget
 from pbtwist.decoding.limits import MAX_COLUMNS, MAX_DEPTH, MAX_LEVELS, MAX_NAME, MAX_NAMES, SENDER_TABLES
+from pbtwist.decoding.messages import decode
 from pbtwist.decoding.trees import pivot
-from testbed.decoder import Decoder
+from pbtwist.decoding.unknown import UnknownFields
+from pbtwist.runtime.metrics import Metrics
+from testbed.decoder import Decoder, _finish, make_batch
 from testbed.vendor_messages import NOW_MS, U32, as_json, cisco, gnmi, kv_row
 
 GOOD = {"cisco": cisco("a", kv_row({}, {"n": 1})), "gnmi": gnmi("a", {"n": 1})}
@@ -72,6 +78,33 @@ def test_a_sender_of_endless_tables_runs_out_and_others_go_on(decoder):
     decoder.forget()
 
 
+@pytest.mark.parametrize("replay", [False, True])
+def test_events_with_any_subset_of_their_leaves_share_a_few_versions(decoder, replay):
+    """Each row's marker must still tell the truth, though two senders disagree on which leaves are text or narrow."""
+    rng, sent = random.Random(1), []
+    for _ in range(300):
+        narrow, word = rng.choice([(U32, "up"), (int, "5")])
+        leaves = {"name": "e"} | {f"n{n}": narrow(n) for n in range(12)} | {f"t{n}": word for n in range(4)}
+        sent.append({name: value for name, value in leaves.items() if name == "name" or rng.random() < 0.5})
+    decoder.forget()
+    messages = [cisco("events", kv_row({}, leaves)) for leaves in sent]
+    if replay:
+        work = decode([make_batch("cisco", messages)], decoder.schemas, Budget(None, UnknownFields(Metrics(), None)))
+        parts = _finish(work).rows
+    else:
+        parts = decoder.decode(*messages, kind="cisco").parts
+    assert sum(part.size for part in parts) == len(sent)
+    assert len({column for part in parts for column in part.columns if is_marker(column)}) < 50
+    for part in parts:
+        (marker,) = filter(is_marker, part.columns)
+        for leaves in (sent[message] for message in part.positions["message"]):
+            found = {(role, name[13:]) for role, name in roles_in(marker, [f"cisco.events.{each}" for each in leaves])}
+            narrow = {(Role.NARROW, name) for name, value in leaves.items() if type(value) is U32}
+            tags = {(Role.TAG, name) for name, value in leaves.items() if value == "up"}
+            assert found == {(Role.FIRST, "name"), *narrow, *tags}
+    decoder.forget()
+
+
 def random_members(rng, depth, scalars):
     def value():
         if depth and rng.random() < 0.35:
@@ -120,6 +153,7 @@ def test_a_message_makes_the_same_rows_alone_as_among_others(decoder, monkeypatc
     rng = random.Random(kind)
     messages = [make(rng) for _ in range(30)]
     monkeypatch.setattr(pivot, "_MOST_CELLS", 20)
+    monkeypatch.setattr(groups, "_EXACT_MARKERS", MAX_COLUMNS)
     together = decoder.decode(*messages, kind=kind)
     assert not together.refusals
     assert len(together.rows) > 60

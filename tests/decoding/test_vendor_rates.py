@@ -109,6 +109,35 @@ def numbers_in_text(rng):
         yield cisco("show int", kv_row({}, {"": {"ROW": {"": entries}}}), time=now)
 
 
+def names_like_decimals(rng):
+    for now, ports in rounds(rng):
+        names = {1: "1.1", 2: "1.10", 3: "1.100"}
+        entries = [{"name": names[port], "slot": port, "octets": str(count(port, now))} for port in ports]
+        yield gnmi("", {"dotted": as_json({"port": entries})}, time=now * 10**6)
+
+
+def a_time_comes_first(rng):
+    for now, ports in rounds(rng):
+        minutes, seconds = divmod((now - START_MS) // 1000, 60)
+        first = {
+            1: {"uptime": f"{seconds} seconds after {minutes}"},
+            2: {"last-flap": f"00:{minutes:02}:{seconds:02}"},
+            3: {"cleared": f"{minutes}m{seconds}s"},
+        }
+        rows = [kv_row({"name": str(port)}, {"stats": first[port] | {"octets": count(port, now)}}) for port in ports]
+        yield cisco("up", *rows, time=now)
+
+
+def any_subset_of_leaves(rng):
+    """One port's counter has 32 bits and wraps, and the others' have 64."""
+    for now, ports in rounds(rng):
+        for port in ports:
+            since = count(port, now) - count(port, START_MS + 155_000)
+            octets = U32(since % 2**32) if port == 1 else count(port, now)
+            others = {f"n{n}": U32(n) for n in range(12) if rng.random() < 0.5}
+            yield cisco("subsets", kv_row({"name": str(port)}, others | {"octets": octets}), time=now)
+
+
 def huawei_rows(rng, inner):
     for now, ports in rounds(rng):
         rows = []
@@ -123,9 +152,12 @@ CASES = {
     "gnmi.leaves.port.counters": ("name", leaf_by_leaf),
     "gnmi.deletes.port.counters": ("name", beside_deletes),
     "gnmi.json.port.counters": ("name", json_lists),
+    "gnmi.dotted.port": ("slot", names_like_decimals),
     "gnmi.cards.port": ("component_id", line_cards),
     "cisco.shallow.port.state.counters": ("name", rows_without_keys),
     "cisco.cpu.process": ("process_id", equal_names),
+    "cisco.up.stats": ("name", a_time_comes_first),
+    "cisco.subsets": ("name", any_subset_of_leaves),
     "cisco.timed": ("name", leaves_with_times),
     "cisco.narrow": ("name", narrow_counters),
     "cisco.show_int.ROW": ("name", numbers_in_text),

@@ -12,7 +12,7 @@ from pbtwist.core.errors import Refusal
 from pbtwist.decoding import times
 from pbtwist.decoding.dialects.dialect import Dialect, Opened, Schemas
 from pbtwist.decoding.dialects.gnmi_paths import Addresses
-from pbtwist.decoding.dialects.gnmi_values import add_json, add_leaves, read_updates
+from pbtwist.decoding.dialects.gnmi_values import add_json, add_leaves, read_rarer_values, read_updates
 from pbtwist.decoding.dialects.vendor import fields_of, opened, refuse_json, where
 from pbtwist.decoding.groups import Indexes, MessageGroup
 from pbtwist.decoding.trees.arrays import distinct_pairs, items_of
@@ -25,7 +25,11 @@ from pbtwist.wire.vendors import GnmiStream
 
 _NAME = "gnmi"
 _RESPONSE = fields_of(
-    "gnmi.SubscribeResponse", "sync_response", "error", "extension", update=("timestamp", "prefix", "update", "delete")
+    "gnmi.SubscribeResponse",
+    "sync_response",
+    "error",
+    "extension",
+    update=("timestamp", "prefix", "update", "delete", "atomic"),
 )
 _ERROR = fields_of("gnmi.Error", "code", "message")
 _EXTENSION = fields_of("gnmi.Extension", "registered_ext")
@@ -60,25 +64,29 @@ def _grow(tree: Tree, messages: Indexes) -> Iterator[None]:
     synced, errors, extensions, notes = group.read(_RESPONSE, group.some(messages), messages, _MALFORMED)
     yield
     _refuse_errors(tree, errors, messages)
-    stamps, prefixes, updates, deletes = opened(notes)
+    stamps, prefixes, updates, deletes, atomic = opened(notes)
     empty = ~is_set(notes) & ~is_set(synced) & (pc.list_value_length(extensions).to_numpy() == 0)
     group.refuse(messages[empty], _MALFORMED)
     (update_of, updates), (delete_of, deletes) = items_of(updates), items_of(deletes)
     tree.spend(len(updates) + len(deletes))
     yield
-    paths, values = read_updates(tree, updates, messages[update_of])
+    paths, cells = read_updates(tree, updates, messages[update_of])
     yield
-    message_of = np.r_[update_of, delete_of]
-    paths = pa.concat_arrays([paths, deletes]) if len(deletes) else paths
+    # An atomic notification replaces all that is under its prefix, to which an empty path leads.
+    message_of = np.r_[update_of, delete_of, where(atomic)]
+    if len(message_of) > len(updates):
+        paths = pa.concat_arrays([paths, deletes, pa.repeat(pa.scalar(b""), len(where(atomic)))])
     addresses, targets = Addresses.of_paths(tree, prefixes, message_of, paths, messages[message_of])
+    yield
+    values = read_rarer_values(tree, updates, messages[update_of], addresses.path[: len(updates)], cells)
     nodes = Nodes.of_messages(messages, np.full(len(messages), ROOT), times.from_numbers(stamps, "ns"))
     tops = tree.add_rows(nodes)
     _add_senders(tree, tops, targets, extensions)
     yield
 
-    def add_rows(which: Indexes, tables: Indexes) -> Nodes:
+    def add_rows(which: Indexes, tables: Indexes, wildcards: bool = False) -> Nodes:
         rows = tree.add_rows(tops.take(message_of[which])._replace(path=tables))
-        addresses.add_keys(rows.row, which)
+        addresses.add_keys(rows.row, which, wildcards)
         tree.identified.append(rows.row)
         return rows
 
@@ -105,9 +113,14 @@ def _grow(tree: Tree, messages: Indexes) -> Iterator[None]:
         yield from add_json(tree, nodes, [each for found in values.trees.values() for each in found], is_entry.tolist())
 
     at = len(updates) + np.flatnonzero(addresses.path[len(updates) :] != ROOT)
+    at, replacing = np.split(at, [at.searchsorted(len(updates) + len(deletes))])
     whole = addresses.is_entry[at] | tree.paths.having(lambda name: name.endswith(_CONTAINERS))[addresses.path[at]]
-    rows = add_rows(at, np.where(whole, addresses.path[at], addresses.parent[at]))
+    rows = add_rows(at, np.where(whole, addresses.path[at], addresses.parent[at]), wildcards=True)
     tree.add_deletes(rows._replace(path=addresses.path[at]))
+
+    # A sampled value that is left out goes silent, like any other. Only one that lasts until it changes needs an end.
+    replacing = replacing[tree.on_change[messages[message_of[replacing]]]]
+    tree.add_deletes(add_rows(replacing, addresses.path[replacing]), Use.REPLACED)
 
 
 def _refuse_errors(tree: Tree, errors: pa.Array, messages: Indexes) -> None:

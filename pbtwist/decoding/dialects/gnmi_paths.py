@@ -12,6 +12,7 @@ from pbtwist.decoding.dialects.vendor import fields_of, where
 from pbtwist.decoding.groups import Indexes
 from pbtwist.decoding.limits import MAX_DEPTH
 from pbtwist.decoding.trees.arrays import Members, distinct_pairs, items_of
+from pbtwist.decoding.trees.cells import NO_VALUE
 from pbtwist.decoding.trees.paths import ROOT
 from pbtwist.decoding.trees.tree import TOO_DEEP, Tree, Use
 from pbtwist.decoding.values import or_zero, text
@@ -109,11 +110,13 @@ class Addresses:
         self._keys, self._key_cells = Members(owning, count), tree.values.add(text(key_values)).take(entry)
         return np.bincount(whole_of, np.isin(steps, malformed), count) > 0
 
-    def add_keys(self, rows: Indexes, which: Indexes) -> None:
-        """Give each row the keys of one of the addresses."""
+    def add_keys(self, rows: Indexes, which: Indexes, wildcards: bool = False) -> None:
+        """Give each row the keys of one of the addresses. With `wildcards`, a key of `*` is left out, to match all."""
         self._tree.spend(self._keys.counts[self._whole[which]].sum())
         places, keys = self._keys.of(self._whole[which])
         cells = self._key_cells.take(keys)
+        if wildcards:
+            cells.kind[where(pc.equal(self._tree.values.texts(cells), "*"))] = NO_VALUE
         self._tree.add_leaves(rows[places], self._key_columns[keys], cells, Use.KEY)
 
 

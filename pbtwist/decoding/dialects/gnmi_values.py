@@ -5,6 +5,7 @@ import re
 import struct
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,8 +17,10 @@ from pbtwist.core.errors import Refusal
 from pbtwist.decoding.dialects.vendor import fields_of, opened
 from pbtwist.decoding.groups import Indexes
 from pbtwist.decoding.limits import MAX_DEPTH
+from pbtwist.decoding.marking import last_word
 from pbtwist.decoding.trees.arrays import items_of
 from pbtwist.decoding.trees.cells import NO_VALUE, Cells
+from pbtwist.decoding.trees.tagging import names_something
 from pbtwist.decoding.trees.tree import TOO_DEEP, Nodes, Tree, Use
 from pbtwist.decoding.values import is_set, or_zero, text
 
@@ -46,6 +49,11 @@ _NESTED = Refusal("malformed", "an element of a `leaflist_val` is not a single v
 
 _OBJECTS_AT_ONCE = 2000
 _QUOTED_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,19})|-?(?:0|[1-9][0-9]{0,19})\.[0-9]{1,9}0*")
+_LABELS = frozenset(
+    ["version", "ver", "revision", "rev", "release", "firmware", "description", "serial", "no", "port", "interface"]
+)
+"""A leaf whose name ends in one of these words is no quantity, so its "1.10" is not its "1.1"."""
+_LONGEST_WORD = 32
 _POWER_READING = re.compile(r"\.power_supply\.state\.(capacity|(input|output)_(current|voltage|power))\Z")
 _FLOAT_IN_BASE64 = re.compile(r"[A-Za-z0-9+/]{6}==")
 
@@ -55,21 +63,27 @@ class TypedValues(NamedTuple):
     trees: dict[int, list[dict[str, Any]]]  # The values at these places are JSON objects, or lists of them.
     is_list: Indexes  # It says which of the values in `trees` were lists.
     type_urls: Cells  # An Any has one.
+    columns: Indexes  # These are the numbers of the values' paths.
 
     @classmethod
-    def of(cls, cells: Cells) -> "TypedValues":
-        return cls(cells, {}, np.zeros(len(cells.kind), bool), Cells.empty(len(cells.kind)))
+    def of(cls, cells: Cells, columns: Indexes) -> "TypedValues":
+        return cls(cells, {}, np.zeros(len(columns), bool), Cells.empty(len(columns)), columns)
 
 
-def read_updates(tree: Tree, updates: pa.Array, owners: Indexes) -> tuple[pa.Array, TypedValues]:
-    """Return the paths and the values of some Update messages."""
+def read_updates(tree: Tree, updates: pa.Array, owners: Indexes) -> tuple[pa.Array, Cells]:
+    """Return the paths of some Update messages, and those of their values that are text or integers."""
     paths, common = tree.group.read(_UPDATE, updates, owners, _MALFORMED)
     words, *integers = opened(common)
-    found = TypedValues.of(tree.values.add(text(words), *integers))
+    return paths, tree.values.add(text(words), *integers)
+
+
+def read_rarer_values(tree: Tree, updates: pa.Array, owners: Indexes, columns: Indexes, cells: Cells) -> TypedValues:
+    """Add the other values to the `cells` that `read_updates` gave."""
+    found = TypedValues.of(cells, columns)
     if len(rest := np.flatnonzero(found.cells.kind == NO_VALUE)):
         (data,) = tree.group.read(_UPDATE_VALUE, updates.take(rest), owners[rest], _MALFORMED)
         _read_values(tree, data, rest, owners, found)
-    return paths, found
+    return found
 
 
 def _read_values(
@@ -93,7 +107,7 @@ def _read_values(
     elif len(at := rest[is_set(lists)]):
         list_of, items = items_of(group.read(_LIST, lists.drop_null(), owners[at], _MALFORMED)[0])
         tree.spend(len(items))
-        inner = TypedValues.of(Cells.empty(len(items)))
+        inner = TypedValues.of(Cells.empty(len(items)), found.columns[at][list_of])
         _read_values(tree, items, np.arange(len(items)), owners[at][list_of], inner, in_list=True)
         cells.put(at, values.add_lists(inner.cells, list_of, len(at)))
     if len(at := rest[is_set(texts := pc.coalesce(json, ietf))]):
@@ -104,14 +118,14 @@ def _read_json(tree: Tree, texts: pa.Array, at: Indexes, owners: Indexes, in_lis
     """Put the JSON values that are at these places into `found`."""
     tree.spend(pc.sum(pc.binary_length(texts)).as_py() / 4)
     leaves = []
-    for place, data in zip(at.tolist(), texts.to_pylist(), strict=True):
+    for place, column, data in zip(at.tolist(), found.columns[at].tolist(), texts.to_pylist(), strict=True):
         value = _parse(tree, data, owners[place])
         if in_list and isinstance(value, list | dict):
             tree.group.refuse(owners[[place]], _NESTED)
             value = None
         if objects := _objects(value):
             found.trees[place], found.is_list[place] = objects, isinstance(value, list)
-        leaves.append(None if objects else _leaf(value))
+        leaves.append(None if objects else _leaf(tree.paths.names[column], value))
     found.cells.put(at, tree.values.add_objects(leaves))
 
 
@@ -172,7 +186,7 @@ class _Level:
             else:
                 self.leaf_parents.append(place)
                 self.leaf_names.append(name)
-                self.leaves.append(_leaf(value))
+                self.leaves.append(_leaf(name, value))
         # In OpenConfig an entry holds only its keys and containers, so a lone number beside containers is its key.
         if (
             is_entry
@@ -200,26 +214,33 @@ def _objects(value: object) -> list[dict[str, Any]] | None:
     return value if isinstance(value, list) and all(isinstance(item, dict) for item in value) else None
 
 
-def _leaf(value: object) -> object:
+def _leaf(name: str, value: object) -> object:
     """Return a JSON value as a leaf's. JSON_IETF quotes large numbers, and writes a leaf without a value as [null]."""
     if isinstance(value, str):
-        return _unquoted(value)
+        return _unquoted(value, name)
     if not isinstance(value, list):
         return value
     if value == [None]:
         return True
     if any(isinstance(item, list | dict) for item in value):  # YANG has no such list.
         return msgspec.json.encode(value).decode()
-    numbers = [_unquoted(item) if isinstance(item, str) else item for item in value]
+    numbers = [_unquoted(item, name) if isinstance(item, str) else item for item in value]
     return (value if any(isinstance(item, str) for item in numbers) else numbers) or None
 
 
-def _unquoted(value: str) -> object:
-    """Text stays text unless a number holds all that it says, as none does for "007"."""
+def _unquoted(value: str, name: str = "") -> object:
+    """Text stays text unless a number holds all that it says, as none does for "007", or for the version "17.10"."""
     number = _QUOTED_NUMBER.fullmatch(value)
     if not number:
         return value
-    return int(value) if number[1] else Decimal(value[: value.index(".") + 10])
+    if number[1]:
+        return int(value)
+    return value if _is_label(name[-_LONGEST_WORD:]) else Decimal(value[: value.index(".") + 10])
+
+
+@lru_cache(maxsize=4096)
+def _is_label(name: str) -> bool:
+    return names_something(name) or last_word(name) in _LABELS
 
 
 def _decimal(digits: int, precision: int) -> object:

@@ -124,7 +124,7 @@ class TreeReading:
                     own = leaves if len(different) == 1 else leaves.take(leaves_of[number])
                     marker = _marker(tree, own, own_rows[0], tree.on_change[rows.owner[own_rows[0]]])
                     parts.append(Part(table, marker, own_rows, own))
-            yield sorted(parts, key=lambda part: (Use.DELETED in part.leaves.use, part.marker))
+            yield sorted(parts, key=lambda part: (_is_ending(part), part.marker))
 
 
 class _Pivot:
@@ -152,6 +152,7 @@ class _Pivot:
             return
         self._place[rows] = np.arange(len(rows))
         place, columns = self._place[leaves.row], self._columns(fields, field_of, leaves.use)
+        marker = group.marker_for(table, marker, columns)
 
         # A message pays for the columns that it uses, and the round for the gaps that the other messages' leave in it.
         uses = np.zeros((len(fields) + 1, len(messages)), bool)
@@ -196,6 +197,10 @@ class _Pivot:
             at = np.flatnonzero(leaves.kind == kind)
             total += np.bincount(place[at], lengths[leaves.item[at]], count)
         return total
+
+
+def _is_ending(part: Part) -> bool:
+    return Use.DELETED in part.leaves.use or Use.REPLACED in part.leaves.use
 
 
 def _unless_negative(places: Indexes) -> pa.Array:

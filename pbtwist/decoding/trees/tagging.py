@@ -16,8 +16,15 @@ from pbtwist.decoding.trees.tree import NO_ROW, Leaves, Tree, Use
 from pbtwist.decoding.values import or_zero
 
 _NUMBER = r"^\s*-?[0-9]+(\.[0-9]+)?\s*$"
-_CHANGING = frozenset(["state", "status", "st", "description", "desc", "descr", "reason", "time", "change", "mode"])
+_CHANGING = frozenset(
+    [
+        *("state", "status", "st", "description", "desc", "descr", "reason", "mode"),
+        *("time", "uptime", "timestamp", "date", "age", "duration", "change"),
+    ]
+)
 """Text whose name ends in one of these words is unlikely to be a key, even where it comes first."""
+_TIME = r"^\d{4}-\d\d-\d\d[T ]\d|(^|\s)\d+:[0-5]\d:[0-5]\d(\.\d+)?(\s|$)|^(\d+[ywdhms] ?){2,}$"
+"""So is text that tells a time, such as "2026-05-17T14:30Z", "00:12:05" or "1d02h"."""
 _SINGLE = np.array([not kind.endswith("[]") for kind in KIND_NAMES])
 
 
@@ -43,15 +50,14 @@ def choose_tags(tree: Tree, leaves: Leaves, configured: Collection[str]) -> None
     first, undeclared, is_text = firsts[row] == at, undeclared[row], kind == STRING
 
     # NX-OS sends counters as text. Were they tags, each reading would be a series of its own.
-    digits = np.zeros(len(at), bool)
-    numeric = or_zero(pc.match_substring_regex(tree.values.array(STRING), _NUMBER))
-    digits[is_text] = numeric.to_numpy(zero_copy_only=False)[item[is_text]]
+    digits = _matching(tree, item, is_text, _NUMBER)
     words = is_text & ~digits
+    leading = undeclared & words & first
     number = digits | (kind == INT) | (kind == UINT)
     changing = paths.having(lambda name: last_word(name.rpartition(".")[2]) in _CHANGING)
     leaves.use[at] = np.select(
         [
-            undeclared & words & first & ~changing[column],
+            leading & ~changing[column] & ~_matching(tree, item, leading, _TIME),
             undeclared & words,
             undeclared & (number & naming[column] | digits & first),
             words | digits & naming[column] | chosen[column] & _SINGLE[kind],
@@ -59,6 +65,14 @@ def choose_tags(tree: Tree, leaves: Leaves, configured: Collection[str]) -> None
         [Use.FIRST, Use.TAG, Use.ID, Use.DESCRIBES],
         use,
     )
+
+
+def _matching(tree: Tree, items: Indexes, which: Indexes, pattern: str) -> Indexes:
+    """Say which of some leaves match the pattern. Only those in `which`, whose items are text, are tried."""
+    found = np.zeros(len(items), bool)
+    matches = pc.match_substring_regex(tree.values.array(STRING).take(items[which]), pattern)
+    found[which] = matches.to_numpy(zero_copy_only=False)
+    return found
 
 
 def with_inherited(tree: Tree, leaves: Leaves, parents: Indexes, stored: Indexes) -> Leaves:

@@ -23,11 +23,12 @@ class Use(IntEnum):
     VALUE = 0
     NARROW = 1
     DELETED = 2
-    DESCRIBES = 3
-    TAG = 4
-    ID = 5
-    FIRST = 6
-    KEY = 7
+    REPLACED = 3
+    DESCRIBES = 4
+    TAG = 5
+    ID = 6
+    FIRST = 7
+    KEY = 8
 
 
 class Nodes(NamedTuple):
@@ -110,5 +111,6 @@ class Tree:
         if (cells.kind != NO_VALUE).any():
             self.add_leaves(nodes.row, self.paths.below(nodes.path, name), cells, use)
 
-    def add_deletes(self, nodes: Nodes) -> None:
-        self.add_named(nodes, "deleted", self.values.add(pa.repeat(True, len(nodes.row))), Use.DELETED)
+    def add_deletes(self, nodes: Nodes, use: Use = Use.DELETED) -> None:
+        """Give each place the flag `deleted`, or else `replaced`."""
+        self.add_named(nodes, use.name.lower(), self.values.add(pa.repeat(True, len(nodes.row))), use)

@@ -27,7 +27,7 @@ class Options(usage.Options):
         ["cassandra", None, None, "HOST[:PORT],... Store rows in Cassandra.", _list],
         ["keyspace", None, None, "Cassandra's keyspace. [default: pbtwist]"],
         ["ves-port", None, None, "TCP port for VES events. [default: off]"],
-        ["kafka", None, None, "HOST:PORT,... Kafka's brokers, for VES events and for `publish`.", _list],
+        ["kafka", None, None, "HOST:PORT,... Kafka's brokers, for VES events, `publish` and [[consume]].", _list],
         ["hv-ves-config", None, None, "Run as HV-VES would, from its JSON file and environment."],
         ["api", None, None, "Query API and page: a loopback port, HOST:PORT or 'off'. [default: 8081]"],
         ["metrics", None, None, "Metrics and health: a loopback port, HOST:PORT or 'off'. [default: 6060]"],

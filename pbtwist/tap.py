@@ -23,7 +23,7 @@ from pbtwist.decoding.dialects.dialect import Dialect
 from pbtwist.decoding.dialects.gnmi import Gnmi
 from pbtwist.decoding.dialects.huawei import Huawei
 from pbtwist.decoding.dialects.protobuf import Bare, Enveloped
-from pbtwist.decoding.dialects.ves import Ves
+from pbtwist.decoding.dialects.ves_topics import VesOfAnyDomain
 from pbtwist.journal.journal import Journal
 from pbtwist.ops import manhole, rejects, watching
 from pbtwist.ops.control import ControlSocket
@@ -49,7 +49,7 @@ __all__ = ["Options", "makeService"]
 DIALECTS: dict[str, Dialect] = {
     "envelope": Enveloped(),
     "bare": Bare(),
-    "ves": Ves(),
+    "ves": VesOfAnyDomain(),
     "cisco": Cisco(),
     "huawei": Huawei(),
     "gnmi": Gnmi(),
@@ -84,7 +84,7 @@ class Collector(Component):
         super().__init__(Context(cast(Reactor, reactor), config := load()))
         self.journal = Journal(self.context)
         self.senders = Senders(self.context, self.journal)
-        has_rows = config.listeners or config.subscribe or config.ves.rows
+        has_rows = config.listeners or config.subscribe or config.consume or config.ves.rows
         self.rows = RowSink(self.journal, self._store(), DIALECTS) if has_rows else None
         self.reloader = Reloader(self, load)
         for component in self.components():
@@ -127,6 +127,8 @@ class Collector(Component):
             from pbtwist.hv_ves.metrics import HvVesMetrics
             from pbtwist.sinks.kafka.routes import KafkaRoutes
             from pbtwist.sinks.router import UNROUTED, Router
+            from pbtwist.sources.batch_inlet import BatchInlet
+            from pbtwist.sources.consumers import Consumers
             from pbtwist.sources.ves import BATCH_BYTES, VesSource
 
             metrics = HvVesMetrics(context, journal.rejected) if config.uses_ves else None
@@ -136,6 +138,7 @@ class Collector(Component):
                 if config.ves.port != "off":
                     yield (events := inlet(UNROUTED, [UNROUTED], router.route_at_once, BATCH_BYTES))
                     yield VesSource(events, partial_frames, config.ves.port, metrics)
+            yield Consumers(context, BatchInlet(journal, self.senders), DIALECTS)
         yield Listeners(context, inlet, partial_frames)
         yield subscriptions
         yield self.reloader

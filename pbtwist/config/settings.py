@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from pbtwist.config.api import ApiSettings
 from pbtwist.config.cassandra import CassandraSettings
+from pbtwist.config.consume import Consume, check_consumers
 from pbtwist.config.listen import Listen
 from pbtwist.config.outputs import Outputs
 from pbtwist.config.subscribe import Subscribe
@@ -55,6 +56,7 @@ class Config(Outputs, frozen=True):
     metrics: Port | str = 6060
     listen: tuple[Listen, ...] = ()
     subscribe: tuple[Subscribe, ...] = ()
+    consume: tuple[Consume, ...] = ()
     types: dict[str, TypeSettings] = {}  # noqa: RUF012 (msgspec copies it)
     lookups: dict[str, Path] = {}  # noqa: RUF012 (msgspec copies it)
     journal: JournalSettings = JournalSettings()
@@ -63,6 +65,10 @@ class Config(Outputs, frozen=True):
     cassandra: CassandraSettings = CassandraSettings()
     kafka: KafkaSettings = KafkaSettings()
     ves: VesSettings = VesSettings()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_consumers(self.consume)
 
     @property
     def listeners(self) -> tuple[Listen, ...]:
@@ -74,13 +80,13 @@ class Config(Outputs, frozen=True):
 
     @property
     def topics(self) -> list[str]:
-        """Listeners and subscriptions publish their frames to these."""
-        return sorted({each.publish for each in (*self.listeners, *self.subscribe) if each.publish})
+        """Listeners, subscriptions and consumers publish their frames to these."""
+        return sorted({each.publish for each in (*self.listeners, *self.subscribe, *self.consume) if each.publish})
 
     @property
     def uses_ves(self) -> bool:
         """With no port, and brokers that have no other use, a collector still publishes the events in its journal."""
-        return self.ves.port != "off" or bool(self.kafka.brokers and not self.topics)
+        return self.ves.port != "off" or bool(self.kafka.brokers and not (self.topics or self.consume))
 
     @property
     def uses_kafka(self) -> bool:
@@ -95,6 +101,8 @@ class Config(Outputs, frozen=True):
         """A flag may give the brokers, so this can't be checked as the file is read."""
         if self.topics and not self.kafka.brokers:
             raise SetupError(f"to `publish` to {self.topics[0]}, give `brokers` in [kafka], or --kafka")
+        if self.consume and not self.kafka.brokers:
+            raise SetupError(f"to consume {self.consume[0].topic}, give `brokers` in [kafka], or --kafka")
 
     def socket_like(self, socket: Listen) -> Listen:
         """Return these settings' listener for the address and port of that socket, or else the socket itself."""

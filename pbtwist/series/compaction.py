@@ -1,7 +1,8 @@
 """Rewrites some bundles as blocks, one for each day, in bounded memory.
 
 Raw rows are put in order a chunk at a time, and if there are several, each waits in a scratch file. Then the chunks,
-and any blocks among the bundles, are merged a slab of whole series at a time. Nothing here changes the store.
+and any blocks among the bundles, are merged a slab of whole series at a time. Of rows that have one `UUID`, one is
+kept. Nothing here changes the store.
 """
 
 from collections import defaultdict
@@ -177,11 +178,23 @@ def _merge(view: View, sources: Sequence[Ordered], path: Path) -> NewBlock | Non
             times = whole(frame[T]).to_numpy()[rows]
             if (places := order_within(runs(series[entry]), times, partial(id_halves, frame, rows))) is not None:
                 rows, entry, times = rows[places], entry[places], times[places]
+                if len(repeats := _repeats(frame, rows, series[entry], times)):
+                    rows, entry, times = (np.delete(each, repeats) for each in (rows, entry, times))
             edges = runs(alike[entry])
             own = entry[edges[:-1]]
             directory = Directory(tags.take(own), edges, times[edges[:-1]], times[edges[1:] - 1], keys.take(own))
             writer.add(frame.take(rows), directory)
         return writer.finish(view.variant)
+
+
+def _repeats(frame: Frame, rows: Ints, series: Ints, times: Ints) -> Ints:
+    """Of rows in order of series, time and id, return the places of those that Kafka has delivered again.
+
+    A repeat has its original's time, so only rows that tie are looked at, and where no time stalls this is not called.
+    """
+    tied = np.flatnonzero((times[1:] == times[:-1]) & (series[1:] == series[:-1])) + 1
+    (high, low), (high_before, low_before) = id_halves(frame, rows[tied]), id_halves(frame, rows[tied - 1])
+    return tied[(high == high_before) & (low == low_before)]
 
 
 def _gather(

@@ -13,18 +13,15 @@ from pbtwist.config.routes import Route, plan_routes
 from pbtwist.config.settings import Config
 from pbtwist.core.batches import Additions, Batch, Reject, Routing
 from pbtwist.core.errors import Refusal
+from pbtwist.decoding.dialects.ves_topics import OTHER_NAMES
 from pbtwist.decoding.ves_headers import read_headers
 from pbtwist.hv_ves.metrics import HvVesMetrics
 from pbtwist.runtime.component import Apply, Context
 from pbtwist.sinks.quarantine import FailureCount, MessagesFailed
 from pbtwist.sinks.sink import Round, Sink
-from pbtwist.wire.ves import PERF3GPP
 
 UNROUTED = "ves"
 """This is the name of the sink, and the kind of a batch whose headers are yet to be read."""
-
-_OTHER_NAMES = {"hvMeas": PERF3GPP}
-"""HV-VES's design has this name for perf3gpp. Unless it has a route of its own, its events go by that domain's."""
 
 CAUTION = 600
 """After the process has died while routing on the way in, all events go by the journal for this many seconds."""
@@ -80,7 +77,7 @@ class Router(Sink):
         self._metrics.validated(headers.stamped, batch.frames["arrived"].to_numpy()[headers.places])
         rejects = batch.rejects({batch.start + place: Refusal("invalid", why) for place, why in headers.faults.items()})
         names, codes = headers.routes.dictionary.to_pylist(), headers.routes.indices.to_numpy()
-        names = [name if name in self._routes else _OTHER_NAMES.get(name, name) for name in names]
+        names = [name if name in self._routes else OTHER_NAMES.get(name, name) for name in names]
         known = np.array([name in self._routes for name in names], bool)
         lost = ~known[codes]
         unrouted = {

@@ -1,25 +1,13 @@
-"""All that speaks to librdkafka."""
+"""The producer behind one sink."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
-from pbtwist.config.values import read_text
-from pbtwist.config.ves import KafkaSettings
-from pbtwist.core.errors import SetupError
+from pbtwist.runtime.kafka import Cluster
 from pbtwist.sinks.kafka.records import Records
 from pbtwist.wire.framing import MAX_FRAME
-
-TOPIC_TROUBLE = {
-    KafkaError.UNKNOWN_TOPIC_OR_PART: "does not exist",
-    KafkaError._UNKNOWN_TOPIC: "does not exist",
-    KafkaError.TOPIC_AUTHORIZATION_FAILED: "is forbidden to this user",
-    KafkaError.TOPIC_EXCEPTION: "can't be written to",
-}
-"""These errors come from a cluster that works, and will still take other topics."""
 
 _PRODUCER = {
     "enable.idempotence": True,
@@ -35,42 +23,6 @@ _PRODUCER = {
 }
 
 
-@dataclass(frozen=True)
-class Cluster:
-    """Brokers and the means to reach them. Files are read at once, while the process has its first privileges."""
-
-    brokers: str
-    options: dict[str, Any] = field(repr=False)
-
-    @classmethod
-    def of(cls, settings: KafkaSettings) -> "Cluster":
-        protocols = ("sasl_plaintext", "sasl_ssl") if settings.user else ("plaintext", "ssl")
-        options: dict[str, Any] = {
-            "client.id": "pbtwist",
-            "log_level": 0,  # It repeats itself 20 times a second, and errors reach us by callback.
-            "enable.metrics.push": False,
-            "socket.keepalive.enable": True,
-            "socket.nagle.disable": True,
-            "message.timeout.ms": int(settings.timeout * 1000),
-            "security.protocol": protocols[settings.tls is not None],
-        }
-        if settings.user:
-            options |= {
-                "sasl.mechanism": settings.mechanism,
-                "sasl.username": settings.user,
-                "sasl.password": settings.password(),
-            }
-        if tls := settings.tls:
-            files = {"ssl.ca.pem": tls.ca, "ssl.certificate.pem": tls.cert, "ssl.key.pem": tls.key or tls.cert}
-            options |= {name: read_text(file) for name, file in files.items() if file}
-            options["ssl.endpoint.identification.algorithm"] = "https"
-            try:
-                Producer(options).close()  # With no brokers, it only loads the certificates.
-            except KafkaException as error:
-                raise SetupError(f"can't use the TLS files for Kafka: {error.args[0].str()}") from None
-        return cls(",".join(settings.brokers), options)
-
-
 class KafkaProducer:
     """One idempotent producer. Only `close` blocks."""
 
@@ -81,6 +33,7 @@ class KafkaProducer:
         self._failures: dict[int, KafkaError] = {}
         self._reporters: list[Callable[..., None]] = []
         own = {"bootstrap.servers": cluster.brokers, "batch.size": batch_bytes, "error_cb": self._complain}
+        own["message.timeout.ms"] = int(cluster.timeout * 1000)
         self._producer = Producer(cluster.options | _PRODUCER | own)
 
     def send(self, topic: str, places: Sequence[int], records: Records) -> None:
@@ -114,21 +67,3 @@ class KafkaProducer:
     def _complain(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:  # That follows, and would hide, the error that says why.
             self.complaint = error.str()
-
-
-def check_topics(cluster: Cluster, topics: list[str], timeout: float = 5) -> str:
-    """Reach the brokers and the topics, and say what was found. It blocks, and creates nothing."""
-    errors: list[KafkaError] = []
-    own = {"bootstrap.servers": cluster.brokers, "allow.auto.create.topics": False, "error_cb": errors.append}
-    producer = Producer(cluster.options | own)
-    try:
-        answers = {topic: producer.list_topics(topic, timeout).topics[topic].error for topic in topics}
-    except KafkaException as failure:
-        producer.poll(0)
-        why = next((each for each in errors if each.code() != KafkaError._ALL_BROKERS_DOWN), failure.args[0])
-        raise SetupError(f"can't reach Kafka at {cluster.brokers}: {why.str()}") from None
-    finally:
-        producer.close()
-    if bad := [f"{topic} {TOPIC_TROUBLE.get(error.code(), error.str())}" for topic, error in answers.items() if error]:
-        raise SetupError(f"on Kafka at {cluster.brokers}, the topic {'; the topic '.join(bad)}")
-    return f"Kafka at {cluster.brokers} has {', '.join(answers)}"

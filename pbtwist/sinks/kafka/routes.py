@@ -9,10 +9,11 @@ from pbtwist.config.outputs import TOPIC
 from pbtwist.config.routes import KAFKA, plan_routes
 from pbtwist.config.settings import Config
 from pbtwist.config.ves import KafkaSettings
+from pbtwist.decoding.restating import Restater
 from pbtwist.hv_ves.metrics import HvVesMetrics
 from pbtwist.journal.journal import Journal
 from pbtwist.runtime.component import Apply, Component
-from pbtwist.sinks.kafka.producer import Cluster, check_topics
+from pbtwist.runtime.kafka import Cluster, check_topics
 from pbtwist.sinks.kafka.records import EventRecords, FrameRecords
 from pbtwist.sinks.kafka.sink import Destination, KafkaSink, MakeRecords
 from pbtwist.sinks.runner import Runner
@@ -70,4 +71,5 @@ class KafkaRoutes(Component):
                     yield _Wanted(KAFKA + name, f"the VES route {name}", events, route.kafka, route.topic)
         config.check_brokers()
         for topic in config.topics:
-            yield _Wanted(TOPIC + topic, f"publishing to {topic}", FrameRecords, config.kafka, topic)
+            frames = partial(FrameRecords, Restater())
+            yield _Wanted(TOPIC + topic, f"publishing to {topic}", frames, config.kafka, topic)

@@ -12,7 +12,8 @@ from confluent_kafka import KafkaError, KafkaException
 from pbtwist.core.batches import Additions, Batch, rejects_of
 from pbtwist.core.errors import IsolatedOutage, Outage, Refusal
 from pbtwist.runtime.component import Context
-from pbtwist.sinks.kafka.producer import TOPIC_TROUBLE, Cluster, KafkaProducer
+from pbtwist.runtime.kafka import TOPIC_TROUBLE, Cluster
+from pbtwist.sinks.kafka.producer import KafkaProducer
 from pbtwist.sinks.kafka.records import Records
 from pbtwist.sinks.sink import Round, Sink
 

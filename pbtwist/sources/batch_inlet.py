@@ -1,0 +1,32 @@
+"""The way into the journal for a source whose messages come in batches, with senders, times and ids of their own."""
+
+from collections.abc import Sequence
+
+from twisted.internet.defer import Deferred
+
+from pbtwist.core.batches import Additions
+from pbtwist.journal.journal import Journal
+from pbtwist.sources.senders import Senders
+
+
+class BatchInlet:
+    def __init__(self, journal: Journal, senders: Senders) -> None:
+        self._journal, self._senders = journal, senders
+        self.notes = journal.notes
+        counter = journal.context.metrics.counter
+        self._received = counter("pbtwist_messages_received", "Frames taken in, whole or broken")
+        self._received_bytes = counter("pbtwist_bytes_received", "Bytes in whole frames")
+
+    def has_room(self, sinks: Sequence[str]) -> bool:
+        """Such a source loses nothing by waiting, so it waits for each of its sinks."""
+        return not any(self._journal.flow.must_pause({sink}) for sink in sinks)
+
+    def add(self, additions: Additions) -> Deferred[int]:
+        """The result fires when they are synced, all in one transaction."""
+        synced = self._journal.add(additions)
+        self._received.inc(by=len(additions.rejects))
+        for batch, _ in additions.batches:
+            self._received.inc(by=len(batch))
+            self._received_bytes.inc(by=batch.frames["data"].total_values_length)
+            self._senders.saw(batch)
+        return synced

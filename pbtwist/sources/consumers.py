@@ -1,0 +1,246 @@
+"""Each `[[consume]]`: records go from a Kafka topic to the journal.
+
+An offset commits with its batch, as a note, and goes to Kafka only after that.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from confluent_kafka import KafkaException, TopicPartition
+from twisted.internet import defer
+from twisted.internet.defer import Deferred
+
+from pbtwist.config.consume import Consume
+from pbtwist.config.routes import plan_routes
+from pbtwist.config.settings import Config
+from pbtwist.core.batches import Additions
+from pbtwist.core.errors import SetupError
+from pbtwist.core.text import counted
+from pbtwist.runtime.component import Apply, Component, Context, Finding, Problem
+from pbtwist.runtime.kafka import Cluster
+from pbtwist.runtime.tasks import Signal, back_off
+from pbtwist.sources.batch_inlet import BatchInlet
+from pbtwist.sources.kafka_member import TIMEOUT, Fetched, Gap, Member, connect
+from pbtwist.sources.kafka_watch import Positions, Topic, TopicMissing, TopicWatch
+
+_LOOK_EVERY = 2
+_SYNC_PATIENCE = 1
+"""If a sync takes longer, the consumer goes on answering its group meanwhile."""
+
+
+class Plan(NamedTuple):
+    cluster: Cluster
+    settings: Consume
+
+
+class Consumer(Component):
+    """`plan` may be set at any time. With None, it leaves its group until it has one again."""
+
+    def __init__(self, context: Context, inlet: BatchInlet, formats: Collection[str], plan: Plan) -> None:
+        super().__init__(context)
+        self.topic, self.title = plan.settings.topic, f"the consumer of {plan.settings.topic}"
+        self.plan: Plan | None = plan
+        self._inlet, self._formats = inlet, formats
+        self._thread = context.worker(self.reactor, "consume")
+        self._watch_thread = context.worker(self.reactor, "watch")
+        self._seen: tuple[TopicWatch, Topic] | None = None
+        self._ends: Positions = {}
+        self._was_missing = False
+        self._member: Member | None = None
+        self._synced: Positions = {}
+        self._unsynced = 0
+        self._changed = Signal()
+        self._unreachable: str | None = None
+        self._failure: str | None = None
+        counter = context.metrics.counter
+        self._lost = counter("pbtwist_consumer_lost", "Records that Kafka deleted before they were read", "topic")
+        self._tombstones = counter("pbtwist_consumer_tombstones", "Records without a value, which are skipped", "topic")
+        self._lost.inc(self.topic, by=0)
+
+    @property
+    def trouble(self) -> str | None:
+        complaint = self._member.complaint if self._member else None
+        return (self._unreachable or self._failure or complaint) if self.plan else None
+
+    @property
+    def owned(self) -> Positions:
+        return self._member.owned if self._member else {}
+
+    @property
+    def lag(self) -> int:
+        return sum(max(0, self._ends.get(partition, 0) - offset) for partition, offset in self.owned.items())
+
+    def start(self) -> None:
+        self.run(self._look())
+        self._task = self.run(self._consume())
+
+    def status(self) -> Iterator[Problem]:
+        if trouble := self.trouble:
+            yield Problem(f"{self.title} is held up: {trouble}")
+
+    async def stop(self) -> None:
+        await self._task
+
+    async def _look(self) -> None:
+        """Follow whether the topic is there, which one it is, and where it ends."""
+        watch = None
+        while True:
+            if plan := self.plan:
+                if not watch or watch.cluster != plan.cluster:
+                    watch = TopicWatch(plan.cluster, self.topic)
+                try:
+                    self._seen = watch, await self._watch_thread(watch.describe)
+                    self._ends = await self._watch_thread(watch.ends, list(self.owned))
+                    self._unreachable = None
+                except SetupError as error:
+                    if isinstance(error, TopicMissing):
+                        self._seen, self._was_missing = None, True
+                    self._unreachable = str(error)
+                if trouble := self.trouble:
+                    self.throttled.warn("Can't consume {topic}: {why}", trouble, topic=self.topic, why=trouble)
+            await self.sleep(_LOOK_EVERY)
+
+    async def _consume(self) -> None:
+        delays = back_off(10)
+        while self.running:
+            if not (self.plan and self._seen and self._seen[0].cluster == self.plan.cluster):
+                await self.sleep(0.1)
+                continue
+            try:
+                await self._be_member(self.plan, *self._seen)
+                delays = back_off(10)
+            except (KafkaException, SetupError) as error:
+                self._failure = error.args[0].str() if isinstance(error, KafkaException) else str(error)
+                await self.sleep(next(delays) * self.running)
+
+    async def _be_member(self, plan: Plan, watch: TopicWatch, topic: Topic) -> None:
+        """Read until the collector stops, the settings change, or the topic is no longer the same one."""
+        settings = plan.settings
+        await self._all_synced()
+        noted = f"offsets {settings.topic} {settings.group}"
+        notes = {int(key): value.decode().split() for key, value in (await self._inlet.notes(noted)).items()}
+        self._synced = {partition: int(offset) for partition, (id, offset) in notes.items() if id == topic.id}
+        if notes and not self._synced:
+            text = "The topic {topic} has been made anew, and is read from its start; any unread records are lost"
+            self.log.warn(text, topic=self.topic)
+        is_new, saved, self._synced = bool(notes) or self._was_missing, self._synced, {}
+        self._member = member = Member(watch, settings, topic, saved, is_new, self._formats, self.context.now)
+        self.log.info("Consuming {topic} in the group {group}", topic=self.topic, group=settings.group)
+        try:
+            while self.running and self.plan == plan and self._seen and self._seen[1].id == topic.id:
+                has_room = not self._unsynced and self._inlet.has_room(settings.sinks)
+                synced, self._synced, before = self._synced, {}, set(member.owned)
+                fetched = await self._thread(member.fetch, synced, has_room)
+                if member.owned:
+                    self._failure = None
+                    if member.owned.keys() != before:
+                        numbers = ", ".join(map(str, sorted(member.owned)))
+                        self.log.info(
+                            "Reading these partitions of {topic}: {numbers}", topic=self.topic, numbers=numbers
+                        )
+                if fetched.positions:
+                    self._add(fetched, settings, noted, topic)
+                    with suppress(defer.TimeoutError):
+                        await self._all_synced().addTimeout(_SYNC_PATIENCE, self.reactor)
+        finally:
+            self._member = None
+            await self._thread(member.close, self._synced)
+
+    def _all_synced(self) -> Deferred[None]:
+        return Deferred.fromCoroutine(self._changed.until(lambda: not self._unsynced))
+
+    def _add(self, fetched: Fetched, settings: Consume, noted: str, topic: Topic) -> None:
+        def synced(_: object) -> None:
+            self._synced |= fetched.positions
+            self._unsynced -= 1
+            self._changed.notify()
+
+        notes = {(noted, str(each)): f"{topic.id} {offset}".encode() for each, offset in fetched.positions.items()}
+        self._unsynced += 1
+        batches = [(batch, settings.sinks) for batch in fetched.batches]
+        self._inlet.add(Additions(batches, fetched.rejects, notes)).addCallback(synced)
+        self._tombstones.inc(self.topic, by=fetched.tombstones)
+        for gap in fetched.gaps:
+            self._report(gap)
+
+    def _report(self, gap: Gap) -> None:
+        where = {"topic": self.topic, "partition": gap.partition, "wanted": gap.wanted}
+        if gap.wanted < gap.first:
+            self._lost.inc(self.topic, by=gap.first - gap.wanted)
+            self.log.error(
+                "Lost {count} of {topic}, partition {partition}: Kafka deleted the offsets {wanted} to {last} before "
+                "they were read. Give the topic a longer retention, or the group more consumers",
+                count=counted(gap.first - gap.wanted, "record"),
+                last=gap.first - 1,
+                **where,
+            )
+        else:
+            self.log.error(
+                "Partition {partition} of {topic} now ends before the offset {wanted}, which had been reached, so "
+                "Kafka has lost records. It is read again from its start, which may repeat rows",
+                **where,
+            )
+
+
+class Consumers(Component):
+    title = "the consumers"
+
+    def __init__(self, context: Context, inlet: BatchInlet, dialects: Collection[str]) -> None:
+        super().__init__(context)
+        self._inlet, self._formats = inlet, [name for name in dialects if ":" not in name]
+        self._consumers: dict[str, Consumer] = {}
+
+        def declare(name: str, help: str, read: Callable[[Consumer], float]) -> None:
+            context.metrics.reading(
+                name, help, lambda: {topic: read(each) for topic, each in self._consumers.items() if each.plan}, "topic"
+            )
+
+        declare("pbtwist_consumer_lag", "Records yet to be read in this collector's partitions", lambda each: each.lag)
+        declare("pbtwist_consumer_partitions", "Partitions that this collector reads", lambda each: len(each.owned))
+        declare("pbtwist_consumer_stalled", "1 while a topic can't be read", lambda each: bool(each.trouble))
+
+    def prepare(self, config: Config) -> Apply:
+        config.check_brokers()
+        stored = {each.publish for each in (*config.listeners, *config.subscribe, *config.consume) if each.rows}
+        if config.consume and config.ves.port != "off":
+            stored |= {each.topic for each in plan_routes(config).values() if each.rows and each.kafka == config.kafka}
+        for each in config.consume:
+            if each.format not in (None, *self._formats):
+                raise SetupError(f"there is no format {each.format!r}; there are {', '.join(self._formats)}")
+            if each.rows and each.topic in stored:
+                raise SetupError(
+                    f"messages would become rows twice, before they are published to {each.topic} and when they are "
+                    "consumed from it; set `rows = false` where they come in"
+                )
+        plans = {each.topic: Plan(Cluster.of(config.kafka), each) for each in config.consume}
+
+        def apply() -> None:
+            for topic, consumer in self._consumers.items():
+                consumer.plan = plans.get(topic)
+            for topic in [each for each in plans if each not in self._consumers]:
+                self._consumers[topic] = Consumer(self.context, self._inlet, self._formats, plans[topic])
+                self._consumers[topic].setServiceParent(self)
+
+        return apply
+
+    def findings(self) -> Iterator[Finding]:
+        for consumer in self._consumers.values():
+            try:
+                yield from [Finding(consumer.title, _try_out(*consumer.plan))] if consumer.plan else ()
+            except SetupError as error:
+                yield Finding(consumer.title, str(error), is_fault=True)
+
+
+def _try_out(cluster: Cluster, settings: Consume) -> str:
+    """Reach the topic and the group's offsets. Joining the group would disturb its members."""
+    watch = TopicWatch(cluster, settings.topic)
+    ends = watch.ends(watch.describe().partitions)
+    with closing(connect(cluster, settings, {})) as client:
+        try:
+            found = client.committed([TopicPartition(settings.topic, each) for each in ends], TIMEOUT)
+        except KafkaException as error:
+            raise SetupError(f"the group {settings.group} can't be used: {error.args[0].str()}") from None
+    behind = [max(0, ends[each.partition] - each.offset) for each in found if each.offset >= 0]
+    state = f"is {counted(sum(behind), 'record')} behind" if behind else f"will start at the {settings.start} record"
+    return f"the topic has {counted(len(ends), 'partition')}, and the group {settings.group} {state}"

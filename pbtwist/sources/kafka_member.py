@@ -1,0 +1,260 @@
+"""One member of a consumer group, for one topic. Its calls block, and one thread at a time makes them.
+
+Kafka only says which partitions are this member's. Where each is read from is decided here, outside the client's
+callbacks and after every pause, so that nothing depends on what the client had fetched ahead.
+"""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import filterfalse
+from typing import Any, NamedTuple
+
+import numpy as np
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from pbtwist.config.consume import Consume
+from pbtwist.core.batches import Batch, Reject
+from pbtwist.runtime.kafka import Cluster
+from pbtwist.sources.inlet import BATCH_DELAY, BATCH_FRAMES
+from pbtwist.sources.kafka_history import History
+from pbtwist.sources.kafka_records import BATCH_BYTES, Unpacker
+from pbtwist.sources.kafka_watch import Positions, Topic, TopicMissing, TopicWatch
+
+COMMIT_EVERY = 0.25
+"""If this member is killed and another takes over, that one repeats what came in about so many seconds."""
+
+TIMEOUT = 10
+
+_CONSUMER = {
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "isolation.level": "read_committed",
+    "enable.partition.eof": True,  # Only this shows that the last offsets are taken by a transaction's markers.
+    "auto.offset.reset": "error",  # Otherwise it would skip in silence.
+    "check.crcs": True,
+    "session.timeout.ms": 10_000,  # The partitions of a member that was killed wait for this long.
+    "heartbeat.interval.ms": 1000,
+    "queued.max.messages.kbytes": 16_384,
+    "queued.min.messages": 4 * BATCH_FRAMES,
+    "fetch.max.bytes": 8 << 20,  # A larger record still comes.
+    "fetch.queue.backoff.ms": 10,
+    "fetch.wait.max.ms": 250,
+    "reconnect.backoff.max.ms": 2000,
+    "topic.metadata.refresh.interval.ms": 10_000,  # This is how soon it learns of new partitions.
+}
+_MARK = "pbtwist topic "
+"""A committed offset has this and the topic's id as its metadata."""
+_OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION)
+
+
+class Gap(NamedTuple):
+    """A partition no longer has the offset that was `wanted`, and is read from its `first`."""
+
+    partition: int
+    wanted: int
+    first: int
+
+
+class Fetched(NamedTuple):
+    batches: list[Batch]
+    rejects: list[Reject]
+    positions: Positions  # These have moved.
+    tombstones: int
+    gaps: list[Gap]
+
+
+def connect(cluster: Cluster, settings: Consume, options: dict[str, Any]) -> Consumer:
+    """The client joins no group until it subscribes."""
+    own = {"bootstrap.servers": cluster.brokers, "group.id": settings.group}
+    return Consumer(cluster.options | _CONSUMER | own | options)
+
+
+class Member:
+    def __init__(
+        self,
+        watch: TopicWatch,
+        settings: Consume,
+        topic: Topic,
+        saved: Mapping[int, int],
+        is_new: bool,
+        formats: Collection[str],
+        now: Callable[[], float],
+    ) -> None:
+        """`saved` has the journal's positions. A topic that `is_new` to the group is read from its start."""
+        self._watch, self.settings, self.topic = watch, settings, topic
+        self.complaint: str | None = None
+        """This is the last error, if one has come since anything was read."""
+        self.owned: Positions = {}
+        """It has the synced position of each partition that is being read. Another thread may look at it."""
+        self._read, self._synced = dict(saved), dict(saved)
+        self._committed: Positions = {}
+        self._from_latest = settings.start == "latest" and not (saved or is_new)
+        self._unpacker = Unpacker(settings, formats, topic.id, now)
+        self._assigned: list[int] = []
+        self._histories: dict[int, History] = {}
+        self._out_of_range: set[int] = set()
+        self._placed = self._flowing = False
+        self._at_once, self._next_commit = 16, 0.0
+        self._client = connect(watch.cluster, settings, {"error_cb": self._complain, "on_commit": self._commit_ended})
+        self._client.subscribe([settings.topic], on_assign=self._assign, on_revoke=self._revoke, on_lost=self._lose)
+
+    def fetch(self, synced: Positions, has_room: bool) -> Fetched:
+        """Take note of what is `synced`, and wait briefly for records. Without room, it only stays in the group.
+
+        After a KafkaException or a SetupError, the member must be closed.
+        """
+        self._note(synced)
+        if time.monotonic() >= self._next_commit:
+            self._commit()
+        fetched = Fetched([], [], {}, 0, [])
+        if self._assigned and not self._placed:
+            self._place(fetched)
+            return fetched  # What that has decided is synced before anything is read.
+        self._regulate(has_room)
+        answers = self._client.consume(self._at_once, BATCH_DELAY if self._flowing else 0.2)
+        failed = list(filter(Message.error, answers))
+        ends = dict(filter(None, map(self._heed, failed)))
+        if not self._flowing:  # Then it has just lost its partitions, and whoever gets them reads these again.
+            return fetched
+        if records := list(filterfalse(Message.error, answers)) if failed else answers:
+            fetched = self._unpack(records)
+        for partition, end in ends.items():
+            if end > fetched.positions.get(partition, self._read[partition]):
+                fetched.positions[partition] = end
+        self._read |= fetched.positions
+        self._placed &= not self._out_of_range
+        return fetched
+
+    def close(self, synced: Positions) -> None:
+        """Leaving the group revokes the partitions, which commits their offsets."""
+        self._note(synced)
+        with suppress(KafkaException):
+            self._client.close()
+
+    def _note(self, synced: Positions) -> None:
+        self._synced |= synced
+        self.owned = {each: self._synced[each] for each in self._assigned if self._placed and each in self._synced}
+
+    def _unpack(self, records: list[Message]) -> Fetched:
+        partitions = np.fromiter(map(Message.partition, records), np.int64, len(records))
+        unpacked = self._unpacker.unpack(records, partitions)
+        histories = {number: each for number, each in self._histories.items() if each.is_needed(self._read[number])}
+        batches = [histories[at].completed(batch) if at in histories else batch for at, batch in unpacked.batches]
+        lasts = np.flatnonzero(np.diff(partitions, append=-1)).tolist()
+        positions = {int(partitions[last]): (records[last].offset() or 0) + 1 for last in lasts}
+        size = sum(map(len, records))
+        self._at_once = min(BATCH_FRAMES, 4 * self._at_once, 2 * BATCH_BYTES * len(records) // (size + 1) + 1)
+        self._histories, self.complaint = histories, None
+        return Fetched(batches, unpacked.rejects, positions, unpacked.tombstones, [])
+
+    def _heed(self, answer: Message) -> tuple[int, int] | None:
+        """Take in an answer that is no record. If it says that a partition has been read to its end, return where."""
+        error, partition = answer.error(), answer.partition()
+        assert error
+        if error.code() == KafkaError._PARTITION_EOF and partition is not None:
+            self.complaint = None
+            return partition, answer.offset() or 0
+        if error.code() in _OUT_OF_RANGE and partition is not None:
+            self._out_of_range.add(partition)
+        elif error.fatal():
+            raise KafkaException(error)
+        else:
+            self._complain(error)
+        return None
+
+    def _place(self, fetched: Fetched) -> None:
+        """Decide where each partition is read from: the later of the journal's position and the group's."""
+        self._regulate(False)
+        if (topic := self._watch.describe()).id != self.topic.id:
+            raise TopicMissing(f"the topic {self.settings.topic} has been made anew")
+        every = self._partitions(dict.fromkeys({*topic.partitions, *self._assigned}, 0))
+        found = [each for each in _checked(self._client.committed(every, TIMEOUT)) if each.offset >= 0]
+        # Another program, or Kafka's own tool, commits without the id.
+        self._committed = {each.partition: each.offset for each in found if _topic_id(each) in (None, self.topic.id)}
+        if self._from_latest and not found:  # The whole group starts here, so that no later member skips more.
+            self._committed = {each.partition: self._bounds(each.partition)[1] for each in every}
+            _checked(self._client.commit(offsets=self._partitions(self._committed), asynchronous=False))
+        self._from_latest = False
+        for partition in self._assigned:
+            position = max(self._read.get(partition, -1), self._committed.get(partition, -1))
+            if position < 0 or partition in self._out_of_range:
+                first, end = self._bounds(partition)
+                if not first <= position <= end:
+                    fetched.gaps.extend([Gap(partition, position, first)] * (position >= 0))
+                    position = first
+            if position != self._read.get(partition):
+                self._histories.pop(partition, None)
+                self._synced.pop(partition, None)
+                fetched.positions[partition] = self._read[partition] = position
+            if self.settings.rows and partition not in self._histories:
+                start = TopicPartition(self.settings.topic, partition, position)
+                apart = partial(connect, self._watch.cluster, self.settings, {"auto.offset.reset": "earliest"})
+                self._histories[partition] = History(start, apart, self._unpacker)
+        # Until the group has such a position, its older one could be taken for the later.
+        if rewound := {gap.partition: gap.first for gap in fetched.gaps if gap.first < gap.wanted}:
+            _checked(self._client.commit(offsets=self._partitions(rewound), asynchronous=False))
+        self._histories = {each: self._histories[each] for each in self._assigned if each in self._histories}
+        self._out_of_range, self._placed = set(), True
+
+    def _bounds(self, partition: int) -> tuple[int, int]:
+        return self._client.get_watermark_offsets(TopicPartition(self.settings.topic, partition), TIMEOUT)
+
+    def _regulate(self, has_room: bool) -> None:
+        if self._flowing and not has_room:
+            self._client.pause(self._client.assignment())
+            self._flowing = False
+        elif has_room and self._placed and not self._flowing:
+            partitions = self._partitions({each: self._read[each] for each in self._assigned})
+            self._client.assign(partitions)
+            self._client.resume(partitions)
+            self._flowing = True
+
+    def _commit(self) -> None:
+        if moved := {each: offset for each, offset in self.owned.items() if offset != self._committed.get(each)}:
+            self._next_commit = time.monotonic() + COMMIT_EVERY
+            self._committed |= moved
+            self._client.commit(offsets=self._partitions(moved))
+
+    def _partitions(self, positions: Positions) -> list[TopicPartition]:
+        topic, mark = self.settings.topic, _MARK + self.topic.id
+        return [TopicPartition(topic, partition, offset, mark) for partition, offset in positions.items()]
+
+    # The client calls these, from within `consume` or `close`.
+
+    def _assign(self, client: Consumer, partitions: list[TopicPartition]) -> None:
+        self._assigned, self.complaint = [each.partition for each in partitions], None
+        client.assign([])
+
+    def _revoke(self, client: Consumer, partitions: list[TopicPartition]) -> None:
+        if self.owned:
+            with suppress(KafkaException):  # Then the next owner repeats a little.
+                client.commit(offsets=self._partitions(self.owned), asynchronous=False)
+        self._lose(client, partitions)
+
+    def _lose(self, client: Consumer, _: list[TopicPartition]) -> None:
+        self._assigned, self.owned, self._placed, self._flowing = [], {}, False, False
+        client.unassign()
+
+    def _commit_ended(self, error: KafkaError | None, partitions: list[TopicPartition]) -> None:
+        if error := error or next((each.error for each in partitions if each.error), None):
+            self._committed = {}  # So all are sent again.
+            if error.code() != KafkaError.REBALANCE_IN_PROGRESS:
+                self._complain(error)
+
+    def _complain(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:  # That follows, and would hide, the error that says why.
+            self.complaint = error.str()
+
+
+def _topic_id(committed: TopicPartition) -> str | None:
+    """Return the id of the topic for which pbtwist committed an offset."""
+    return mark.removeprefix(_MARK) if (mark := committed.metadata or "").startswith(_MARK) else None
+
+
+def _checked(partitions: list[TopicPartition]) -> list[TopicPartition]:
+    for each in partitions:
+        if each.error:
+            raise KafkaException(each.error)
+    return partitions

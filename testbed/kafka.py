@@ -4,6 +4,7 @@ import base64
 import subprocess
 import uuid
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Self
 
@@ -89,6 +90,9 @@ class Kafka(jvm.Jvm):
             "auto.create.topics.enable": "false",
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
             "group.initial.rebalance.delay.ms": 0,
             "broker.session.timeout.ms": 4000,  # a killed broker can't register again any sooner
             "broker.heartbeat.interval.ms": 500,
@@ -124,6 +128,12 @@ class Kafka(jvm.Jvm):
     def count(self, topic: str) -> int:
         return sum(self._ends(topic).values())
 
+    def committed(self, topic: str, group: str, partitions: int = 1) -> list[int]:
+        """Return the group's offset in each of the first partitions, which is 0 where it has none."""
+        with closing(self._consumer(group)) as consumer:
+            found = consumer.committed([TopicPartition(topic, each) for each in range(partitions)], 30)
+        return [max(0, each.offset) for each in found]
+
     def records(self, topic: str) -> Iterator[Message]:
         """All that the topic holds now, in order within each partition."""
         ends = wait_for(lambda: self._ends(topic), f"the topic {topic}")
@@ -141,8 +151,8 @@ class Kafka(jvm.Jvm):
         finally:
             consumer.close()
 
-    def _consumer(self) -> Consumer:
-        settings = {"group.id": "testbed", "enable.auto.commit": False, "fetch.wait.max.ms": 20, "log_level": 0}
+    def _consumer(self, group: str = "testbed") -> Consumer:
+        settings = {"group.id": group, "enable.auto.commit": False, "fetch.wait.max.ms": 20, "log_level": 0}
         return Consumer({"bootstrap.servers": self.address, "fetch.queue.backoff.ms": 10, **settings})
 
     def _ends(self, topic: str) -> dict[int, int]:

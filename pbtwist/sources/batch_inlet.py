@@ -13,6 +13,7 @@ class BatchInlet:
     def __init__(self, journal: Journal, senders: Senders) -> None:
         self._journal, self._senders = journal, senders
         self.notes = journal.notes
+        self.flow_watchers = journal.flow_watchers
         counter = journal.context.metrics.counter
         self._received = counter("pbtwist_messages_received", "Frames taken in, whole or broken")
         self._received_bytes = counter("pbtwist_bytes_received", "Bytes in whole frames")

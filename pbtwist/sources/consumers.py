@@ -25,8 +25,8 @@ from pbtwist.sources.kafka_member import TIMEOUT, Fetched, Gap, Member, connect
 from pbtwist.sources.kafka_watch import Positions, Topic, TopicMissing, TopicWatch
 
 _LOOK_EVERY = 2
-_SYNC_PATIENCE = 1
-"""If a sync takes longer, the consumer goes on answering its group meanwhile."""
+_PATIENCE = 2
+"""After waiting so many seconds for the journal, a consumer pauses its partitions, and answers its group meanwhile."""
 
 
 class Plan(NamedTuple):
@@ -51,6 +51,7 @@ class Consumer(Component):
         self._synced: Positions = {}
         self._unsynced = 0
         self._changed = Signal()
+        inlet.flow_watchers.append(self._changed.notify)
         self._unreachable: str | None = None
         self._failure: str | None = None
         counter = context.metrics.counter
@@ -117,7 +118,11 @@ class Consumer(Component):
     async def _be_member(self, plan: Plan, watch: TopicWatch, topic: Topic) -> None:
         """Read until the collector stops, the settings change, or the topic is no longer the same one."""
         settings = plan.settings
-        await self._all_synced()
+
+        def has_room() -> bool:
+            return not self._unsynced and self._inlet.has_room(settings.sinks)
+
+        await self._changed.until(lambda: not self._unsynced)
         noted = f"offsets {settings.topic} {settings.group}"
         notes = {int(key): value.decode().split() for key, value in (await self._inlet.notes(noted)).items()}
         self._synced = {partition: int(offset) for partition, (id, offset) in notes.items() if id == topic.id}
@@ -129,9 +134,8 @@ class Consumer(Component):
         self.log.info("Consuming {topic} in the group {group}", topic=self.topic, group=settings.group)
         try:
             while self.running and self.plan == plan and self._seen and self._seen[1].id == topic.id:
-                has_room = not self._unsynced and self._inlet.has_room(settings.sinks)
                 synced, self._synced, before = self._synced, {}, set(member.owned)
-                fetched = await self._thread(member.fetch, synced, has_room)
+                fetched = await self._thread(member.fetch, synced, has_room())
                 if member.owned:
                     self._failure = None
                     if member.owned.keys() != before:
@@ -142,13 +146,10 @@ class Consumer(Component):
                 if fetched.positions:
                     self._add(fetched, settings, noted, topic)
                     with suppress(defer.TimeoutError):
-                        await self._all_synced().addTimeout(_SYNC_PATIENCE, self.reactor)
+                        await Deferred.fromCoroutine(self._changed.until(has_room)).addTimeout(_PATIENCE, self.reactor)
         finally:
             self._member = None
             await self._thread(member.close, self._synced)
-
-    def _all_synced(self) -> Deferred[None]:
-        return Deferred.fromCoroutine(self._changed.until(lambda: not self._unsynced))
 
     def _add(self, fetched: Fetched, settings: Consume, noted: str, topic: Topic) -> None:
         def synced(_: object) -> None:

@@ -22,7 +22,7 @@ from pbtwist.stores.contract import Scan, StoreAway
 from testbed import disks
 from testbed.collector import wait_for
 from testbed.stores import make_store, scanned
-from tests.stores.support import NOON, TABLE, make_rows, now
+from tests.stores.support import NOON, TABLE, make_rows, now, positions
 from tests.support import need, proto
 
 PORT = Column(f"{TABLE.stat_attr}.port", "string", tag=True, series=True)
@@ -291,3 +291,18 @@ def test_a_disk_that_fills_during_a_task_is_a_lack_of_room_and_the_task_is_done_
         (disk / "ballast").unlink()
         assert upkeep.step(TABLE, lambda: None, outstanding) == 600
         assert store.read(COUNT) == before
+
+
+def test_rows_that_another_collector_stored_again_are_kept_once(store, tmp_path):
+    """The first repeats meet their originals in one task, and the later ones when blocks are merged."""
+    numbers, upkeep = np.arange(600), upkeep_of(store, tmp_path)
+    columns = {PORT: [f"p{n % 20}" for n in numbers], COUNT: numbers, TIME: NOON + numbers // 40 * SECOND}
+    store.write(first := make_rows(columns))  # Each series has two different rows at each time.
+    before = store.read(TIME, ID_LOW, PORT, COUNT)
+    for run, repeated in ((8, numbers >= 400), (9, numbers >= 300)):
+        store.write(first._replace(positions=positions(run, run, 0, 600)).filter(repeated))
+        assert len(store.read(COUNT)) == 600 + repeated.sum()
+        finish(upkeep)
+        assert store.read(TIME, ID_LOW, PORT, COUNT) == before
+        assert [each.rows for each in bundles(store)] == [600]
+        assert finish(upkeep) == 0

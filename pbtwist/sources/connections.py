@@ -55,6 +55,10 @@ class Connection(Protocol, Feed):
         """Read no more, and set aside any frame that was under way."""
         raise NotImplementedError
 
+    def is_quiet(self, since: float) -> bool:
+        """Say whether a stop has nothing more to wait for on this connection."""
+        return self.last_read < since
+
     def cut_off(self, reason: str, why: str) -> None:
         """A reset tells the sender that something was lost, and a plain close that nothing was."""
         if self.buffered:
@@ -100,7 +104,7 @@ class ConnectedSource(Component):
         while self.connections:
             since = self.reactor.seconds()
             await self.sleep(0.05)
-            if self.context.time_left(1) <= 0 or all(each.last_read < since for each in self.connections):
+            if self.context.time_left(1) <= 0 or all(each.is_quiet(since) for each in self.connections):
                 break
         for connection in list(self.connections):
             connection.cut_off("truncated", "the collector stopped")

@@ -80,6 +80,8 @@ def _show(report: dict[str, Any]) -> None:
         f"In       {report['messages_per_second']:,.1f} messages/s, making {report['rows_per_second']:,.1f} rows/s"
     )
     click.echo(f"Backlog  {listed(report['backlog'])}; the journal holds {decimal(report['journal_bytes'])}")
+    if report["lag"]:
+        click.echo(f"Lag      {listed(report['lag'])}")
     click.echo(f"Losses   {listed(report['losses'])}")
     for trouble in report["trouble"]:
         click.secho(f"Trouble  {printable(trouble)}", fg="red")

@@ -1,31 +1,22 @@
 """A `[[listen]]` table."""
 
 from ipaddress import ip_network
-from pathlib import Path
 from typing import Literal, Self
 
 from msgspec.structs import replace
 
-from pbtwist.config.outputs import Outputs
+from pbtwist.config.outputs import VENDORS, Formatted
 from pbtwist.config.values import Port, ServerTls, Size
 
 Framing = Literal["len32", "len16", "varint", "cisco"]
 
-_VENDORS = ("cisco", "huawei", "gnmi")
 
-_FOLLOW_LISTENER = ("cisco", "huawei")
-"""The kinds of these formats always name their listener, so that a reject can be retried once that has `schemas`."""
-
-
-class Listen(Outputs, frozen=True):
+class Listen(Formatted, frozen=True):
     udp: Port | None = None
     tcp: Port | None = None
     grpc: Port | None = None
     interface: str | None = None
     framing: Framing | None = None
-    type: str | None = None
-    format: str | None = None
-    schemas: tuple[Path, ...] = ()
     allow: tuple[str, ...] | None = None
     receive_buffer: Size = Size.parse("32MiB")
     tls: ServerTls | None = None
@@ -34,7 +25,7 @@ class Listen(Outputs, frozen=True):
         super().__post_init__()
         if not self.ports:
             raise ValueError("a listener needs `udp` or `tcp`, or `grpc`")
-        if not (self.udp or self.tcp) and (self.type or self.framing or self.format not in (None, *_VENDORS)):
+        if not (self.udp or self.tcp) and (self.type or self.framing or self.format not in (None, *VENDORS)):
             raise ValueError("`grpc` is for the vendors' dial-out, so it takes no `type`, `format` or `framing`")
         if self.udp and self.tls:
             raise ValueError("`tls` can't protect `udp`; give that port a listener of its own")
@@ -42,8 +33,6 @@ class Listen(Outputs, frozen=True):
             raise ValueError("`framing` is for `tcp`; a datagram holds one message")
         if self.udp and self.format == "huawei" and not self.framing:
             raise ValueError("Huawei's header for UDP is not supported; have the device use gRPC, and set `grpc`")
-        if self.format in _VENDORS and self.type:
-            raise ValueError(f"messages of the `format` {self.format!r} name their own types, so it takes no `type`")
         if self.format in ("bare", "ves") and not self.type:
             raise ValueError(f"a listener whose `format` is {self.format!r} needs a `type`; VES has a port in [ves]")
         for network in self.allow or ():
@@ -80,14 +69,3 @@ class Listen(Outputs, frozen=True):
         if self.grpc:
             sockets.append(replace(self, udp=None, tcp=None, framing=None, type=None, format=None))
         return sockets
-
-    @property
-    def kind(self) -> str:
-        """The batches of its UDP and TCP ports have this kind in the journal."""
-        return self.kind_of(self.format or ("bare" if self.type else "envelope"))
-
-    def kind_of(self, format: str) -> str:
-        """A kind ends with the listener's name where its own schemas may matter, as in "bare:acme.Stats@udp/50000"."""
-        is_named = format in _FOLLOW_LISTENER or (self.schemas and format != "gnmi")
-        argument = (self.type or "") + (f"@{self.name}" if is_named else "")
-        return f"{format}:{argument}" if argument else format

@@ -44,7 +44,7 @@ class Stranded(Component):
             way_out = "start with a listener, or with `rows` on in [ves]" if sink == STORE else "start with a VES port"
             if sink.startswith(KAFKA):
                 way_out = f"give the VES route {sink.removeprefix(KAFKA)} a topic and Kafka brokers again"
-                way_out += ", and a VES port" * bool(self.context.config.topics and not self.context.config.uses_ves)
+                way_out += ", and a VES port" * (self.context.config.uses_kafka and not self.context.config.uses_ves)
             elif sink.startswith(TOPIC):
                 way_out = f'start with Kafka brokers, and with `publish = "{sink.removeprefix(TOPIC)}"` again'
             yield Problem(

@@ -33,6 +33,7 @@ _LOSSES = {
     "pbtwist_udp_kernel_drops": "dropped by the kernel, port",
     "pbtwist_connections_refused": "connections refused",
     "pbtwist_sequence_gaps": "missing from the sequence of",
+    "pbtwist_consumer_lost": "deleted by Kafka, unread, from",
 }
 
 
@@ -143,6 +144,7 @@ async def top(
                 for address, each in senders.by_address.items()
             ]
             losses = collector.context.metrics.collect(*_LOSSES)
+            lags = collector.context.metrics.collect("pbtwist_consumer_lag")
             client.send(
                 {
                     "messages_per_second": sum(each[0] for each in by_sender),
@@ -157,6 +159,7 @@ async def top(
                     ],
                     "targets": subscriptions.report()[:lines],
                     "backlog": journal.pending(),
+                    "lag": {each.labels["topic"]: int(each.value) for family in lags for each in family.samples},
                     "journal_bytes": journal.size,
                     "losses": {
                         f"{_LOSSES[family.name]} {' '.join(sample.labels.values())}": int(sample.value)

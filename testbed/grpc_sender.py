@@ -2,6 +2,7 @@
 
 import socket
 import struct
+import zlib
 from collections.abc import Iterable
 
 from hpack import Encoder
@@ -22,6 +23,13 @@ def request(path: str, stream_id: int = 1, **metadata: str) -> bytes:
     headers = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "collector", "te": "trailers"}
     headers |= {"content-type": "application/grpc"} | {name.replace("_", "-"): text for name, text in metadata.items()}
     return frame(HEADERS, Encoder().encode(headers), END_HEADERS, stream_id)
+
+
+def gzip_bomb(mebibytes: int) -> bytes:
+    """The start of a gzip file of so many zeros. After a full flush, a block can be repeated as it is."""
+    maker = zlib.compressobj(9, wbits=31)
+    first, block = (maker.compress(bytes(1 << 20)) + maker.flush(zlib.Z_FULL_FLUSH) for _ in range(2))
+    return first + block * (mebibytes - 1)
 
 
 GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(SETTINGS)

@@ -1,7 +1,9 @@
 """A `[[subscribe]]` table: devices to dial, and what to ask of them with gNMI."""
 
+import json
 import re
 from collections import Counter
+from ipaddress import IPv6Address
 from pathlib import Path
 from typing import Literal
 
@@ -32,8 +34,10 @@ class Subscribe(Outputs, frozen=True, kw_only=True):
                 raise ValueError(f"the target {target!r} is named twice")
         if not self.paths:
             raise ValueError("a subscription needs at least one entry in `paths`")
-        for path in self.paths:
-            parse_path(path)
+        first: dict[str, int] = {}
+        for place, path in enumerate(self.paths):
+            if first.setdefault(json.dumps(parse_path(path), sort_keys=True), place) != place:
+                raise ValueError(f"the path {path!r} is named twice, so its values would come twice")
         if (self.effective_mode == "sample") != (self.interval is not None):
             raise ValueError('`interval` and `mode = "sample"` go together; another `mode` takes no `interval`')
         if (self.interval or 0) > _LONGEST_INTERVAL:
@@ -71,4 +75,7 @@ def host_and_port(target: str) -> tuple[str, int]:
 
 
 def _is_host(name: str) -> bool:
-    return bool(re.fullmatch(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-fA-F]*:[0-9a-fA-F:.]+(%\w+)?", name, re.ASCII))
+    try:
+        return bool(re.fullmatch(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?", name, re.ASCII) or IPv6Address(name))
+    except ValueError:
+        return False

@@ -14,7 +14,6 @@ from twisted.python.failure import Failure
 from pbtwist.runtime.component import Context
 
 _LOOKUP_THREADS = 8
-_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
 
 class Dialler:
@@ -45,13 +44,6 @@ def _addresses(host: str) -> list[str]:
     """`getnameinfo` keeps the zone of a link-local address."""
     found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     return [socket.getnameinfo(cast(tuple[str, int], each[4]), socket.NI_NUMERICHOST)[0] for each in found]
-
-
-def keep_alive(sock: socket.socket) -> None:
-    """Have the kernel notice within a minute that a silent peer is gone. gRPC's own pings get a client thrown out."""
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
-    for name in _KEEPALIVE.keys() & vars(socket).keys():
-        sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEPALIVE[name])
 
 
 class TlsClient(Protocol):

@@ -18,12 +18,16 @@ class _DialoutConnection(GrpcConnection):
     source: "DialoutSource"
     end: GrpcServer
     records: list[bytes] | None = None  # Under TLS, those of one read gather here.
-    _is_reported = _is_unread = False
+    _is_reported = _is_unread = _is_told_to_go = False
+    _syncs_awaited = 0
 
     def inlet_for(self, call: Call) -> Inlet:
         return self.source.inlets[call.service.format]
 
     def dataReceived(self, data: bytes) -> None:
+        if self.source.context.stop_began and not self._is_told_to_go:
+            self._is_told_to_go = True
+            self.end.http.go_away()  # A device that makes a call for each sample finishes this one, and keeps the next.
         if self.records is None:
             super().dataReceived(data)
         else:
@@ -36,12 +40,26 @@ class _DialoutConnection(GrpcConnection):
         if self._is_unread != was_unread:
             self._tcp.pauseProducing() if self._is_unread else self._tcp.resumeProducing()
 
+    def is_quiet(self, since: float) -> bool:
+        """A device that misses the status of a call would send its messages again."""
+        return super().is_quiet(since) and not self._syncs_awaited
+
     def worked(self, has_delivered: bool) -> None:
+        ended, self.end.unconfirmed = self.end.unconfirmed, []
+        for inlet in set(map(self.inlet_for, ended)):
+            self._syncs_awaited += 1
+            inlet.flush().addCallback(self._confirm, [call for call in ended if self.inlet_for(call) is inlet])
         while self.end.refusals:
             self.source.turn_away(self.host, "unknown_call", self.end.refusals.pop())
         if self.end.error and not self._is_reported:
             self._is_reported = True
             self.source.turn_away(self.host, "protocol", self.end.error)
+
+    def _confirm(self, _: int, calls: list[Call]) -> None:
+        self._syncs_awaited -= 1
+        for call in calls:
+            self.end.confirm(call)
+        self._work_soon()
 
 
 class _WholeReads(TLSMemoryBIOProtocol):

@@ -55,7 +55,7 @@ class GrpcConnection(Connection):
     def dataReceived(self, data: bytes) -> None:
         self.saw_read(self._tcp, len(data))
         self.end.receive(data, self.last_read)
-        if self._work() and len(data) < _SMALL_READ:
+        if self._work() and len(data) < _SMALL_READ and not self.source.context.stop_began:
             if self.last_read < self._small_until and not self._resting:
                 self._resting = True
                 self._tcp.pauseProducing()
@@ -66,6 +66,9 @@ class GrpcConnection(Connection):
         self.last_read = self.source.reactor.seconds()
         if not self.paused:
             self._work_soon()
+
+    def is_quiet(self, since: float) -> bool:
+        return super().is_quiet(since) and not (self._resting or self._is_due)
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         if self.end.waiting:
@@ -121,7 +124,7 @@ class GrpcConnection(Connection):
                 super().connectionLost(self._loss)
 
     def _wake(self) -> None:
-        self._resting = False
+        self._resting, self.last_read = False, self.source.reactor.seconds()  # Bytes may be waiting in the kernel.
         self._tcp.resumeProducing()
 
 

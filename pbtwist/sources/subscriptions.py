@@ -11,10 +11,10 @@ from pbtwist.config.settings import Config
 from pbtwist.config.subscribe import Subscribe
 from pbtwist.core.text import counted
 from pbtwist.runtime.component import Apply, Context, Finding, Problem
-from pbtwist.runtime.dialling import Dialler, TlsClient, keep_alive
+from pbtwist.runtime.dialling import Dialler, TlsClient
 from pbtwist.runtime.tasks import back_off
 from pbtwist.sources.connections import ConnectedSource, Connection, PartialFrames
-from pbtwist.sources.dialin import PATIENCE, Dial, Request
+from pbtwist.sources.dialin import PATIENCE, Dial, Request, Watchdog
 from pbtwist.sources.grpc import GrpcConnection
 from pbtwist.sources.inlet import Inlet
 from pbtwist.wire.grpc import Ending, GrpcClient
@@ -30,6 +30,7 @@ DIALS_A_SECOND = 100
 
 STATES = ("failed", "connecting", "subscribed", "paused", "streaming")
 
+_REFUSALS = ("unauthenticated", "permission_denied")  # Devices answer a wrong password with either.
 _CHECK_SECONDS = 3
 _CHECK_THREADS = 64
 
@@ -41,13 +42,16 @@ class _DialledConnection(GrpcConnection):
         super().__init__(source, target.inlet, "", target.dial.make_client())
         self.target = target
         self.closed = Deferred[BaseException | None]()
-        self._is_late = False
+        self._watchdog = Watchdog(self.end, target.dial.request.settings.interval)
 
     def connectionMade(self) -> None:
-        self._deadline = self.source.reactor.callLater(PATIENCE, self._give_up)
+        self._next_look = self.source.reactor.callLater(PATIENCE, self._look)
         super().connectionMade()
         self.host = self._tcp.getPeer().host
-        keep_alive(self._tcp.getHandle())
+
+    def dataReceived(self, data: bytes) -> None:
+        self._watchdog.silent = 0
+        super().dataReceived(data)
 
     def worked(self, has_delivered: bool) -> None:
         if self.end.ending:
@@ -56,14 +60,13 @@ class _DialledConnection(GrpcConnection):
             self.target.saw_data()
 
     def finish(self, reason: Failure) -> None:
-        if self._deadline.active():
-            self._deadline.cancel()
-        self.closed.callback(TimeoutError() if self._is_late else reason.value)
+        self._next_look.cancel()
+        self.closed.callback(reason.value)
 
-    def _give_up(self) -> None:
-        if not self.end.http.greeted:
-            self._is_late = True
-            self._tcp.abortConnection()
+    def _look(self) -> None:
+        self._next_look = self.source.reactor.callLater(PATIENCE, self._look)
+        self._watchdog.look(self.paused)
+        self._work()
 
 
 class Target:
@@ -86,7 +89,7 @@ class Target:
         connection = self._connection
         if self.inlet.is_full and not self._is_failing:
             return "paused"
-        if connection and connection.end.has_data:
+        if connection and connection.end.has_values:
             return "streaming"
         if connection and connection.end.http.greeted and not connection.end.ending:
             return "subscribed"
@@ -114,7 +117,7 @@ class Target:
     def saw_data(self) -> None:
         if self._is_failing:
             self._is_failing = False
-            self._source.throttled.warn("The gNMI target {target} is streaming again", self, target=self.dial.target)
+            self._source.throttled.warn("The gNMI target {target} answers again", self, target=self.dial.target)
 
     async def _keep_subscribed(self, first_wait: float) -> None:
         source, delays = self._source, back_off(LONGEST_WAIT)
@@ -131,7 +134,7 @@ class Target:
             )
             if source.reactor.seconds() - began > LONGEST_WAIT:
                 delays = back_off(LONGEST_WAIT)
-            await source.sleep(REFUSED_WAIT if error.reason == "unauthenticated" else next(delays))
+            await source.sleep(REFUSED_WAIT if error.reason in _REFUSALS else next(delays))
 
     async def _attempt(self) -> Ending:
         dial, connection = self.dial, _DialledConnection(self._source, self)
@@ -188,7 +191,7 @@ class Subscriptions(ConnectedSource):
                 if isinstance(outcome, Ending):
                     yield Finding(title, outcome.detail, is_fault=True)
                 else:
-                    silent = f"it refused nothing, and sent nothing within {_CHECK_SECONDS} s"
+                    silent = f"it refused nothing, but sent no values within {_CHECK_SECONDS} s; check `paths`"
                     yield Finding(title, "it streams what was asked for" if outcome else silent)
 
     def start(self) -> None:

@@ -5,12 +5,14 @@ from typing import Any
 
 _ORIGIN = re.compile(r"([\w.-]+):(?=/)")
 _KEY = re.compile(r"\[([^\[\]=]+)=((?:\\.|[^\\\]])*)\]")
-_ELEMENT = re.compile(rf"([^\s/\[\]]+)((?:{_KEY.pattern})*)(?:/|$)")
+_VALUE = re.compile(r"""\s*(['"]?)((?:\\.|[^\\])*?)\1\s*$""")
+_ELEMENT = re.compile(rf"([^\s,/\[\]]+)((?:{_KEY.pattern})*)(?:/|$)")
 
 
 def parse_path(text: str) -> dict[str, Any]:
-    """Return the fields of a Path message, or raise ValueError. In a key's value, a backslash escapes what follows."""
-    rest = text.strip()
+    """Return the fields of a Path message, or raise ValueError."""
+    if not (rest := text.strip()):
+        raise ValueError("a path is empty; write / to ask for everything")
     origin = _ORIGIN.match(rest)
     rest, elements = rest[origin.end() if origin else 0 :].removeprefix("/"), []
     while rest:
@@ -18,7 +20,12 @@ def parse_path(text: str) -> dict[str, Any]:
             raise ValueError(
                 f"the path {text!r} can't be read at {rest!r}; write it like /interfaces/interface[name=eth0]/state"
             )
-        keys = {name.strip(): re.sub(r"\\(.)", r"\1", value) for name, value in _KEY.findall(element[2])}
+        keys = {name.strip(): _key_value(value) for name, value in _KEY.findall(element[2])}
         elements.append({"name": element[1], "key": keys})
         rest = rest[element.end() :]
     return {"origin": origin[1] if origin else "", "elem": elements}
+
+
+def _key_value(text: str) -> str:
+    """Spaces and XPath's quotes around a value are not part of it. A backslash escapes what follows."""
+    return re.sub(r"\\(.)", r"\1", _VALUE.sub(r"\2", text, count=1))

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
+from google.protobuf.message import DecodeError
 from h2 import events
 from hpack import NeverIndexedHeaderTuple
 
@@ -20,7 +21,7 @@ from pbtwist.wire.dialout import SERVICES, DialoutService
 from pbtwist.wire.framing import KEPT_BYTES, MAX_FRAME, Fault
 from pbtwist.wire.grpc_messages import ENCODINGS, Compressed, GrpcFramer, expand, prefixed
 from pbtwist.wire.http2 import Http2, PeerError, StreamData
-from pbtwist.wire.vendors import GnmiStream
+from pbtwist.wire.vendors import GnmiStream, SubscribeResponse
 
 STATUSES = (
     *("ok", "cancelled", "unknown", "invalid_argument", "deadline_exceeded", "not_found", "already_exists"),
@@ -35,6 +36,7 @@ _EMPTY = prefixed(b"")
 _MAX_UNSENT = 4096  # Past this, a device that doesn't read its answers gets no more of them.
 _ARRIVAL_BYTES = 256  # This is about what an entry of the queue takes in memory.
 _EXPANSION_BYTES = 4096  # To start on a compressed message takes as long as to make this many bytes.
+_MAX_SYNC = 4096  # A longer response is taken for values, and isn't parsed here.
 _CALL_BYTES, _FREE_CALLS = 4096, 16  # Past a few, calls count as memory that the peer makes us hold.
 
 
@@ -69,8 +71,8 @@ class GrpcEnd:
         self.http = Http2(is_client)
         self.error: str | None = None
         """If this is set, the peer has done something wrong, and the connection must close."""
-        self.has_data = False
-        """Some bytes of a message have come."""
+        self.data_bytes = 0
+        """This many bytes of messages have come."""
         self.waiting: deque[_Arrival] = deque()
         self._calls: dict[int, Call] = {}  # We may still write to these.
         self._held = 0
@@ -116,7 +118,7 @@ class GrpcEnd:
                 faults += call.unwrapper.abandon("truncated", "the call ended")
             self._held += call.unwrapper.buffered - before - held
             if call.stream_id in self._calls:
-                self._answer(call, len(messages), is_last)
+                self._on_taken(call, messages, is_last)
             if frames or faults:
                 yield Delivery(call, frames, faults)
 
@@ -141,8 +143,8 @@ class GrpcEnd:
     def _on_event(self, event: events.Event) -> None:
         raise NotImplementedError
 
-    def _answer(self, call: Call, count: int, is_last: bool) -> None:
-        """This is told how many messages have been taken from a call, and whether the peer has ended it."""
+    def _on_taken(self, call: Call, messages: list[bytes], is_last: bool) -> None:
+        raise NotImplementedError
 
     def _open(self, call: Call) -> None:
         self._calls[call.stream_id] = call
@@ -152,7 +154,7 @@ class GrpcEnd:
         if stream_id not in self.http.open_streams:  # We have refused the call, and the peer doesn't know yet.
             return
         call = self._calls[stream_id]
-        self.has_data |= bool(data)
+        self.data_bytes += len(data)
         before = call.framer.buffered
         messages, faults = call.framer.feed(data)
         self._held += call.framer.buffered - before
@@ -193,6 +195,15 @@ class GrpcServer(GrpcEnd):
         super().__init__(is_client=False)
         self.refusals: list[str] = []
         """Each says why a call was refused. The caller empties the list."""
+        self.unconfirmed: list[Call] = []
+        """The peer has ended these calls, and all their messages have been taken. The caller empties the list."""
+
+    def confirm(self, call: Call) -> None:
+        """End a call with the status OK, unless it has been reset. The peer may then forget what it has sent."""
+        if self._calls.pop(call.stream_id, None) and not self.error:
+            if call.service.answers == "the end":
+                self._send(call, _EMPTY)
+            self.http.h2.send_headers(call.stream_id, [(b"grpc-status", b"0")], end_stream=True)
 
     def _on_event(self, event: events.Event) -> None:
         if not isinstance(event, events.RequestReceived):
@@ -213,16 +224,13 @@ class GrpcServer(GrpcEnd):
         if not event.stream_ended:
             h2.reset_stream(event.stream_id)
 
-    def _answer(self, call: Call, count: int, is_last: bool) -> None:
+    def _on_taken(self, call: Call, messages: list[bytes], is_last: bool) -> None:
         if self.error:  # h2 may have closed the connection.
             return
         if call.service.answers == "each message" and len(call.unsent) < _MAX_UNSENT:
-            self._send(call, _EMPTY * count)
+            self._send(call, _EMPTY * len(messages))
         if is_last:
-            if call.service.answers == "the end":
-                self._send(call, _EMPTY)
-            self.http.h2.send_headers(call.stream_id, [(b"grpc-status", b"0")], end_stream=True)
-            del self._calls[call.stream_id]
+            self.unconfirmed.append(call)
 
 
 class Ending(NamedTuple):
@@ -239,12 +247,21 @@ class GrpcClient(GrpcEnd):
         """`url` is a scheme, an authority and a path."""
         super().__init__(is_client=True)
         self.ending: Ending | None = None
+        self.has_values = False
+        """Something other than a `sync_response` has been taken. A path that matches nothing brings only that."""
         headers: list[Any] = [(":method", "POST"), *zip((":scheme", ":authority", ":path"), url, strict=True)]
         headers += [("te", "trailers"), ("user-agent", "pbtwist"), *_CONTENT]
         headers += [NeverIndexedHeaderTuple(name.encode(), value.encode()) for name, value in login.items()]
         self.http.h2.send_headers(1, headers)
         self._open(call := Call(1, DialoutService("gnmi"), metadata))
         self._send(call, prefixed(request))
+
+    def probe(self) -> None:
+        """Send empty SETTINGS, which the peer must answer. For pings, gRPC's servers would close the connection."""
+        self.http.h2.update_settings({})
+
+    def _on_taken(self, call: Call, messages: list[bytes], is_last: bool) -> None:
+        self.has_values = self.has_values or not all(map(_is_sync, messages))
 
     def _on_event(self, event: events.Event) -> None:
         if self.ending:
@@ -263,6 +280,13 @@ class GrpcClient(GrpcEnd):
             self.ending = Ending("ended", f"it reset the call, with HTTP/2's error code {int(event.error_code)}")
         elif isinstance(event, events.StreamEnded):
             self.ending = Ending("ended", "it ended the call without a status")
+
+
+def _is_sync(message: bytes) -> bool:
+    try:
+        return len(message) <= _MAX_SYNC and SubscribeResponse.FromString(message).sync_response
+    except DecodeError:
+        return False
 
 
 def _as_text(headers: Iterable[Any]) -> dict[str, str]:

@@ -17,7 +17,7 @@ from h2.connection import H2Connection
 from h2.events import Event
 from h2.exceptions import ProtocolError
 from h2.settings import SettingCodes, Settings
-from hyperframe.frame import WindowUpdateFrame
+from hyperframe.frame import GoAwayFrame, WindowUpdateFrame
 
 FIRST_WINDOW = 65_535
 """The protocol lets a peer send this much before it is granted anything."""
@@ -108,6 +108,10 @@ class Http2:
             self._updates += WindowUpdateFrame(0, size - self._window).serialize()
             self._window = size
         return True
+
+    def go_away(self) -> None:
+        """Ask the peer to open no more streams. Through h2, this would end those that are open too."""
+        self._updates += GoAwayFrame(0, last_stream_id=_STREAM_ID).serialize()
 
     def outgoing(self) -> bytes:
         updates, self._updates = self._updates, b""

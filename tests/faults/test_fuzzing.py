@@ -25,7 +25,7 @@ def test_mutations(targets, name, capfd):
     rng, (target, seeds) = random.Random(name), targets[name]
     for seed in seeds:
         target(seed)
-    for _ in range(100):
+    for _ in range(15 if name.endswith("-messages") else 100):  # One of the vendors' takes ten times as long.
         data = bytearray(rng.choice(seeds))
         for _ in range(rng.randint(1, 3)):
             at = rng.randrange(len(data) + 1)

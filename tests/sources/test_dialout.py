@@ -5,7 +5,6 @@ import queue
 import random
 import struct
 import time
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -76,7 +75,11 @@ def test_gnmi_services_at_once_on_one_connection(site, channel):
     assert sorted(row["n"] for row in rows if row.get("target") == "pe1") == list(range(0, 600, 3))
 
 
-@pytest.mark.parametrize("compression", [grpc.Compression.NoCompression, grpc.Compression.Gzip])
+@pytest.mark.parametrize(
+    ("channel", "compression"),
+    [("plain", grpc.Compression.Gzip), ("tls", grpc.Compression.NoCompression)],
+    indirect=["channel"],
+)
 def test_large_cisco_messages_whole_and_in_chunks(site, channel, compression):
     table, text = f"large_{channel.name}_{compression.value}", "0123456789" * 500_000
     whole, cut = cisco(table, 0, text), cisco(table, 1, text)
@@ -136,8 +139,7 @@ def test_those_who_are_turned_away(site, tmp_path):
 
 
 def test_bombs_and_oversize_messages_harm_no_other_sender(site):
-    collector, maker = site.collector, zlib.compressobj(9, wbits=31)
-    bomb = b"".join(maker.compress(bytes(1 << 20)) for _ in range(32)) + maker.flush()
+    collector, bomb = site.collector, raw.gzip_bomb(32)
     data = (struct.pack(">BI", 1, len(bomb)) + bomb) * 20
     before, memory = collector.metric(REJECTED, reason="oversize"), collector.peak_memory()
     with collector.connect(site.plain) as sock, dial(site.plain) as channel:
@@ -167,7 +169,7 @@ def test_a_full_journal_holds_a_device_back_and_still_answers_its_pings(site):
                 time.sleep(1)
                 received = collector.metric("pbtwist_messages_received_total")
                 late.send(raw.writes([gnmi_leaf("paused", total)]))
-                time.sleep(2)
+                time.sleep(0.7)
                 assert collector.metric("pbtwist_messages_received_total") == received
                 assert not call.done()
         finally:

@@ -5,14 +5,17 @@ import struct
 from types import SimpleNamespace
 
 import pytest
+from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
 from twisted.internet.testing import StringTransport
 
-from pbtwist.sources import connections
+from pbtwist.config.subscribe import Subscribe
+from pbtwist.sources import connections, dialin, dialout, subscriptions
 from pbtwist.sources.grpc import GrpcConnection
 from pbtwist.wire.dialout import JUNOS_PATH
 from pbtwist.wire.grpc import GrpcServer
 from testbed import grpc_sender as raw
+from testbed.devices import gnmi_leaf
 
 
 class Transport(StringTransport):
@@ -22,11 +25,15 @@ class Transport(StringTransport):
 
 class Inlet:
     def __init__(self):
-        self.frames, self.reasons, self.feeds = [], [], set()
+        self.frames, self.reasons, self.feeds, self.syncs = [], [], set(), []
         self.attach, self.detach = self.feeds.add, self.feeds.remove
 
     def add(self, feed, frames, *_):
         self.frames += frames
+
+    def flush(self):
+        self.syncs.append(Deferred())
+        return self.syncs[-1]
 
     def refuse(self, faults, _):
         self.reasons += [fault.reason for fault in faults]
@@ -35,8 +42,10 @@ class Inlet:
 @pytest.fixture
 def source():
     partial = connections.PartialFrames()
-    partial.sources.append(SimpleNamespace(reactor=Clock(), connections=set(), partial=partial, lost=lambda *_: None))
-    return partial.sources[0]
+    source = SimpleNamespace(reactor=Clock(), connections=set(), partial=partial, lost=lambda *_: None)
+    source.context = SimpleNamespace(stop_began=None)
+    partial.sources.append(source)
+    return source
 
 
 def connect(source):
@@ -107,3 +116,105 @@ def test_only_a_steady_trickle_rests(source):
         states.append(connection.transport.producerState)
     source.reactor.advance(0.05)
     assert [*states, connection.transport.producerState] == ["producing", "producing", "paused", "producing"]
+
+
+def test_a_stop_waits_for_a_resting_connection_and_lets_it_rest_no_more(source):
+    connection, ((leaf, _),) = connect(source), raw.writes([b"leaf"])
+    for _ in range(2):
+        connection.dataReceived(leaf)
+    source.context.stop_began = since = 0.001
+    assert (connection.transport.producerState, connection.is_quiet(since)) == ("paused", False)
+    source.reactor.advance(1)
+    assert not connection.is_quiet(since)  # It has had no turn to read what came meanwhile.
+    for _ in range(3):
+        connection.dataReceived(leaf)
+    assert connection.transport.producerState == "producing"
+
+
+@pytest.mark.parametrize("is_reset", [False, True])
+def test_a_call_gets_its_status_only_once_its_messages_are_synced(source, is_reset):
+    source.inlets = {"gnmi": (inlet := Inlet())}
+    connection = dialout._DialoutConnection(source, inlet, "192.0.2.1", GrpcServer())
+    connection.makeConnection(transport := Transport())
+    connection.dataReceived(raw.GREETING + raw.request(JUNOS_PATH))
+    transport.clear()
+    connection.dataReceived(raw.frame(raw.DATA, b"\0\0\0\0\4leaf", raw.END_STREAM, 1))
+    if is_reset:
+        connection.dataReceived(raw.frame(raw.RESET, bytes(4), stream_id=1))
+    source.reactor.advance(10)
+    assert (inlet.frames, transport.value(), connection.is_quiet(5)) == ([b"leaf"], b"", False)
+    inlet.syncs.pop().callback(0)
+    source.reactor.advance(0)
+    assert transport.value()[3:5] == (b"" if is_reset else bytes([raw.HEADERS, raw.END_HEADERS | raw.END_STREAM]))
+    assert connection.is_quiet(11)
+
+
+def test_in_a_stop_a_device_is_asked_once_to_make_no_more_calls_and_may_finish_its_own(source):
+    source.inlets, ((leaf, _),) = {"gnmi": (inlet := Inlet())}, raw.writes([b"leaf"])
+    connection = dialout._DialoutConnection(source, inlet, "192.0.2.1", GrpcServer())
+    connection.makeConnection(transport := Transport())
+    connection.dataReceived(raw.GREETING + raw.request(JUNOS_PATH))
+    transport.clear()
+    source.context.stop_began = 1
+    for _ in range(2):
+        connection.dataReceived(leaf)
+    assert (transport.value(), inlet.frames) == (raw.frame(raw.GOAWAY, b"\x7f\xff\xff\xff" + bytes(4)), [b"leaf"] * 2)
+
+
+class Device:
+    """A gNMI target that we have dialled."""
+
+    def __init__(self, source, interval, *responses):
+        dial = dialin.Dial("r1:1", dialin.Request(Subscribe(targets=(), paths=("/a",), interval=interval, tls=False)))
+        target = SimpleNamespace(dial=dial, inlet=Inlet(), saw_data=lambda: None)
+        self.connection, self.clock = subscriptions._DialledConnection(source, target), source.reactor
+        self.connection.makeConnection(Transport())
+        if responses:
+            self.connection.dataReceived(raw.frame(raw.SETTINGS) + raw.frame(raw.SETTINGS, flags=1))
+            self.send(*responses)
+
+    def send(self, *responses):
+        self.connection.dataReceived(b"".join(data for data, _ in raw.writes(responses)))
+
+    def lasts(self, seconds, answers=True):
+        """Return after how many seconds it is given up, or None if it lasts so long."""
+        transport = self.connection.transport
+        for second in range(1, seconds + 1):
+            transport.clear()
+            self.clock.advance(1)
+            if transport.disconnected:
+                assert self.connection.end.ending.reason == "timeout"
+                return second
+            if answers and raw.frame(raw.SETTINGS) in transport.value():
+                self.connection.dataReceived(raw.frame(raw.SETTINGS, flags=1))
+        return None
+
+
+LEAF, SYNC = gnmi_leaf("a", 1), b"\x18\x01"
+
+
+@pytest.mark.parametrize(
+    ("interval", "responses", "answers", "lasts"),
+    [
+        (None, [], False, 10),
+        (None, [LEAF, SYNC], False, 60),
+        (None, [LEAF, SYNC], True, None),
+        (10, [LEAF, SYNC], True, 100),
+        (600, [LEAF], True, 1870),
+        (10, [SYNC], True, None),
+    ],
+)
+def test_a_target_that_hangs_is_told_from_one_with_nothing_to_say(source, interval, responses, answers, lasts):
+    assert Device(source, interval, *responses).lasts(3600, answers) == lasts
+
+
+def test_neither_a_pause_nor_a_stall_of_ours_is_blamed_on_a_target(source):
+    device = Device(source, 10, LEAF)
+    for _ in range(5):
+        assert device.lasts(60) is None
+        device.send(LEAF)
+    source.reactor.advance(1000)
+    pause(device.connection, True)
+    assert device.lasts(1000) is None
+    pause(device.connection, False)
+    assert device.lasts(1000) == 90

@@ -8,15 +8,18 @@ from types import SimpleNamespace
 
 import grpc
 import pytest
+from h2.events import SettingsAcknowledged
 
 from pbtwist.config.subscribe import Subscribe
 from pbtwist.sources import dialin
+from testbed import grpc_sender as raw
 from testbed.certificates import Authority
 from testbed.collector import Collector, free_port, http, wait_for
 from testbed.devices import GnmiTarget, gnmi_leaf, wait_for_numbers
 
 PASSWORD = "tr0ub4dor&3"
 LOGIN = 'user = "reader"\npassword_file = "gnmi.pass"'
+SYNC = b"\x18\x01"
 LAST_ERROR = "pbtwist_target_last_error_timestamp_seconds"
 
 
@@ -46,8 +49,11 @@ def test_a_login_and_certificates_both_ways(site):
     tls = 'tls = { ca = "authority.pem", cert = "collector.pem", key = "collector.key" }\nserver_name = "r1.example"'
     with GnmiTarget(site.authority.issue("r1", ("r1.example",)), site.authority.cert, ("reader", PASSWORD)) as target:
         site.collector.reload(subscribe(target, more=f'{LOGIN}\n{tls}\ninterval = "1500ms"\nencoding = "json_ietf"'))
-        reach(site.collector, "subscribed", target)
         wait_for(lambda: target.calls, "the call")
+        before = site.collector.metric("pbtwist_messages_received_total")
+        target.send(SYNC)  # A path that matches nothing brings only this.
+        wait_for(lambda: site.collector.metric("pbtwist_messages_received_total") > before, "the sync_response")
+        reach(site.collector, "subscribed", target)
         target.send(gnmi_leaf("secure", 0, "large" * 1_000_000), *(gnmi_leaf("secure", n) for n in range(1, 500)))
         wait_for_numbers(site.collector, "gnmi.secure", range(500))
         reach(site.collector, "streaming", target)
@@ -148,13 +154,62 @@ def test_top_the_metrics_and_check_say_what_is_wrong_with_each_target(site):
         reach(collector, "streaming", refusing)
 
 
+def test_a_denied_login_is_not_tried_again_at_once(site):
+    with GnmiTarget() as denying, GnmiTarget() as failing:
+        site.collector.reload(subscribe(denying, failing))
+        wait_for(lambda: denying.calls and failing.calls, "both calls")
+        denying.send(grpc.StatusCode.PERMISSION_DENIED)
+        reach(site.collector, "failed", denying)
+        failing.send(grpc.StatusCode.INTERNAL)
+        wait_for(lambda: len(failing.requests) == 2, "another attempt")
+        assert len(denying.requests) == 1
+
+
 def test_a_target_that_accepts_and_says_nothing(monkeypatch):
     monkeypatch.setattr(dialin, "PATIENCE", 0.2)
     request = dialin.Request(Subscribe(targets=(), paths=("/a",), tls=False))
     with socket.create_server(("127.0.0.1", port := free_port())), GnmiTarget() as quiet:
         assert dialin.Dial(f"127.0.0.1:{port}", request).try_out(0.1).reason == "timeout"
         monkeypatch.undo()
+        quiet.first = [SYNC]
         assert dialin.Dial(quiet.address, request).try_out(0.1) is False
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"targets": ("[::1..2]:6030",)}, "HOST:PORT"),
+        ({"paths": ("/a", " ")}, "is empty"),
+        ({"paths": ("/a[b=1][c=2]", "a[c=2][b=1]/")}, "named twice"),
+    ],
+)
+def test_slips_in_a_subscription(settings, cause):
+    with pytest.raises(ValueError, match=cause):
+        Subscribe(**{"targets": ("[fe80::1%lo]:6030",), "paths": ("/a",)} | settings)
+
+
+def test_a_password_that_is_a_common_word_is_hidden_only_in_the_devices_words(tmp_path):
+    (file := tmp_path / "gnmi.pass").write_text("connect")
+    dial = dialin.Dial("r1:1", dialin.Request(Subscribe(targets=(), paths=("/a",), user="u", password_file=file)))
+    assert dial.explain(None, OSError("no route")).detail == "can't connect: no route"
+    client = dial.make_client()
+    client.receive(raw.frame(raw.SETTINGS) + raw.frame(raw.GOAWAY, bytes(8) + b"refused u/connect"), 0)
+    assert dial.explain(client, None).detail == "the connection closed: refused u/(the password)"
+
+
+def test_grpcio_answers_any_number_of_probes():
+    """At the third ping in a row, it would close the connection."""
+    request = dialin.Request(Subscribe(targets=(), paths=("/a",), tls=False))
+    with GnmiTarget() as target, socket.create_connection(("127.0.0.1", target.port), 30) as sock:
+        client, answers = dialin.Dial(target.address, request).make_client(), 0
+        for count in range(2, 12):  # The connection's first SETTINGS get an answer too.
+            client.probe()
+            while answers < count:
+                sock.sendall(client.http.outgoing())
+                data = sock.recv(1 << 16)
+                assert data
+                answers += sum(isinstance(event, SettingsAcknowledged) for event in client.http.receive(data, 0))
+        assert not client.http.farewell
 
 
 def test_a_full_journal_holds_a_target_back_and_loses_nothing(site):
@@ -165,9 +220,8 @@ def test_a_full_journal_holds_a_target_back_and_loses_nothing(site):
         collector.hold()
         collector.reload('journal.max_size = "1MB"\n' + subscribe(target))
         reach(collector, "paused", target)
-        assert collector.cli("top", "-n", 1, "--interval", 2).stdout.count("paused") == 1
+        assert collector.cli("top", "-n", 1, "--interval", 1).stdout.count("paused") == 1
         assert collector.metric("pbtwist_journal_pending_messages", sink="store") < 1000
         collector.release()
         wait_for_numbers(collector, "gnmi.held", range(1000))
         assert len(target.requests) == 1
-        collector.stop()

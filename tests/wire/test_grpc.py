@@ -58,6 +58,8 @@ class Link:
             if not (data := data[size:]):
                 break
         assert self.server.error is None
+        while self.server.unconfirmed:
+            self.server.confirm(self.server.unconfirmed.pop())
         if not self.is_paused:
             self.server.http.grant(1 << 20)
         self.events += self.client.receive_data(self.server.http.outgoing())
@@ -171,8 +173,7 @@ def test_oversize_and_damaged_messages_are_skipped():
 
 
 def test_bombs_are_taken_one_at_a_time_in_bounded_memory():
-    link, maker = Link(), zlib.compressobj(9, wbits=31)
-    bomb = compressed(b"".join(maker.compress(bytes(1 << 20)) for _ in range(100)) + maker.flush())
+    link, bomb = Link(), compressed(raw.gzip_bomb(100))
     link.send(stream_id := link.call(JUNOS_PATH), prefixed(bytes(60_000)))
     link.exchange()
     link.is_paused = True
@@ -298,13 +299,14 @@ def test_a_client_sends_a_large_request_and_says_why_its_call_ended(headers, end
         ("openconfig:/a/*/...", "openconfig", [("a", {}), ("*", {}), ("...", {})]),
         ("Cisco-IOS-XR-ip:stats/b", "", [("Cisco-IOS-XR-ip:stats", {}), ("b", {})]),
         (r"/a[name=xe-0/0/0:1][id=x=[\]\\ y]/b", "", [("a", {"name": "xe-0/0/0:1", "id": "x=[]\\ y"}), ("b", {})]),
+        (r"""/a[b = 1 ][c='x y'][d="2"][e=\'3\'\ ]""", "", [("a", {"b": "1", "c": "x y", "d": "2", "e": "'3' "})]),
     ],
 )
 def test_paths_as_people_write_them(text, origin, elements):
     assert parse_path(text) == {"origin": origin, "elem": [{"name": name, "key": keys} for name, keys in elements]}
 
 
-@pytest.mark.parametrize("text", ["/a//b", "/a[name]", "/a[name=b", "/a[n=1]b", "/a b"])
+@pytest.mark.parametrize("text", ["/a//b", "/a[name]", "/a[name=b", "/a[n=1]b", "/a b", "/a,/b"])
 def test_a_path_that_cannot_be_read(text):
     with pytest.raises(ValueError, match="can't be read"):
         parse_path(text)

@@ -2,6 +2,8 @@
 
 A row with `PATH.deleted` ends the values at or under that path, in its own table and in those below it. It ends them
 for the series that have its sender and the keys that it has, so a row that lacks a key deletes all its values.
+
+A row with `PATH.replaced` does the same for the latest values. Rates ignore it, as a counter runs on through it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,13 +24,14 @@ from pbtwist.stores.contract import Table
 class Deletes:
     """It reads the deletes that bear on a whole table, and on one of its columns, from `start` to `end`."""
 
-    def __init__(self, view: View, start: int, end: int, column: str = "") -> None:
+    def __init__(self, view: View, start: int, end: int, column: str = "", replacing: bool = False) -> None:
+        paths, roles = [view.name.path, column], [Role.DELETED, *[Role.REPLACED] * replacing]
         self._found: dict[tuple[str, ...], list[tuple[Hashes, Ints]]] = {}
         """For each set of keys that deletes have, this lists the hashes of those keys' values, and the times."""
-        self.flags = list(dict.fromkeys(flag for _, flag, _ in _deleting(view.table, [view.name.path, column])))
+        self.flags = list(dict.fromkeys(flag for _, flag, _ in _deleting(view.table, paths, roles)))
         """A row of the table itself is such a delete if one of these is true."""
         for table in view.lineage:
-            if markers := list(_deleting(table, [view.name.path, column])):
+            if markers := list(_deleting(table, paths, roles)):
                 with view.series.view(table.name, start, end, view.progress) as own:
                     for marker, flag, keys in markers:
                         for frame in _rows(own, marker, [flag, *keys], start, end):
@@ -66,12 +69,15 @@ class Deletes:
             raise TooManySeries
 
 
-def _deleting(table: Table, paths: Sequence[str]) -> Iterator[tuple[Column, Column, list[Column]]]:
+def _deleting(
+    table: Table, paths: Sequence[str], ending: Sequence[Role]
+) -> Iterator[tuple[Column, Column, list[Column]]]:
     """Give each marker of rows that delete one of the paths, with the column that says so, and the keys."""
-    above = {f"{path[:end]}.deleted" for path in paths for end, letter in enumerate(f"{path}.") if letter == "."}
+    levels = [path[:end] for path in paths for end, letter in enumerate(f"{path}.") if letter == "."]
+    above = {f"{level}.{role.name.lower()}": role for level in levels for role in ending}
     for flag in (each for each in table.columns if each.name in above and each.kind == "bool"):
         for marker in filter(is_marker, table.columns):
-            if (Role.DELETED, flag.name) in roles_in(marker, [flag.name]):
+            if (above[flag.name], flag.name) in roles_in(marker, [flag.name]):
                 roles = roles_in(marker, [each.name for each in table.columns])
                 yield marker, flag, [SOURCE, *(each for each in table.columns if (Role.KEY, each.name) in roles)]
 

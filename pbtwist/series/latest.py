@@ -70,7 +70,9 @@ class Latest:
         ]
         markers = [each for each in view.identity.columns if is_marker(each)]
         self._changes = [field(each) for each in markers if (Role.CHANGES, TIME.name) in roles_in(each, [TIME.name])]
-        self._deletes = Deletes(view, 0 if self._changes else question.grid.start, question.grid.end, self._name)
+        self._deletes = Deletes(
+            view, 0 if self._changes else question.grid.start, question.grid.end, self._name, replacing=True
+        )
         is_in_deletes = any(each.tag or each == TIME for each in question.column)
         self._flags = self._deletes.flags * is_in_deletes
         """The row of a delete has a time and tags too, but they are not those of a report."""

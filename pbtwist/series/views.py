@@ -86,9 +86,9 @@ class View:
     @cached_property
     def lineage(self) -> list[Table]:
         """It has the table and those above it. It is read after the snapshot, and so has every column of its rows."""
-        own, attr = self.name.stat_name, f"{self.name.stat_attr}."
+        own, path = self.name.stat_name, f"{self.name.path}."
         tables = self.series.store.tables()
-        return [each for each in tables if each.name.stat_name == own and attr.startswith(f"{each.name.stat_attr}.")]
+        return [each for each in tables if each.name.stat_name == own and path.startswith(f"{each.name.path}.")]
 
     @cached_property
     def table(self) -> Table:

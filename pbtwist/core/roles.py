@@ -13,10 +13,12 @@ from enum import StrEnum
 from functools import lru_cache
 
 import xxhash
+from cachetools import LRUCache, cached
 
 from pbtwist.core.rows import Column
 
 _PREFIX = "_roles "
+_CACHED_WORDS = 250_000
 
 
 class Role(StrEnum):
@@ -75,6 +77,7 @@ def _of_words(words: Iterable[str]) -> Column:
     return Column(_PREFIX + " ".join(sorted(words)), "bool")
 
 
+@cached(LRUCache(_CACHED_WORDS, lambda words: 1 + sum(map(len, words))))
 def _words(column: Column) -> tuple[frozenset[str], frozenset[str]]:
     """Return a marker's words that a row must share with it exactly, and then the others."""
     words = frozenset(column.name.removeprefix(_PREFIX).split())

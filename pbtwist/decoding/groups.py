@@ -203,6 +203,7 @@ class MessageGroup:
         self._emitted.append((table, owners, places, columns, times))
 
     def finish(self) -> Iterator[Rows]:
+        """Yield what is left of each `emit`, which may be no rows."""
         origin = self._origin
         time = np.where(self.time > 0, self.time, origin.arrived)
         of_message = np.zeros(len(time), ROW_POSITION)
@@ -220,8 +221,7 @@ class MessageGroup:
             if self.refusals:
                 rows = rows.filter(self.alive[owners])
                 rows = rows._replace(columns={c: values for c, values in rows.columns.items() if is_set(values).any()})
-            if rows.size:
-                yield rows
+            yield rows
 
     def _limit(self, used: Indexes, limit: int, reason: str, detail: str) -> None:
         if used.max() > limit:

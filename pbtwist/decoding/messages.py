@@ -65,7 +65,9 @@ def decode(
                 budget, _pick(data, which), own := Origin(*(_pick(each, which) for each in origin)), addresses
             )
             yield from reader.unpack(group)
-            decoded.rows.extend(group.finish())
+            for rows in group.finish():
+                decoded.rows.extend([rows] * bool(rows.size))
+                yield
             decoded.refusals.update(
                 zip(own.position[list(group.refusals)].tolist(), group.refusals.values(), strict=True)
             )

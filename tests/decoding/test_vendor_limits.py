@@ -78,6 +78,14 @@ def test_a_sender_of_endless_tables_runs_out_and_others_go_on(decoder):
     decoder.forget()
 
 
+def test_the_reactor_gets_a_turn_for_each_table_that_is_finished(decoder, monkeypatch):
+    finished, made = [], groups.Rows
+    monkeypatch.setattr(groups, "Rows", lambda *parts: finished.append(parts) or made(*parts))
+    batch = make_batch("gnmi", [gnmi(f"t{n}", {"n": 1}) for n in range(20)])
+    work = decode([batch], decoder.schemas, Budget(None, UnknownFields(Metrics(), None)))
+    assert {len(finished) for _ in work} == set(range(21))
+
+
 @pytest.mark.parametrize("replay", [False, True])
 def test_events_with_any_subset_of_their_leaves_share_a_few_versions(decoder, replay):
     """Each row's marker must still tell the truth, though two senders disagree on which leaves are text or narrow."""

@@ -42,6 +42,7 @@ class Description:
         self.field: bytes = Envelope(proto_files=self._set).SerializeToString()
         """Protobuf merges messages that are joined, so adding these bytes to an envelope gives it the schema."""
         self.size = len(self.field)
+        self.is_small = len(self._set) <= _SMALL_SCHEMA
 
     @classmethod
     def of(cls, message: Message) -> Self:
@@ -60,7 +61,9 @@ class Description:
 
     def wrap(self, data: bytes, when: int) -> Outgoing:
         envelope = Envelope(timestamp=when, type_name=self._name, message_data=data)
-        if len(self._set) <= _SMALL_SCHEMA or len(self._set) <= len(data):
+        if self.is_small:  # It goes with every message, but the queue need not hold it again for each.
+            return envelope.SerializeToString(), self
+        if len(self._set) <= len(data):
             return envelope.SerializeToString() + self.field, None
         envelope.schema_id = self._id
         return envelope.SerializeToString(), self
@@ -126,6 +129,8 @@ class SchemaSchedule:
 
     def due(self, schema: Description) -> bytes:
         """Return what to add to the next envelope that was made without this schema."""
+        if schema.is_small:
+            return schema.field
         (count, last), now = self._uses.get(schema, (0, 0.0)), time.monotonic()
         is_due = count < _FIRST_MESSAGES or count % _EVERY == 0 or now - last >= _SECONDS
         self._uses[schema] = count + 1, now if is_due else last

@@ -29,8 +29,11 @@ DEVICES, PORTS, PARTITIONS = 24, 4, 6
 TICKS_A_SECOND = 40
 """At each tick every device sends one report, whose time is a second later than its last."""
 
-REPEATED_SECONDS = 2
-"""A kill may repeat this much of the load that the collector had. The design's "last moments" are meant by it."""
+LAST_MOMENTS = 2 * TICKS_A_SECOND * DEVICES
+"""Where a kill may repeat a collector's last moments, that is its share of the messages of these two seconds."""
+
+Repeats = tuple[int, int]
+"""So many messages were published again, and so many records consumed again. Each fault returns the most allowed."""
 
 _SOURCE = """syntax = "proto3";
 message Report {{ string device = 1; repeated Port ports = 2; uint64 {number} = 3; }}
@@ -121,18 +124,18 @@ class Group:
         self._repeats = 0, 0
 
     def run(self, rounds: int, say: Callable[[str], None]) -> None:
-        load = DEVICES * TICKS_A_SECOND * REPEATED_SECONDS
         faults = [
-            ("a consumer leaves and joins", self._leave_and_join, 0, 0),
-            ("a consumer is killed and replaced", self._kill_and_replace, 0, load // 2),
-            ("all consumers are killed and start again", self._kill_all, 0, load),
-            ("a relay is killed", self._kill_relay, load // 2, 0),
+            ("a consumer leaves and joins", self._leave_and_join),
+            ("a consumer is killed and replaced", self._kill_and_replace),
+            ("a consumer is killed and starts again", lambda: self._restart([self._random.choice(self._consumers)])),
+            ("all consumers are killed and start again", lambda: self._restart(self._consumers)),
+            ("a relay is killed", self._kill_relay),
         ]
         for _ in range(rounds):
-            for what, cause, *allowed in self._random.sample(faults, len(faults)):
+            for what, cause in self._random.sample(faults, len(faults)):
                 self._balanced(self._consumers)
                 time.sleep(self._random.uniform(1, 3))
-                cause()
+                allowed = cause()
                 self._balanced(self._consumers)
                 repeats = self._new_repeats()
                 say(f"{what}: {repeats[0]:,} messages were published again, and {repeats[1]:,} consumed again")
@@ -145,24 +148,34 @@ class Group:
         self._audit("after compaction", exact=True)
         say(f"{self._devices.ticks * DEVICES:,} messages, of which {sum(self._repeats):,} were stored again")
 
-    def _leave_and_join(self) -> None:
+    def _leave_and_join(self) -> Repeats:
         self._replace(self._random.choice(self._consumers), Collector.stop)
+        return 0, 0
 
-    def _kill_and_replace(self) -> None:
+    def _kill_and_replace(self) -> Repeats:
         self._replace(self._random.choice(self._consumers), Collector.kill)
+        return 0, LAST_MOMENTS // 3
 
     def _replace(self, consumer: Collector, end: Callable[[Collector], object]) -> None:
         end(consumer)
         self._balanced([each for each in self._consumers if each is not consumer])
         consumer.start()
 
-    def _kill_all(self) -> None:
-        for consumer in self._consumers:
-            consumer.kill()
-        for consumer in self._consumers:
-            consumer.start()
+    def _restart(self, victims: list[Collector]) -> Repeats:
+        """On a slow machine the group may give up on one before it is back. Only then may anything be repeated."""
 
-    def _kill_relay(self) -> None:
+        def shares() -> int:
+            return sum(each.log.count("Reading these partitions") for each in self._consumers)
+
+        before = shares()
+        for victim in victims:
+            victim.kill()
+        for victim in victims:
+            victim.start()
+        self._balanced(self._consumers)
+        return 0, 0 if shares() == before + len(victims) else LAST_MOMENTS * len(victims) // 3
+
+    def _kill_relay(self) -> Repeats:
         """Kafka is frozen first, so that the relay dies with records that Kafka will take and can't acknowledge.
 
         The devices ask for no acknowledgements, so they wait here until the relay has accepted all that they sent.
@@ -176,6 +189,7 @@ class Group:
             self._kafka.resume()
             devices.hang_up(relay)
             relay.start()
+        return LAST_MOMENTS // 2, 0
 
     def _balanced(self, members: list[Collector]) -> None:
         """Wait until they share the partitions evenly, and have nearly caught up."""
@@ -204,7 +218,7 @@ class Group:
             )
             yield
 
-    def _new_repeats(self) -> tuple[int, int]:
+    def _new_repeats(self) -> Repeats:
         """Count those of the relays and of the consumers, in the raw segments, which compaction leaves as they are."""
         with self._at_rest():
             published = self._kafka.count(self._topic)
@@ -236,7 +250,7 @@ class Group:
         answer = asked.query(*ports, "RATE(ports.octets)", "INCREASE(ports.octets)")
         rates = {(str(d), f"p{p}"): true_rate(d, p) for d in range(DEVICES) for p in range(PORTS)}
         truth = {(*series, rate, rate * (ticks - 1)) for series, rate in rates.items()}
-        wrong = truth ^ {tuple(row.values()) for row in answer}
+        wrong = truth ^ {(*series, round(rate, 6), increase) for *series, rate, increase in map(dict.values, answer)}
         expect(not wrong, f"some ports' rates are wrong: {sorted(wrong)[:4]}")
         totals = [row["RATE(ports.octets)"] for row in asked.query(ports[0], "T=10", "RATE(ports.octets)")]
         is_right = len(totals) >= ticks // 10 and all(math.isclose(each, sum(rates.values())) for each in totals)
@@ -245,7 +259,7 @@ class Group:
 
 @click.command()
 @click.option("--seed", default=1, help="Chooses the order of the faults, their victims and their moments.")
-@click.option("--rounds", default=5, help="How often each of the four faults happens.")
+@click.option("--rounds", default=5, help="How often each of the five faults happens.")
 def main(seed: int, rounds: int) -> None:
     """Stop and kill relays and consumers under load, then audit every message and every rate."""
     with ExitStack() as stack:

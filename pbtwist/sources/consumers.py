@@ -3,6 +3,9 @@
 An offset commits with its batch, as a note, and goes to Kafka only after that.
 """
 
+import hashlib
+import secrets
+import socket
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, suppress
 from typing import NamedTuple
@@ -22,8 +25,10 @@ from pbtwist.runtime.kafka import Cluster
 from pbtwist.runtime.tasks import Signal, back_off
 from pbtwist.sources.batch_inlet import BatchInlet
 from pbtwist.sources.kafka_member import TIMEOUT, Fetched, Gap, Member, connect
+from pbtwist.sources.kafka_records import Unpacker
 from pbtwist.sources.kafka_watch import Positions, Topic, TopicMissing, TopicWatch
 
+_MEMBERS = "kafka member"
 _LOOK_EVERY = 2
 _PATIENCE = 2
 """After waiting so many seconds for the journal, a consumer pauses its partitions, and answers its group meanwhile."""
@@ -130,14 +135,15 @@ class Consumer(Component):
             text = "The topic {topic} has been made anew, and is read from its start; any unread records are lost"
             self.log.warn(text, topic=self.topic)
         is_new, saved, self._synced = bool(notes) or self._was_missing, self._synced, {}
-        self._member = member = Member(watch, settings, topic, saved, is_new, self._formats, self.context.now)
+        unpacker = Unpacker(settings, self._formats, topic.id, self.context.now)
+        self._member = member = Member(watch, settings, topic, saved, is_new, await self._name(), unpacker)
         self.log.info("Consuming {topic} in the group {group}", topic=self.topic, group=settings.group)
         try:
             while self.running and self.plan == plan and self._seen and self._seen[1].id == topic.id:
                 synced, self._synced, before = self._synced, {}, set(member.owned)
                 fetched = await self._thread(member.fetch, synced, has_room())
                 if member.owned:
-                    self._failure = None
+                    self._failure, self._was_missing = None, False
                     if member.owned.keys() != before:
                         numbers = ", ".join(map(str, sorted(member.owned)))
                         self.log.info(
@@ -150,6 +156,12 @@ class Consumer(Component):
         finally:
             self._member = None
             await self._thread(member.close, self._synced)
+
+    async def _name(self) -> str:
+        """It lasts through restarts. A copy of the data folder, on another host, has another."""
+        if not (token := (await self._inlet.notes(_MEMBERS)).get(self.topic)):
+            self._inlet.add(Additions(notes={(_MEMBERS, self.topic): (token := secrets.token_bytes(16))}))
+        return "pbtwist-" + hashlib.sha256(token + socket.gethostname().encode()).hexdigest()[:24]
 
     def _add(self, fetched: Fetched, settings: Consume, noted: str, topic: Topic) -> None:
         def synced(_: object) -> None:

@@ -5,7 +5,7 @@ callbacks and after every pause, so that nothing depends on what the client had 
 """
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import filterfalse
@@ -26,6 +26,7 @@ COMMIT_EVERY = 0.25
 """If this member is killed and another takes over, that one repeats what came in about so many seconds."""
 
 TIMEOUT = 10
+_LEAVING = 3
 
 _CONSUMER = {
     "enable.auto.commit": False,
@@ -79,10 +80,13 @@ class Member:
         topic: Topic,
         saved: Mapping[int, int],
         is_new: bool,
-        formats: Collection[str],
-        now: Callable[[], float],
+        name: str,
+        unpacker: Unpacker,
     ) -> None:
-        """`saved` has the journal's positions. A topic that `is_new` to the group is read from its start."""
+        """`saved` has the journal's positions. A topic that `is_new` to the group is read from its start.
+
+        If a member is killed, one with its `name` that joins soon enough takes its place, and no partition moves.
+        """
         self._watch, self.settings, self.topic = watch, settings, topic
         self.complaint: str | None = None
         """This is the last error, if one has come since anything was read."""
@@ -91,13 +95,14 @@ class Member:
         self._read, self._synced = dict(saved), dict(saved)
         self._committed: Positions = {}
         self._from_latest = settings.start == "latest" and not (saved or is_new)
-        self._unpacker = Unpacker(settings, formats, topic.id, now)
+        self._unpacker = unpacker
         self._assigned: list[int] = []
         self._histories: dict[int, History] = {}
         self._out_of_range: set[int] = set()
         self._placed = self._flowing = False
         self._at_once, self._next_commit = 16, 0.0
-        self._client = connect(watch.cluster, settings, {"error_cb": self._complain, "on_commit": self._commit_ended})
+        own = {"group.instance.id": name, "error_cb": self._complain, "on_commit": self._commit_ended}
+        self._client = connect(watch.cluster, settings, own)
         self._client.subscribe([settings.topic], on_assign=self._assign, on_revoke=self._revoke, on_lost=self._lose)
 
     def fetch(self, synced: Positions, has_room: bool) -> Fetched:
@@ -128,8 +133,16 @@ class Member:
         return fetched
 
     def close(self, synced: Positions) -> None:
-        """Leaving the group revokes the partitions, which commits their offsets."""
+        """Leaving the group revokes the partitions, which commits their offsets.
+
+        A member with a name stays in its group when it is just closed, so this first unsubscribes.
+        """
         self._note(synced)
+        with suppress(KafkaException):
+            self._client.unsubscribe()
+            deadline = time.monotonic() + _LEAVING
+            while self._client.memberid() and time.monotonic() < deadline:
+                self._client.poll(0.02)
         with suppress(KafkaException):
             self._client.close()
 

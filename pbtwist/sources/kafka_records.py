@@ -7,6 +7,8 @@ alone, so that every consumer makes the same rows of it.
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from itertools import repeat
+from operator import is_not
 from typing import Any, NamedTuple
 
 import msgspec
@@ -61,7 +63,7 @@ class Unpacker:
     def unpack(self, records: Sequence[Message], partitions: Ints) -> Unpacked:
         """There must be some records. `partitions` has the partition of each."""
         settings, headers = self._settings, _read_headers(records)
-        data = pa.array(list(map(Message.value, records)), pa.binary())
+        data = _values(records)
         live, data = is_set(data), or_zero(data)
         refusals = {}
         if settings.framing:
@@ -139,6 +141,15 @@ def restated(batch: Batch, schemas: dict[int, bytes]) -> Batch:
     return Batch(batch.kind, batch.frames.set_column(0, "data", with_schemas(batch.frames["data"], schemas)))
 
 
+def _values(records: Sequence[Message]) -> pa.Array:
+    """A tombstone's is null. Arrow is told the size, or it would copy the bytes again each time that it grew."""
+    values, offsets = list(map(Message.value, records)), np.zeros(len(records) + 1, np.int32)
+    np.cumsum(np.fromiter(map(len, records), np.int32, len(records)), out=offsets[1:])
+    present = np.packbits(np.fromiter(map(is_not, values, repeat(None)), bool, len(values)), bitorder="little")
+    buffers = map(pa.py_buffer, (present, offsets, b"".join(filter(None, values))))
+    return pa.Array.from_buffers(pa.binary(), len(values), list(buffers))
+
+
 def _read_headers(records: Sequence[Message]) -> Callable[[str], pa.Array]:
     """Return a function from a header's name to its value in each record. Of several, the last counts, as in Java."""
     parts = []
@@ -202,7 +213,6 @@ def _groups(places: Ints, keys: Ints, sizes: Ints) -> Iterator[Ints]:
 
 def _taken(frames: pa.RecordBatch, places: Ints) -> pa.RecordBatch:
     """A batch's dictionary of senders must have only its own."""
-    if len(places) == len(frames):
-        return frames
-    frames = frames.take(places)
+    is_unbroken = places[-1] - places[0] < len(places)
+    frames = frames.slice(places[0], len(places)) if is_unbroken else frames.take(places)
     return frames.set_column(1, "sender", frames["sender"].dictionary_decode().dictionary_encode())

@@ -242,6 +242,21 @@ def test_it_finds_schemas_that_went_by_before_its_first_record(collector, kafka)
     expect(collector, "late", [2, 3, 4, 5], table="Late.Late")
 
 
+def test_its_own_kills_repeat_nothing(kafka, start, tmp_path):
+    topic = kafka.create_topic()
+    (tmp_path / "other.proto").write_text(SOURCE)
+    consumer = start(config=settings(kafka, topic))
+    for first in (1, 5001):
+        wait_for(lambda: consumer.metric("pbtwist_consumer_partitions"), "its partitions")
+        produce(kafka, topic, [reading("killed", n) for n in range(first, first + 5000)])
+        wait_for(lambda: consumer.metric("pbtwist_messages_received_total"), "some records", every=0)
+        consumer.kill()
+        consumer.start()
+    wait_for(lambda: sum(kafka.committed(topic, f"of-{topic}", 3)) == 10_000, "every offset")
+    wait_for(lambda: not consumer.metric("pbtwist_journal_pending_messages"), "the rows")
+    expect(consumer, "killed", range(1, 10_001))
+
+
 def test_it_pauses_with_the_journal_and_still_answers_its_group(kafka, start, tmp_path):
     topic, onward = kafka.create_topic(partitions=2), kafka.create_topic()
     (tmp_path / "other.proto").write_text(SOURCE)

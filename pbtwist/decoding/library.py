@@ -50,15 +50,18 @@ class Library:
         """Compile `schemas`, and check that the types and fields which the settings name are there. It blocks."""
         failures: dict[Path, str] = {}
         shared = _compile(config.schemas, (), failures)
+        sources = [*config.sockets, *config.consume]
         own = [
-            ([each.name for each in config.sockets if each.schemas == paths], _compile(paths, config.schemas, failures))
-            for paths in dict.fromkeys(listen.schemas for listen in config.sockets if listen.schemas)
+            ([each.name for each in sources if each.schemas == paths], _compile(paths, config.schemas, failures))
+            for paths in dict.fromkeys(each.schemas for each in sources if each.schemas)
         ]
         domain_types = {name: domain.type for name, domain in config.ves.domains.items() if domain.type}
         library = cls(msgspec.msgpack.encode(_Contents(config.types, domain_types, shared, own)))
         library._failures = failures
         for listen in filter(lambda listen: listen.rows, config.sockets):
             library._require(f"the listener on port {listen.number}", listen.type, listen.name)
+        for consume in filter(lambda consume: consume.rows, config.consume):
+            library._require(f"the consumer of {consume.topic}", consume.type, consume.name)
         for domain, name in domain_types.items():
             library._require(f"the VES domain {domain!r}", name)
         library._check_settings()

@@ -112,7 +112,7 @@ class RowSink(Sink):
     def check(self) -> str:
         """Each line after the first is about one file or setting that stops nothing."""
         config, notes = self.context.config, self.schemas.library.notes
-        if not config.schemas and not any(listen.schemas for listen in config.sockets):
+        if not config.schemas and not any(each.schemas for each in (*config.sockets, *config.consume)):
             return "its schemas come from senders"
         verdict = (
             "its schemas hold the types that are named, but:"

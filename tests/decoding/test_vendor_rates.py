@@ -116,6 +116,18 @@ def names_like_decimals(rng):
         yield gnmi("", {"dotted": as_json({"port": entries})}, time=now * 10**6)
 
 
+def numbered_entries(rng):
+    for now, ports in rounds(rng):
+        entries = [{"direction": "in", "vlan": U32(port), "octets": count(port, now)} for port in ports]
+        yield cisco("numbered", kv_row({"name": "e"}, {"entry": entries}), time=now)
+
+
+def numbered_json_entries(rng):
+    for now, ports in rounds(rng):
+        entries = [{"afi": "v4", "lane": str(port), "state": {"octets": count(port, now)}} for port in ports]
+        yield gnmi("", {"numbered": as_json({"entry": entries})}, time=now * 10**6)
+
+
 def a_time_comes_first(rng):
     for now, ports in rounds(rng):
         minutes, seconds = divmod((now - START_MS) // 1000, 60)
@@ -158,6 +170,8 @@ CASES = {
     "cisco.cpu.process": ("process_id", equal_names),
     "cisco.up.stats": ("name", a_time_comes_first),
     "cisco.subsets": ("name", any_subset_of_leaves),
+    "cisco.numbered.entry": ("vlan", numbered_entries),
+    "gnmi.numbered.entry.state": ("lane", numbered_json_entries),
     "cisco.timed": ("name", leaves_with_times),
     "cisco.narrow": ("name", narrow_counters),
     "cisco.show_int.ROW": ("name", numbers_in_text),

@@ -71,7 +71,8 @@ def test_the_go_sender_builds_as_the_manual_says_and_outlives_a_kill(collector, 
     assert sorted(row["qps"] for row in rows(collector, "Stats.Stats", "qps")) == list(range(12, 20_000))
 
 
-def test_the_envelope_gets_a_package_in_go(tmp_path):
+def test_every_shipped_proto_file_generates_go(tmp_path):
     need(shutil.which("protoc-gen-go"), "protoc-gen-go")
-    run(sys.executable, "-m", "grpc_tools.protoc", "-Iprotos", f"--go_out={tmp_path}", "envelope.proto", cwd=ROOT)
+    names = [file.name for file in ROOT.glob("protos/*.proto")]
+    run(sys.executable, "-m", "grpc_tools.protoc", "-Iprotos", f"--go_out={tmp_path}", *names, cwd=ROOT)
     assert "package envelope" in (tmp_path / "pbtwist" / "envelope" / "envelope.pb.go").read_text()

@@ -29,6 +29,7 @@ from pbtwist.sources.kafka_records import Unpacker
 from pbtwist.sources.kafka_watch import Positions, Topic, TopicMissing, TopicWatch
 
 _MEMBERS = "kafka member"
+_LEAVING = 4
 _LOOK_EVERY = 2
 _PATIENCE = 2
 """After waiting so many seconds for the journal, a consumer pauses its partitions, and answers its group meanwhile."""
@@ -86,7 +87,8 @@ class Consumer(Component):
             yield Problem(f"{self.title} is held up: {trouble}")
 
     async def stop(self) -> None:
-        await self._task
+        """Brokers that don't answer must not use up the time that the store has for its backlog."""
+        await defer.race([self._task, self.sleep(_LEAVING)])
 
     async def _look(self) -> None:
         """Follow whether the topic is there, which one it is, and where it ends."""

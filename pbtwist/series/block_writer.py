@@ -18,6 +18,7 @@ from pbtwist.core.rows import ARRIVED, SYSTEM_COLUMNS
 from pbtwist.series.arrays import HOUR, Ints, Mask, Numbers, count_in, mix, numbered, offsets, owners, ranges, runs
 from pbtwist.series.blocks import EXTENT_FIELDS, Header, Layout, Section
 from pbtwist.series.frames import NUMBER_KINDS, Counted, Frame, T, column_of, compacted, field, joined, numbers, whole
+from pbtwist.series.identity import TIES
 from pbtwist.series.linking import find_links
 from pbtwist.series.ordered import Directory, Spans
 from pbtwist.series.packing import PACKED_KINDS, pack
@@ -50,7 +51,7 @@ class BlockWriter:
         self._lines: dict[str, bytearray] = defaultdict(bytearray)
         self._counters: dict[str, list[str]] = defaultdict(list)
         for name in fields:
-            if name not in _SYSTEM and column_of(name).kind in NUMBER_KINDS:
+            if name not in (*_SYSTEM, field(TIES)) and column_of(name).kind in NUMBER_KINDS:
                 self._counters[column_of(name).name].append(name)
         self._untotalled: set[str] = set()
         self._rows = self._times = self._bytes = self._longest = 0

@@ -10,9 +10,9 @@ import numpy as np
 
 from pbtwist.series.arrays import HOUR, NEVER, Hashes, Ints, Mask, numbered, offsets, owners, ranges, runs
 from pbtwist.series.blocks import Block
-from pbtwist.series.frames import Counted, Frame, field, joined, only
+from pbtwist.series.frames import Counted, Frame, field, joined, only, plain
 from pbtwist.series.groups import MAX_SERIES, Groups, TooManySeries
-from pbtwist.series.identity import Keys
+from pbtwist.series.identity import TIES, Keys
 from pbtwist.series.ordered import Ordered, Spans, ranked
 from pbtwist.series.thinning import Grid
 from pbtwist.series.views import Condition, View
@@ -38,12 +38,13 @@ class Chosen(NamedTuple):
 
 
 class _Grouped(NamedTuple):
-    """Some entries of one source, or parts of them, each of which is in one group."""
+    """Some entries of one source, or parts of them, each of which is in one group and has one number of ties."""
 
     entry: Ints
     start: Ints
     rows: Ints
     group: Ints
+    ties: Ints
 
 
 @dataclass
@@ -55,6 +56,7 @@ class Entries:
     start: Ints  # This and the next are its rows there.
     rows: Ints
     group: Ints
+    ties: Ints
     first: Ints
     last: Ints
     narrow: Mask
@@ -152,7 +154,7 @@ def _grouped(view: View, chosen: Sequence[Chosen], groups: Groups, narrowing: Co
     """For each of the chosen, return its entries that have readings, with their first rows, counts and groups."""
     names = list(map(field, groups.columns))
     entries = [each.entries[each.spans.readings[each.entries] > 0] for each in chosen]
-    described = [n for n, each in enumerate(chosen) if each.rows.describes(groups.columns)]
+    described = [n for n, each in enumerate(chosen) if each.rows.describes([*groups.columns, TIES])]
     tags, model = list[Frame](), {}  # One day's tags are often just as the last day's, and are then looked at once.
     for n in described:
         own = only(chosen[n].rows.directory.tags, names)
@@ -161,7 +163,13 @@ def _grouped(view: View, chosen: Sequence[Chosen], groups: Groups, narrowing: Co
         model[n] = len(tags) - 1
     found = np.split(groups.of(joined(tags)), np.cumsum(list(map(len, tags)))[:-1]) if tags else []
     return [
-        _Grouped(own, rows.directory.bounds[own], rows.directory.counts[own], found[model[n]])
+        _Grouped(
+            own,
+            rows.directory.bounds[own],
+            rows.directory.counts[own],
+            found[model[n]],
+            _ties(rows.directory.tags)[own],
+        )
         if n in model
         else _by_rows(view, rows, own, groups, narrowing)
         for n, ((rows, _, _), own) in enumerate(zip(chosen, entries, strict=True))
@@ -173,19 +181,31 @@ def _by_rows(view: View, rows: Ordered, entries: Ints, groups: Groups, narrowing
     bounds, wanted = rows.directory.bounds, np.ones(len(entries), bool)
     if narrowing and rows.describes(narrowing.columns):
         wanted = narrowing.test(rows.directory.tags.take(entries))
+    wanted |= not rows.describes([TIES])  # Entries that fail the condition may still hold readings of a series.
     starts, found = [bounds[entries[~wanted]]], [np.full((~wanted).sum(), -1)]
+    tied = [_ties(rows.directory.tags)[entries[~wanted]]]
     for begins, counts in rows.in_pieces(entries[wanted], _ROWS_AT_ONCE):
         view.progress(counts.sum())
-        group = groups.of(rows.rows(list(map(field, groups.columns)), begins, counts))
-        firsts = runs(group, owners(offsets(counts)))[:-1]
+        frame = rows.rows(list(map(field, [*groups.columns, TIES])), begins, counts)
+        group, ties = groups.of(frame), _ties(frame)
+        firsts = runs(group, ties, owners(offsets(counts)))[:-1]
         starts.append(ranges(begins, counts)[firsts])
         found.append(group[firsts])
+        tied.append(ties[firsts])
     order = np.argsort(start := np.concatenate(starts))
-    start, group = start[order], np.concatenate(found)[order]
+    start, group, ties = start[order], np.concatenate(found)[order], np.concatenate(tied)[order]
     entry = bounds.searchsorted(start, "right") - 1
-    firsts = runs(entry, group)[:-1]
+    firsts = runs(entry, group, ties)[:-1]
     start, group, entry = start[firsts], group[firsts], entry[firsts]
-    return _Grouped(entry, start, np.minimum(np.append(start[1:], NEVER), bounds[entry + 1]) - start, group)
+    return _Grouped(
+        entry, start, np.minimum(np.append(start[1:], NEVER), bounds[entry + 1]) - start, group, ties[firsts]
+    )
+
+
+def _ties(frame: Frame) -> Ints:
+    if field(TIES) not in frame.column_names:
+        return np.ones(len(frame), np.int64)
+    return plain(frame, [TIES])[0].fill_null(1).to_numpy()
 
 
 def _any_overlap(sources: Sequence[Ordered]) -> bool:

@@ -23,6 +23,8 @@ from pbtwist.stores.contract import Table
 
 ENTRY = field(Column("_entry", "int"))
 """Where rows of one message tie, this counts them. It is null for the first."""
+TIES = Column("_ties", "int")
+"""This says how many tie, if any do. Where it changes, an entry has come or gone, and the order may have shifted."""
 
 _TELLING = (Role.KEY, Role.FIRST, Role.TAG, Role.ID)
 _roles_in = lru_cache(1024)(roles_in)

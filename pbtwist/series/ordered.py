@@ -37,7 +37,7 @@ from pbtwist.series.frames import (
     only,
     whole,
 )
-from pbtwist.series.identity import ENTRY, Identity, Keys
+from pbtwist.series.identity import ENTRY, TIES, Identity, Keys
 from pbtwist.series.thinning import present
 
 _PAGE_BYTES = 1 << 20
@@ -186,7 +186,10 @@ def arrange(frame: Frame, identity: Identity, describing: Sequence[Column], keep
     needed = [name for name in frame.column_names if name in telling or is_marker(column_of(name))]
     order, bounds = _in_order(frame, identity, needed)
     times = whole(frame[T]).to_numpy()[order]
-    if (entry := _count_ties(frame, order, bounds, times)) is not None:
+    if tied := _count_ties(frame, order, bounds, times):
+        entry, ties = tied
+        frame, keep = frame.append_column(field(TIES), pa.array(ties, mask=ties == 1)), [*keep, field(TIES)]
+        optional.add(field(TIES))
         frame, needed = frame.append_column(ENTRY, pa.array(entry, mask=entry == 0)), [*needed, ENTRY]
         order, bounds = _in_order(frame, identity, needed)
         times = whole(frame[T]).to_numpy()[order]
@@ -251,8 +254,8 @@ def id_halves(frame: Frame, rows: Ints) -> list[Ints]:
     return [whole(frame[field(half)]).to_numpy()[rows] for half in (ID_HIGH, ID_LOW)]
 
 
-def _count_ties(frame: Frame, order: Ints, bounds: Ints, times: Ints) -> Ints | None:
-    """Count the rows of each message that have one key and time, from 0, or return None if no two have.
+def _count_ties(frame: Frame, order: Ints, bounds: Ints, times: Ints) -> tuple[Ints, Ints] | None:
+    """Number the rows of each message that have one key and time, and count them. Return None if no two have.
 
     A row that is stored twice has one id, and gets one number.
     """
@@ -263,6 +266,10 @@ def _count_ties(frame: Frame, order: Ints, bounds: Ints, times: Ints) -> Ints | 
     high, low = id_halves(frame, order)
     tied[1:] &= (high[1:] == high[:-1]) & (low[1:] >> ROW_BITS == low[:-1] >> ROW_BITS)
     counted = np.cumsum(tied & np.append(False, low[1:] != low[:-1]))
-    entry = np.empty_like(counted)
-    entry[order] = counted - np.maximum.accumulate(np.where(tied, 0, counted))
-    return entry if counted[-1] else None
+    if not counted[-1]:
+        return None
+    bounds = np.append(np.flatnonzero(~tied), len(tied))
+    first, last, counts = counted[bounds[:-1]], counted[bounds[1:] - 1], np.diff(bounds)
+    entry, ties = np.empty_like(counted), np.empty_like(counted)
+    entry[order], ties[order] = counted - np.repeat(first, counts), np.repeat(last - first + 1, counts)
+    return entry, ties

@@ -132,6 +132,8 @@ class Readings:
             times, values, gaps, entry, series = times[order], values[order], gaps[order], entry[order], owners(bounds)
         else:
             series = series if np.diff(bounds).all() else owners(runs(series))
+        if np.ptp(self.entries.ties[entries]):  # What follows a shift in the order of entries is another series.
+            series = owners(runs(series, self.entries.ties[entry]))
         deleted = None
         if self._deletes.columns:  # What follows a delete is another series.
             deleted = self._next_deletes(entry, times)

@@ -18,7 +18,7 @@ LEVEL = Column("M.ports.level", "int")
 FAULTS = (
     *("jitter", "loss", "outages", "reboots", "zeros", "first zeros", "spikes", "repeats", "absences", "idling"),
     *("moves", "returns", "short lives", "retypes", "durations", "wraps", "schemas"),
-    *("edits", "flaps", "blinks", "classes", "ties", "twins", "requests"),
+    *("edits", "flaps", "blinks", "classes", "ties", "twins", "requests", "shifts"),
 )
 ROLES = {
     "keyed": {"name": Role.KEY, "ports.port": Role.KEY},
@@ -40,6 +40,7 @@ class Port:
     note: str | None = "a"
     habit: str = ""
     zeros: int = 0
+    is_listed: bool = True
 
 
 @dataclass
@@ -140,6 +141,10 @@ def _reports(rng, fleet, number, schema, period, count, rarity):
                 port.state = "DOWN" if port.state == "UP" else "UP"
             state = None if port.habit == "blinks" and report % 2 else port.state
             request = report * 100 + rng.randrange(10) * 10 + place if port.habit == "requests" else None
+            if port.habit == "ties" and happens("shifts", 1 + 10 * (number % 2)):
+                port.is_listed = not port.is_listed
+            if not port.is_listed:
+                continue
             apart = port.habit in ("classes", "twins") and place > 0 and ports[place - 1].name == port.name
             messages[apart].append(
                 {TIME: time + apart * (period // 3) * (number % 2), SOURCE: source}

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from fractions import Fraction
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from pbtwist.core.ids import ROW_BITS
@@ -38,6 +38,7 @@ class Reading(NamedTuple):
     row: int  # This is a place in the list of rows.
     narrow: bool
     key: Key
+    ties: int  # So many entries of its message tie with it, itself included.
 
 
 class Interval(NamedTuple):
@@ -96,9 +97,9 @@ def readings_by_key(rows, columns, counter, configured):
         key = key._replace(hard=key.hard | {("entry", entries[tie])})
         if math.isfinite(value := values.get(counter, math.nan)):
             value = value if isinstance(value, int) else Fraction(value)
-            reading = Reading(row[TIME], value, place, (Role.NARROW, counter) in roles, key)
+            reading = Reading(row[TIME], value, place, (Role.NARROW, counter) in roles, key, tie)
             found[key].setdefault((reading.time, value), reading)
-    return {key: sorted(own.values()) for key, own in found.items()}
+    return {key: sorted(each._replace(ties=entries[each.ties]) for each in own.values()) for key, own in found.items()}
 
 
 def lanes(by_key, columns):
@@ -193,7 +194,7 @@ def linked(by_key, columns):
     for readings in series:
         while readings[-1].row in following:
             readings.append(following[readings[-1].row])
-    return series
+    return [list(part) for readings in series for _, part in groupby(readings, lambda each: each.ties)]
 
 
 def after_dip(readings, at):

@@ -5,8 +5,9 @@ from decimal import Decimal
 
 import pytest
 
+from pbtwist.core.ids import ROW_BITS
 from pbtwist.core.roles import Role, marker
-from pbtwist.core.rows import Column
+from pbtwist.core.rows import ID_HIGH, ID_LOW, Column
 from tests.query.support import ListStore, S, ask, attribute, row, tag
 
 PORT, STATE, NOTE, COUNT = tag("port"), tag("state"), tag("note"), attribute("n", "uint")
@@ -40,6 +41,19 @@ def test_the_first_reports_may_lack_the_counter_but_a_real_start_from_zero_count
     assert increase(readings([0, 5000, 5100]), tmp_path) == 5100
     assert increase(readings([0, 10**9, 10**9]), tmp_path) == 10**9
     assert increase(readings([0, 0, 0, 10**9, 10**9 + 1]), tmp_path) == 10**9 + 1
+
+
+@pytest.mark.parametrize("compacted", [False, True])
+def test_entries_that_go_by_their_order_make_no_peak_when_one_comes_or_goes(tmp_path, compacted):
+    """Three entries count 1/s each, from far apart. The first leaves at 100 s, and a new one joins at 200 s."""
+    roles, rows = frozenset([(Role.FIRST, "M.port")]), []
+    for time in range(10, 310, 10):
+        counts = [10**3, 10**6, 10**9][time >= 100 :] + [0] * (time >= 200)
+        ids = ({ID_HIGH: 1, ID_LOW: time << ROW_BITS | place} for place in range(3))
+        rows += [row(time, {PORT: "p", COUNT: count + time, marker(roles): True}) | next(ids) for count in counts]
+    store = ListStore(rows).compact(tmp_path) if compacted else rows
+    rates = {found["T="] // S: found["RATE(n)"] for found in ask(store, tmp_path, "T=50", "RATE(n)")}
+    assert [rates[start] for start in range(0, 300, 50)] == pytest.approx([3, 3, 2, 2, 3, 3], abs=1e-5)
 
 
 def test_a_tag_that_comes_back_while_another_changes_counts_nothing_twice(tmp_path):

@@ -40,6 +40,7 @@ bench: $(VENV)/installed-dev
 
 soak: $(VENV)/installed-dev
 	$(BIN)/python -m testbed.soak $(FLAGS)
+	$(BIN)/python -m testbed.consumer_group
 	$(BIN)/python -m benchmarks.endurance
 
 fuzz: $(VENV)/installed-dev

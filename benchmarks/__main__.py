@@ -8,7 +8,7 @@ import click
 from benchmarks.figures import Figure, show
 from testbed import jvm
 
-NEED_JAVA = ("queries", "cassandra", "ves", "ves_connections")
+NEED_JAVA = ("queries", "cassandra", "kafka", "ves", "ves_connections")
 PARTS = ("ingest", "interfaces", "series", "questions", "vendors", "grpc_streams", *NEED_JAVA)
 
 

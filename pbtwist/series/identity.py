@@ -149,6 +149,12 @@ class Identity:
         is_first = any((Role.FIRST, name) in self._roles(each) for each in self._own_markers or [self._released])
         return is_first and _level(name) not in map(_level, self._configured & self._names)
 
+    def deleting(self, frame: Frame) -> Mask:
+        """Say which rows only report that something is gone."""
+        ending = {Role.DELETED, Role.REPLACED}
+        marked = (rows for column, rows in self._markers(frame) if ending & {role for role, _ in self._roles(column)})
+        return np.any([np.zeros(len(frame), bool), *marked], axis=0)
+
     def narrow(self, frame: Frame, name: str) -> Mask:
         """Say in which rows the column may wrap at 32 bits."""
         marked = (rows for column, rows in self._markers(frame) if (Role.NARROW, name) in self._roles(column))

@@ -186,7 +186,7 @@ def arrange(frame: Frame, identity: Identity, describing: Sequence[Column], keep
     needed = [name for name in frame.column_names if name in telling or is_marker(column_of(name))]
     order, bounds = _in_order(frame, identity, needed)
     times = whole(frame[T]).to_numpy()[order]
-    if tied := _count_ties(frame, order, bounds, times):
+    if tied := _count_ties(frame, identity, order, bounds, times):
         entry, ties = tied
         frame, keep = frame.append_column(field(TIES), pa.array(ties, mask=ties == 1)), [*keep, field(TIES)]
         optional.add(field(TIES))
@@ -254,10 +254,10 @@ def id_halves(frame: Frame, rows: Ints) -> list[Ints]:
     return [whole(frame[field(half)]).to_numpy()[rows] for half in (ID_HIGH, ID_LOW)]
 
 
-def _count_ties(frame: Frame, order: Ints, bounds: Ints, times: Ints) -> tuple[Ints, Ints] | None:
+def _count_ties(frame: Frame, identity: Identity, order: Ints, bounds: Ints, times: Ints) -> tuple[Ints, Ints] | None:
     """Number the rows of each message that have one key and time, and count them. Return None if no two have.
 
-    A row that is stored twice has one id, and gets one number.
+    A row that is stored twice has one id, and gets one number. Deletes come last in a message, and are not counted.
     """
     tied = np.append(False, times[1:] == times[:-1])
     tied[bounds[:-1]] = False
@@ -269,7 +269,8 @@ def _count_ties(frame: Frame, order: Ints, bounds: Ints, times: Ints) -> tuple[I
     if not counted[-1]:
         return None
     bounds = np.append(np.flatnonzero(~tied), len(tied))
-    first, last, counts = counted[bounds[:-1]], counted[bounds[1:] - 1], np.diff(bounds)
+    numbers = counted - np.repeat(counted[bounds[:-1]], counts := np.diff(bounds))
+    highest = np.maximum.reduceat(numbers * ~identity.deleting(frame)[order], bounds[:-1])
     entry, ties = np.empty_like(counted), np.empty_like(counted)
-    entry[order], ties[order] = counted - np.repeat(first, counts), np.repeat(last - first + 1, counts)
+    entry[order], ties[order] = numbers, np.repeat(highest + 1, counts)
     return entry, ties

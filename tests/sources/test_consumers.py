@@ -181,6 +181,18 @@ def test_aborted_records_are_left_out_and_markers_are_no_lag(collector, kafka):
     wait_for(lambda: committed(kafka, topic) == 8, "the offset after the last marker")
 
 
+def test_its_own_schemas_come_first_and_must_have_its_type(collector, kafka):
+    topic, own = kafka.create_topic(), 'type = "other.Reading"\nschemas = ["own"]'
+    (folder := collector.folder / "own").mkdir()
+    (folder / "other.proto").write_text(SOURCE.replace("filler", "renamed"))
+    collector.reload(settings(kafka, topic, own.replace("Reading", "Typo")))
+    assert f"the consumer of {topic} takes other.Typo, which is not in `schemas`" in collector.log
+    produce(kafka, topic, [reading("own", 1, b"x")])
+    collector.reload(settings(kafka, topic, own))
+    expect(collector, "own", [1])
+    assert rows(collector, "own", "renamed")[0]["renamed"]
+
+
 def test_it_starts_at_the_later_offset_and_says_what_expired_or_was_made_anew(collector, kafka):
     topic, admin = kafka.create_topic(partitions=1), kafka.admin()
 
@@ -271,6 +283,8 @@ def test_it_pauses_with_the_journal_and_still_answers_its_group(kafka, start, tm
     )
     paused.wait_for_log("pausing its senders")
     wait_for(lambda: paused.metric("pbtwist_consumer_lag"), lambda: f"lag:\n{paused.log}")
+
+    assert json.loads(paused.cli("top", "--json", "-n", 1, "--interval", 0.1).stdout)["lag"][topic] > 0
 
     other = Consumer({"bootstrap.servers": kafka.address, "group.id": f"of-{topic}", "enable.auto.commit": False})
     other.subscribe([topic])

@@ -97,7 +97,7 @@ class Feeds:
                 pa.table(plain(frame[at : at + step], columns), list(own.fields.values()))
                 for at in range(0, len(frame), step)
             )
-            found = (db.from_arrow(part).select(f"({own.sql}) IS TRUE AS met").fetchnumpy()["met"] for part in parts)
+            found = (db.from_arrow(part).select(f"{own.sql} AS met").fetchnumpy()["met"] for part in parts)
             return np.concatenate([np.empty(0, bool), *found])
 
         return Condition(columns, test)

@@ -46,10 +46,15 @@ class Filter(Fields):
 
     def __init__(self, columns: Columns, clauses: Sequence[AnyOf]) -> None:
         super().__init__(columns)
-        self.sql = self._test(clauses) or "true"
+        self._tests = [self._test(clauses) or "true"]
 
     def require(self, test: Callable[[Fields], str]) -> None:
-        self.sql += f" AND {test(self)}"
+        self._tests.append(test(self))
+
+    @property
+    def sql(self) -> str:
+        """A test sees only what has met those before it, so that one of them can guard a cast."""
+        return f"CASE {' '.join(f'WHEN ({each}) IS NOT TRUE THEN false' for each in self._tests)} ELSE true END"
 
 
 class Input(Fields):

@@ -80,6 +80,9 @@ def check(query: Node, functions: Functions) -> None:
             raise QueryError(READ_ONLY)
         if len(node.get("group_sets", ())) > MAX_GROUPINGS:
             raise QueryError(f"a GROUP BY may have at most {MAX_GROUPINGS} grouping sets")
+        if node.get("ref_type") == "ASOF" and node["join_type"] in ("RIGHT", "FULL", "OUTER"):
+            # Now and then, DuckDB 2.0 loses the unmatched rows of such a join, or never ends it.
+            raise QueryError("an ASOF join can't be RIGHT or FULL here; write ASOF JOIN or ASOF LEFT JOIN")
         if node.get("class") == "PARAMETER":
             raise QueryError("a statement can't have parameters; write their values in it")
         if node.get("type") == "TABLE_FUNCTION":

@@ -110,7 +110,10 @@ class Narrowing:
         values = [table.typed(column, fields.value(column)) for column in columns]
         cases = [values, [f"(CASE WHEN false THEN {sql} END)" for sql in values]] if test.absent else [values]
         texts = (self._writer.filled(test.sql(), dict(zip(test.gaps, each, strict=True))) for each in cases)
-        return f"({' OR '.join(f'({text})' for text in texts)})"
+        sql = f"({' OR '.join(f'({text})' for text in texts)})"
+        # A cast may fail on a series that the statement would never come to. Except for rates, the condition is
+        # still in the statement, so such a series can be left for that to decide.
+        return sql if isinstance(table, Rates) else f"coalesce(TRY({sql} IS TRUE), true)"
 
     def _tests_in(self, scope: Scope, may_be_absent: Callable[[Stored], bool], condition: Node) -> Iterator[_Test]:
         if limits := _time_limits(scope, condition):
@@ -150,8 +153,7 @@ class Narrowing:
         seen = left if how == "ASOF" or kind in ("SEMI", "ANTI") else left + right
         tests = [each for each in tests if each.table in seen]
         own = [each for condition in on for each in find(condition) if each.table in left + right and how != "ASOF"]
-        using = source.node["using_columns"][: -1 if how == "ASOF" else None]
-        equal = [*_equalities(scope, on), *(pair for name in using for pair in _using(name, left, right))]
+        equal = [*_equalities(scope, on), *(pair for each in source.equal for pair in _using(*each))]
         equal = [(a, b) for a, b in equal if a.table in left + right and (a.table in left) != (b.table in left)]
         if kind in ("INNER", "SEMI"):
             tests = _with_derived(tests + own, equal)

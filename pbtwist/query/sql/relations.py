@@ -6,7 +6,7 @@ each table is given to DuckDB as a subquery that has just the names that the sta
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -129,6 +129,8 @@ class Join:
     node: Node
     left: "Join | Relation"
     right: "Join | Relation"
+    equal: list[tuple[str, list[Relation], list[Relation]]] = field(default_factory=list)
+    """This has each name that USING makes equal, with the relations on either side that it may be about."""
 
 
 def relations_in(source: Join | Relation) -> list[Relation]:

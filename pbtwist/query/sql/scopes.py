@@ -4,13 +4,13 @@ Every name in a FROM is settled here. It is one of the statement's own CTEs, a l
 error, so DuckDB's catalogue and files are out of reach.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from pbtwist.query.errors import BadField, QueryError
 from pbtwist.query.sql.relations import Derived, Join, Relation, Supplied, relations_in
-from pbtwist.query.sql.syntax import Node, Writer, called, children, folded, is_query, walk
+from pbtwist.query.sql.syntax import UNNAMED, Node, Writer, called, children, folded, is_query, walk
 
 _Ctes = Mapping[str, Derived]
 
@@ -18,6 +18,17 @@ _Ctes = Mapping[str, Derived]
 class Bound(NamedTuple):
     table: Supplied
     column: str
+
+
+class _Merged(NamedTuple):
+    """A join's USING has made one column of this name, which has the values of the columns of `meant`."""
+
+    name: str
+    joined: list[Relation]
+    meant: list[Relation]
+
+    def covers(self, name: str, relations: Sequence[Relation]) -> bool:
+        return folded(name) == self.name and any(each in self.joined for each in relations)
 
 
 class Scope:
@@ -29,6 +40,7 @@ class Scope:
         self.relations: list[Relation] = []
         self.aliases = {folded(item["alias"]) for item in node.get("select_list", ())}
         self._bound: dict[int, tuple[Node, list[Bound]]] = {}
+        self._merged: list[_Merged] = []
 
     def bound(self, node: Node) -> list[Bound]:
         """If a node is just a column of this FROM's supplied tables, return it. After USING, it is one of each."""
@@ -38,6 +50,26 @@ class Scope:
         """Return the parts that come after FROM."""
         return children([value for key, value in self.node.items() if key not in ("cte_map", "from_table")])
 
+    def joined(self, join: Join) -> None:
+        """Take note of what a join does to the names that come after it."""
+        kind, names = join.node["join_type"], join.node["using_columns"]
+        left, right = relations_in(join.left), relations_in(join.right)
+        for name in names:
+            first, second = ([each for own in self._meanings(name, side) for each in own] for side in (left, right))
+            if join.node["ref_type"] == "ASOF" and name == names[-1]:
+                meant = first  # The two are not equal, and the name stands for the left one.
+            else:
+                join.equal.append((name, first, second))
+                meant = first + second
+            self._merged = [each for each in self._merged if not each.covers(name, left + right)]
+            self._merged.append(_Merged(folded(name), left + right, meant))
+        if kind in ("SEMI", "ANTI"):
+            self.relations = [each for each in self.relations if each not in right]
+
+    def _meanings(self, name: str, relations: Sequence[Relation]) -> list[list[Relation]]:
+        """List whose columns a name may stand for. One that USING has made comes before any other."""
+        return [each.meant for each in self._merged if each.covers(name, relations)] or [[each] for each in relations]
+
     def resolve(self, node: Node, is_own: bool = True) -> None:
         """Take note of a reference to a column, with the innermost table that has it."""
         first, *rest = names = node["column_names"]
@@ -46,8 +78,10 @@ class Scope:
         with suppress(*[BadField] * (folded(first) in self.aliases and not rest)):
             offers = {each: each.offer(names[place], node) for each in (named if place else self.relations)}
             if found := {each: name for each, name in offers.items() if name}:
-                if is_own and len(names) == place + 1:
-                    supplied = (each for each in found if isinstance(each, Supplied))
+                meant, *others = [list(found)] if place else self._meanings(first, list(found))
+                # A name that is ambiguous must stay in the statement, for DuckDB to refuse.
+                if is_own and not others and len(names) == place + 1:
+                    supplied = (each for each in meant if isinstance(each, Supplied) and each in found)
                     self._bound[id(node)] = node, [Bound(each, each.find(names[place]) or "") for each in supplied]
                 names[place] = next(iter(found.values()))
                 return
@@ -162,6 +196,7 @@ class Binder:
                 raise QueryError(f"two columns are called {name!r}, apart from their case; join with ON, not USING")
         if node["condition"]:
             self._expression(node["condition"], scope, ctes)
+        scope.joined(join)
         return join
 
     def _expression(self, root: Node, scope: Scope, ctes: _Ctes) -> None:
@@ -176,7 +211,7 @@ class Binder:
                 continue
             elif node.get("class") == "COLUMN_REF":
                 scope.resolve(node)
-            elif node.get("class") in ("STAR", "POSITIONAL_REFERENCE"):
+            elif node.get("class") in UNNAMED:
                 name = folded(node.get("relation_name", ""))
                 _want_all([each for each in scope.relations if name in ("", folded(each.alias))])
 

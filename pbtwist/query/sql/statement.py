@@ -19,7 +19,7 @@ from pbtwist.query.sql.totals import Totals
 _NO_COLUMN = re.compile(r'(?:Referenced column|does not have a column named|^Column) "(.*?)"(?: not found| does not|$)')
 _HINTS = {
     "Overflow in subtraction of UINT": "an unsigned field can't go below 0, so cast it first, as in x::HUGEINT - y",
-    "(VARCHAR)": "to take text as a number, cast it, as in x::DOUBLE",
+    **dict.fromkeys(["(VARCHAR)", "VARCHAR and type"], "to take text as a number, cast it, as in x::DOUBLE"),
 }
 
 

@@ -28,6 +28,8 @@ LENGTH = "epoch_us({}::INTERVAL)"
 """These are formulas for `Writer.number`."""
 RANDOM = frozenset(("random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "error"))
 """These functions are allowed, but it matters how often they are called."""
+UNNAMED = ("STAR", "POSITIONAL_REFERENCE")
+"""Nodes of these classes stand for columns without naming them."""
 _KEYWORDS = ("current_timestamp", "current_date", "localtimestamp")  # These parse as the names of columns.
 _LEAVES = ("CONSTANT", "COLUMN_REF")
 _NESTING = re.compile(rb"(?P<opens>[(\[{]|case\b)|[)\]}]|end\b", re.IGNORECASE)
@@ -127,8 +129,9 @@ def literal_of(node: Node, *kinds: str) -> str | None:
 
 
 def is_steady(root: Node) -> bool:
-    """Say whether an expression depends only on its columns, and perhaps on the time."""
-    return not any(is_query(node) or called(node) in RANDOM for node in walk(root, into_queries=False))
+    """Say whether an expression depends only on the columns that it names, and perhaps on the time."""
+    nodes = walk(root, into_queries=False)
+    return not any(is_query(node) or called(node) in RANDOM or node.get("class") in UNNAMED for node in nodes)
 
 
 def references(root: Node) -> list[Node]:

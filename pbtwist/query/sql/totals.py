@@ -24,6 +24,7 @@ from pbtwist.query.sql.syntax import (
     called,
     folded,
     is_constant,
+    is_query,
     is_steady,
     literal_of,
     quoted,
@@ -67,6 +68,7 @@ class Totals:
         self._buckets: list[_Bucket] = []
         self._ranked: list[tuple[Node, Fraction, str]] = []
         self._keys: set[str | None] = set()
+        self._of_groups: set[int] = set()  # These names stand for a key or an alias, as in HAVING rate > 0.
         self._possible = False
         if not isinstance(table := self._table, Rows | Rates) or scope.node["sample"]:
             return
@@ -78,7 +80,13 @@ class Totals:
             return
         if any(called(node) in RANDOM for node in walk(scope.node)):
             return
+        # An aggregate in a subquery belongs to this SELECT if it is about this SELECT's columns.
+        inner = (each for node in nodes if is_query(node) for each in walk(node) if called(each) in aggregates)
+        if {id(part) for call in inner for part in walk(call)} & {id(each.node) for each in table.mentions}:
+            return
         self._possible = all(self._take(call) for call in calls)
+        if having := scope.node["having"]:
+            self._of_groups = set(map(id, references(having))) - {id(node) for call in calls for node in walk(call)}
         if isinstance(table, Rows):
             self._buckets = list(filter(None, map(self._bucket, nodes)))
         elif scope.source is table and len(ranked := list(filter(None, map(self._percentile, calls)))) == len(calls):
@@ -98,7 +106,7 @@ class Totals:
         totalled = {id(node) for each in self._totals for part in arguments(each.call) for node in references(part)}
         rest = [each for each in table.mentions if id(each.node) not in totalled]
         if isinstance(table, Rates):
-            if not any(each.column in Rates.RESULTS for each in rest):
+            if not any(each.column in Rates.RESULTS and id(each.node) not in self._of_groups for each in rest):
                 table.keys = []
             return
         assert isinstance(table, Rows)

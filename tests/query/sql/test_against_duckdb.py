@@ -6,6 +6,7 @@ import duckdb
 import pyarrow as pa
 import pytest
 
+from pbtwist.query.errors import QueryError
 from tests.query.sql.support import Asker, column, table
 from tests.query.support import row
 
@@ -148,7 +149,38 @@ def test_random_statements(both, make):
         "SELECT count(*) AS c FROM a WHERE T > '1960-01-01' AND T < '12000-01-01'",
         "SELECT sum(x) AS s FROM a, unnest([d, 1]) AS u(x)",
         "SELECT max(d), 1 + 2, min(name) || 'x' FROM a",
+        "SELECT count(*) AS c FROM a JOIN b USING (T) JOIN a AS c ON c.n = a.n WHERE T > '2023-11-15 09:00'",
+        "SELECT count(*) c FROM a JOIN b USING (T) JOIN a x ON x.n = a.n JOIN b y USING (T) WHERE y.T < '2023-11-16'",
+        "SELECT name, (SELECT count(a.name)) AS c FROM a GROUP BY name",
+        "SELECT name FROM a GROUP BY name HAVING (SELECT count(a.queue)) > 40",
+        "SELECT count(*) AS c FROM a WHERE queue < COLUMNS('^(n|d)$') AND T >= COLUMNS('^T$')",
+        "SELECT count(*) AS c FROM a SEMI JOIN b ON a.n = b.n JOIN a AS c USING (name) WHERE name = 'r1'",
     ],
 )
 def test_other_shapes(both, text):
     assert check(both, text)
+
+
+@pytest.mark.parametrize("kind", ["", "LEFT"])
+@pytest.mark.parametrize("rest", ["WHERE T", "JOIN a AS c USING (T) WHERE b.T", "JOIN a AS c USING (T) WHERE a.T"])
+def test_the_times_of_an_asof_join_are_not_taken_as_equal(both, kind, rest):
+    join = f"a ASOF {kind} JOIN b USING (name, queue, T)"
+    assert check(both, f"SELECT count(*) AS n, count(a.n) AS m FROM {join} {rest} < '2023-11-15 09:00'")
+
+
+@pytest.mark.parametrize("kind", ["RIGHT", "FULL"])
+def test_an_asof_join_that_duckdb_can_get_wrong_is_refused(both, kind):
+    with pytest.raises(QueryError, match="ASOF LEFT JOIN"):
+        both[0](f"SELECT count(*) FROM a ASOF {kind} JOIN b USING (name, T)")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SELECT count(*) FROM a LEFT JOIN b USING (name) WHERE T > '2023-11-15 09:00'",
+        "SELECT max(d) FROM a JOIN (SELECT name, 100 AS d FROM b) USING (name)",
+    ],
+)
+def test_an_ambiguous_name_is_refused_even_where_the_store_would_take_it(both, text):
+    with pytest.raises(QueryError, match="Ambiguous"):
+        both[0](text)

@@ -105,6 +105,7 @@ def test_names_that_differ_only_in_case_stay_apart(about):
         ("", 400, "give one statement"),
         ("SELECT name, sum(octets) FROM ports", 400, "GROUP BY"),
         ("SELECT sum(name) FROM ports", 400, "cast it"),
+        ("FROM ports WHERE name > 400", 400, "cast it"),
         ("SELECT octets - 1::UBIGINT FROM ports", 400, "x::HUGEINT - y"),
         ("FROM ports WHERE T > 'yesterday'", 400, "yesterday"),
         ("FROM ports WHERE name ~ '('", 400, "missing )"),
@@ -223,6 +224,30 @@ def test_a_sum_of_rates_is_the_rate_of_the_group(day):
     text = """SELECT sum(rate * 8) AS bps, sum(rate) AS octets FROM rates('ports', 'octets', '15s')
         WHERE port LIKE '%1' AND T BETWEEN to_timestamp(600) AND to_timestamp(700) GROUP BY T"""
     assert day(text) == [{"bps": pytest.approx(3200), "octets": pytest.approx(400)}] * 7
+
+
+def test_a_sum_of_rates_may_itself_be_called_rate(day):
+    text = "SELECT sum(rate) AS rate FROM rates('ports', 'octets', '15s') WHERE T = to_timestamp(600) GROUP BY T"
+    assert day(f"{text} HAVING rate > 0") == [{"rate": pytest.approx(1600)}]
+
+
+def test_a_cast_of_a_tag_fails_only_on_rows_that_the_statement_comes_to(tmp_path):
+    reports = [(1, "lo"), (2, "lo"), (3, "xe7"), (4, "xe7")]
+    ask = Asker(tmp_path, table("t", [row(at, {PORT: port, OCTETS: at}) for at, port in reports]).compact(tmp_path))
+    text = "SELECT DISTINCT port FROM {} WHERE {} AND port[3:]::INT = 7".format
+    for source in ("t", "rates('t', 'octets')", "latest('t', 'octets')"):
+        assert ask(text(source, "port LIKE 'xe%'")) == [{"port": "xe7"}]
+        assert "Could not convert" in refusal(ask, text(source, "true"))[1]
+    assert ask(text("t", "T > to_timestamp(2)")) == [{"port": "xe7"}]
+
+
+def test_a_sum_of_both_infinities_is_not_skipped_in_the_summary_of_its_hour(tmp_path):
+    rows = [row(at, {column("d", "double"): d}) for at, d in [(1, math.inf), (2, -math.inf), (4000, 5.0), (4001, 1.0)]]
+    ask = Asker(tmp_path, table("t", rows).compact(tmp_path))
+    assert ask("SELECT hour(T) AS hour, sum(d) AS s, avg(d) AS a FROM t GROUP BY 1 ORDER BY 1") == [
+        {"hour": 0, "s": "NaN", "a": "NaN"},
+        {"hour": 1, "s": 6, "a": 3},
+    ]
 
 
 @pytest.mark.parametrize(

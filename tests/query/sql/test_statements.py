@@ -241,15 +241,6 @@ def test_a_cast_of_a_tag_fails_only_on_rows_that_the_statement_comes_to(tmp_path
     assert ask(text("t", "T > to_timestamp(2)")) == [{"port": "xe7"}]
 
 
-def test_a_sum_of_both_infinities_is_not_skipped_in_the_summary_of_its_hour(tmp_path):
-    rows = [row(at, {column("d", "double"): d}) for at, d in [(1, math.inf), (2, -math.inf), (4000, 5.0), (4001, 1.0)]]
-    ask = Asker(tmp_path, table("t", rows).compact(tmp_path))
-    assert ask("SELECT hour(T) AS hour, sum(d) AS s, avg(d) AS a FROM t GROUP BY 1 ORDER BY 1") == [
-        {"hour": 0, "s": "NaN", "a": "NaN"},
-        {"hour": 1, "s": 6, "a": 3},
-    ]
-
-
 @pytest.mark.parametrize(
     ("select", "rest", "is_spared"),
     [

@@ -117,7 +117,7 @@ class BaseStation:
 @click.command()
 @click.option("--routers", "--functions", "size", type=click.IntRange(1), default=5, help="How many to simulate.")
 @click.option("--ves", is_flag=True, help="Send perf3gpp events from base stations, each on its own connection.")
-@click.option("--cisco", is_flag=True, help='Send as IOS XR does, to a listener of the format "cisco". Port: 57500.')
+@click.option("--cisco", is_flag=True, help='Send IOS XR messages, to a listener of the format "cisco". Port: 57500.')
 @click.option("--gnmi", is_flag=True, help='Send gNMI notifications, to a listener of the format "gnmi". Port: 57501.')
 @click.option("--interval", type=click.FloatRange(0, min_open=True), default=2.0, help="Seconds between reports.")
 @click.option("--history", type=click.IntRange(0), default=600, help="First send this many seconds of the past.")

@@ -1,5 +1,6 @@
 """Where a sender sends to, and the sockets that lead there."""
 
+import re
 import socket
 import ssl
 from contextlib import suppress
@@ -14,6 +15,9 @@ _CONNECT_TIMEOUT = 10
 
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 """A paused collector says nothing for any length of time, so only the kernel can tell that its machine has gone."""
+
+_REFUSAL = re.compile("ALERT_.*(CERTIFICATE|UNKNOWN_CA|ACCESS_DENIED|DECRYPT_ERROR|HANDSHAKE_FAILURE|PROTOCOL_VERSION)")
+"""Other alerts, as for a damaged record or a load balancer's internal error, end only one connection."""
 
 
 class Destination:
@@ -80,5 +84,5 @@ class Destination:
 
 def is_refusal(error: Exception) -> bool:
     """Tell whether one end has refused the other's certificate, which no waiting will mend."""
-    is_alert = isinstance(error, ssl.SSLError) and "ALERT" in (error.reason or "")
+    is_alert = isinstance(error, ssl.SSLError) and bool(_REFUSAL.search(error.reason or ""))
     return is_alert or isinstance(error, ssl.SSLCertVerificationError)

@@ -46,4 +46,5 @@ class EventSender(BaseSender):
 
     def send_frames(self, *frames: bytes) -> None:
         """Send events that have their WTP headers already, as in a capture."""
-        self._put([(each, None) for each in frames])
+        # A buffer is copied, since its owner may change it while it waits in the queue.
+        self._put([(bytes(memoryview(each)), None) for each in frames])

@@ -1,67 +1,21 @@
 """What the two Senders have in common: an outbox for each process, and its end at a close or an exit."""
 
-import atexit
-import multiprocessing.util
 import os
-import time
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Self, get_args
 
 from pbtwist.sending.describing import Outgoing
 from pbtwist.sending.errors import SendError
 from pbtwist.sending.outbox import Outbox
+from pbtwist.sending.process import EXIT_TIMEOUT, process
 from pbtwist.sending.queueing import QueueLimits, WhenFull
 from pbtwist.sending.streams import log
 
 FLUSH_TIMEOUT = 30
-EXIT_TIMEOUT = 5
-"""A process that ends waits this long for all of its senders together. Docker kills it after ten seconds."""
 _START_TIMEOUT = 1
 
-
-class _Process:
-    """This knows the open outboxes of the present process. An exit and a fork concern them all."""
-
-    def __init__(self) -> None:
-        self.outboxes: weakref.WeakKeyDictionary[Outbox, tuple[int, float]] = weakref.WeakKeyDictionary()
-        self.senders: weakref.WeakSet[BaseSender] = weakref.WeakSet()
-        self.exit_began: float | None = None
-        self._watched = 0
-
-    def add(self, outbox: Outbox, timeout: float) -> None:
-        self.outboxes[outbox] = (pid := os.getpid()), min(timeout, EXIT_TIMEOUT)
-        if self._watched != pid:  # A child of multiprocessing ends without a call of what `atexit` has.
-            self._watched = pid
-            multiprocessing.util.Finalize(None, self.exiting, exitpriority=0)
-
-    def exiting(self) -> None:
-        self.exit_began = self.exit_began or time.monotonic()
-        for outbox in filter(None, (each() for each in self.outboxes.keyrefs())):
-            self.flush_for_exit(outbox)
-
-    def flush_for_exit(self, outbox: Outbox) -> None:
-        pid, timeout = self.outboxes.get(outbox, (0, 0))
-        if pid == os.getpid() and self.exit_began:
-            try:
-                outbox.flush(max(0, self.exit_began + timeout - time.monotonic()))
-            except SendError as error:
-                self.outboxes.pop(outbox, None)
-                log.warning("The process is ending, and %s", error)
-
-    def forked(self) -> None:
-        for outbox in list(self.outboxes):
-            outbox.disown()
-        self.outboxes.clear()
-        for sender in self.senders:  # A descendant may get the id of a process that has ended.
-            sender._outboxes.clear()
-        self.exit_began, self._watched = None, 0
-
-
-_process = _Process()
-atexit.register(_process.exiting)
-os.register_at_fork(after_in_child=_process.forked)
+_senders: "weakref.WeakSet[BaseSender]" = weakref.WeakSet()
 
 
 class BaseSender:
@@ -72,7 +26,7 @@ class BaseSender:
         self._timeout = FLUSH_TIMEOUT if limits.timeout is None else limits.timeout
         self._outboxes: dict[int, Outbox] = {}  # They go by process id, since uWSGI forks without telling Python.
         self._is_closed = False
-        _process.senders.add(self)
+        _senders.add(self)
         weakref.finalize(self, _retire, self._outboxes, self._timeout).atexit = False
         outbox = self._open()
         try:
@@ -89,8 +43,10 @@ class BaseSender:
         if kind is None:
             self.close()
             return
-        with suppress(SendError):
+        try:
             self.close(min(self._timeout, EXIT_TIMEOUT))
+        except SendError as error:
+            log.warning("An error has closed a sender, and %s", error)
 
     @property
     def dropped(self) -> int:
@@ -116,15 +72,13 @@ class BaseSender:
                 self.flush(timeout)
             finally:
                 outbox.close()
-                _process.outboxes.pop(outbox, None)
+                process.remove(outbox)
 
     def _put(self, messages: Sequence[Outgoing]) -> None:
         outbox = self._outboxes.get(os.getpid())
         if not outbox or self._is_closed:
             outbox = self._open()
         outbox.put(messages)
-        if _process.exit_began:  # This is a late handler of `atexit`, and nothing will flush after it.
-            _process.flush_for_exit(outbox)
 
     def _open(self) -> Outbox:
         """Threads may race here in a new process. A lock won't do, as the fork may have left it held."""
@@ -133,7 +87,7 @@ class BaseSender:
         made = self._make_outbox()
         if (outbox := self._outboxes.setdefault(os.getpid(), made)) is not made:
             made.close()
-        _process.add(outbox, self._timeout)
+        process.add(outbox, self._timeout)
         return outbox
 
 
@@ -141,3 +95,12 @@ def _retire(outboxes: dict[int, Outbox], timeout: float) -> None:
     """A sender that is dropped without a close still delivers what it holds, and then leaves no thread behind."""
     if outbox := outboxes.get(os.getpid()):
         outbox.retire(timeout)
+
+
+def _forget_outboxes() -> None:
+    """A descendant may get the id of a process that has ended, so a child keeps no outbox of its parent's."""
+    for sender in _senders:
+        sender._outboxes.clear()
+
+
+os.register_at_fork(after_in_child=_forget_outboxes)

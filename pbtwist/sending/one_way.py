@@ -2,6 +2,9 @@
 
 All that such a sender can learn is how a connection ends. A collector that has read everything closes it, and one that
 has not resets it. What may be lost is reported and never sent again, since that could store it twice.
+
+Reading is not syncing. So after a flush has ended one connection, the sender makes another at once. If that is refused
+or breaks within a moment, the collector may have died with what it had just read.
 """
 
 import socket
@@ -13,6 +16,8 @@ from pbtwist.wire.acknowledgements import BrokenExchange
 
 _SYNCED_WITHIN = 1.0
 """A collector that closes a connection sooner than this after a write may have died before it synced that."""
+_WATCHED_FOR = 0.25
+"""A collector syncs within 100 ms of reading. Each close waits this long, so the margin is smaller here."""
 
 
 class OneWayOutbox(StreamOutbox):
@@ -20,6 +25,15 @@ class OneWayOutbox(StreamOutbox):
 
     _last_write = 0.0
     _is_ending = False
+    _watched = 0  # The collector has read this many messages, and has synced them if it lives to the time below.
+    _watch_ends = 0.0
+
+    def flush(self, timeout: float) -> None:
+        super().flush(timeout)
+        with self.lock:
+            if self.is_sealed:  # This is a close, after which no call could raise.
+                self.wait_until(lambda: self.loss, min(timeout, self._watch_ends - time.monotonic()))
+                super().flush(0)
 
     def why_waiting(self) -> str:
         return self.trouble or "the collector is not reading; its journal may be full"
@@ -43,10 +57,16 @@ class OneWayOutbox(StreamOutbox):
             self._is_ending, self.is_ready = True, False
 
     def ended(self, error: Exception | None) -> str | None:
-        is_clean = not error and (self._is_ending or time.monotonic() - self._last_write > _SYNCED_WITHIN)
+        now, unconfirmed = time.monotonic(), self.written - self.confirmed
         trouble = self.destination.why(error) if error else None if self._is_ending else "it closed the connection"
-        if not is_clean and self.written > self.confirmed:
-            count = self.written - self.confirmed + (self.loss.unacknowledged if self.loss else 0)
-            self.loss = self.destination.error(f"{trouble}; up to {counted(count, 'message')} may be lost", count)
+        watched = self._watched if now < self._watch_ends else 0
+        if trouble:
+            is_synced = not error and now - self._last_write > _SYNCED_WITHIN
+            if count := watched + (0 if is_synced else unconfirmed):
+                count += self.loss.unacknowledged if self.loss else 0
+                self.loss = self.destination.error(f"{trouble}; up to {counted(count, 'message')} may be lost", count)
+            self._watch_ends = 0.0
+        else:
+            self._watched, self._watch_ends, self.must_connect = watched + unconfirmed, now + _WATCHED_FOR, True
         self.confirmed, self._is_ending, self._last_write = self.written, False, 0.0
         return trouble

@@ -6,7 +6,7 @@ or where there are no acknowledgements, written.
 
 import threading
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from pbtwist.core.text import counted
@@ -91,7 +91,7 @@ class QueuedOutbox(Outbox):
             return self._size + size <= self._limits.size or not self.queue
 
         if self._limits.when_full == "block":
-            self.changed.wait_for(lambda: fits() or self.is_sealed or self._has_news(), self._limits.timeout)
+            self.wait_until(lambda: fits() or self.is_sealed or self._has_news(), self._limits.timeout)
         if self.is_sealed:
             raise self.destination.error("the sender is closed")
         self._raise_news()
@@ -103,7 +103,7 @@ class QueuedOutbox(Outbox):
         with self.lock:
             self.awaited = end = self.queued
             self.wake()
-            self.changed.wait_for(lambda: self.confirmed >= end or self.is_closed or self.is_refused, timeout)
+            self.wait_until(lambda: self.confirmed >= end or self.is_closed or self.is_refused, timeout)
             if self.confirmed < end:
                 overdue, self.loss = self._overdue("", end), None
                 raise overdue
@@ -128,6 +128,10 @@ class QueuedOutbox(Outbox):
         del self.queue[:count]
         self.released = end
         self.changed.notify_all()
+
+    def wait_until(self, condition: Callable[[], object], timeout: float | None) -> None:
+        """The caller holds the lock. The timeout may be infinite."""
+        self.changed.wait_for(condition, timeout and min(timeout, threading.TIMEOUT_MAX))
 
     def _has_news(self) -> bool:
         return self.is_refused or self.loss is not None

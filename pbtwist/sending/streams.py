@@ -49,9 +49,11 @@ class StreamOutbox(QueuedOutbox):
         self.is_ready = False
         """There is a connection, and it takes frames."""
         self.socket: socket.socket | None = None
+        self.must_connect = False
+        """A connection is wanted even if the queue is empty."""
         self._prefix = prefix
-        self._has_started = self._must_connect = False
-        self._connections_ended = 0
+        self._has_started = False
+        self._failures = 0
         self._retire_at: float | None = None
         self._alarm, self._bell = socket.socketpair()
         self._bell.setblocking(False)
@@ -81,15 +83,15 @@ class StreamOutbox(QueuedOutbox):
 
     def wait_for_start(self, timeout: float) -> None:
         with self.lock:
-            self.changed.wait_for(lambda: self._has_started, timeout)
+            self.wait_until(lambda: self._has_started, timeout)
             if self.is_refused:
                 raise self.destination.error(self.why_waiting())
 
     def check(self, timeout: float) -> None:
         with self.lock:
-            ended, self._must_connect = self._connections_ended, not self.is_ready
+            failures, self.must_connect = self._failures, not self.is_ready
             self.wake()
-            self.changed.wait_for(lambda: self.is_ready or self._connections_ended > ended, timeout)
+            self.wait_until(lambda: self.is_ready or self._failures > failures, timeout)
             if not self.is_ready:
                 raise self.destination.error(self.why_waiting())
 
@@ -155,12 +157,13 @@ class StreamOutbox(QueuedOutbox):
         except Exception as caught:
             error = caught
         with self.lock:
+            self.must_connect = False
             self.trouble = self.ended(error)
             self.is_refused = bool(error and is_refusal(error))
             if self.socket:
                 self.socket.close()
-            self.socket, self.is_ready, self._has_started, self._must_connect = None, False, True, False
-            self._connections_ended += 1
+            self.socket, self.is_ready, self._has_started = None, False, True
+            self._failures += bool(self.trouble)
             self.changed.notify_all()
 
     def _shake_hands(self, sock: socket.socket) -> None:
@@ -235,7 +238,7 @@ class StreamOutbox(QueuedOutbox):
     def _fall_asleep(self) -> bool:
         """Return True unless there is a reason to connect."""
         with self.lock:
-            self.is_asleep = not (self.queue or self.is_refused or self._must_connect)
+            self.is_asleep = not (self.queue or self.is_refused or self.must_connect)
             return self.is_asleep
 
     def _wait(self, events: int, timeout: float | None = None) -> bool:
@@ -248,7 +251,7 @@ class StreamOutbox(QueuedOutbox):
                     self.flush(0)
                 except SendError as error:
                     log.warning("A sender was dropped without a close, and %s", error)
-            timeout = left if timeout is None else min(timeout, left)
+            timeout = min(left, _LONGEST_DELAY if timeout is None else timeout)
         if self.is_closed:
             raise _Closed
         poll = select.poll()

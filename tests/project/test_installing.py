@@ -12,6 +12,19 @@ from testbed.collector import Collector, free_port, http
 from tests.examples import check_defining_example, check_junos_samples, junos_config
 from tests.support import ROOT, need
 
+OLD_PROTOBUF = """
+import sys
+from google.protobuf import __version__, any_pb2, type_pb2
+import pbtwist
+from pbtwist.client import Sender
+
+assert __version__.startswith("5.") and "site-packages" in pbtwist.__file__
+boxed = any_pb2.Any()
+boxed.Pack(type_pb2.EnumValue(number=5))
+with Sender(sys.argv[1]) as sender:
+    sender.send(type_pb2.Enum(name="old", options=[{"value": boxed}]))
+"""
+
 
 def run(*command, **options):
     result = subprocess.run(command, capture_output=True, text=True, **options)
@@ -32,15 +45,24 @@ def repository(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
-def installed(request, repository, tmp_path_factory):
-    """The wheel gets its dependencies afresh, which shows that they are all declared. git borrows the tests'."""
-    folder = tmp_path_factory.mktemp(request.param)
+@pytest.fixture(scope="module")
+def wheel(repository, tmp_path_factory):
+    run(sys.executable, "-m", "build", "--outdir", folder := tmp_path_factory.mktemp("built"), repository)
+    return next(folder.glob("*.whl"))
+
+
+def new_environment(folder):
+    """Make an empty one, and return the command that installs into it."""
     run(sys.executable, "-m", "venv", "--without-pip", folder)
-    install = (sys.executable, "-m", "pip", "--python", folder / "bin" / "python", "install", "--quiet", "--no-compile")
+    return sys.executable, "-m", "pip", "--python", folder / "bin" / "python", "install", "--quiet", "--no-compile"
+
+
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def installed(request, repository, wheel, tmp_path_factory):
+    """The wheel gets its dependencies afresh, which shows that they are all declared. git borrows the tests'."""
+    install = new_environment(folder := tmp_path_factory.mktemp(request.param))
     if request.param == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", folder, repository)
-        run(*install, *folder.glob("*.whl"))
+        run(*install, wheel)
     else:
         run(*install, "--no-deps", "twisted", f"git+file://{repository}")
         next(folder.glob("lib/*/site-packages")).joinpath("borrowed.pth").write_text(sysconfig.get_path("purelib"))
@@ -69,3 +91,11 @@ def test_the_junos_samples(installed, tmp_path):
     collector.bin = installed
     with collector:
         check_junos_samples(collector, port)
+
+
+def test_the_client_needs_only_protobuf_5(wheel, start, tmp_path):
+    run(*new_environment(folder := tmp_path / "venv"), "--no-deps", "protobuf==5.26.1", wheel)
+    collector = start()
+    run(folder / "bin" / "python", "-I", "-c", OLD_PROTOBUF, f"127.0.0.1:{collector.port}")
+    collector.settle(1)
+    assert collector.query("google.protobuf.Enum.google.protobuf.Enum.options.value", "number") == [{"number": 5}]

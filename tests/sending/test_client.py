@@ -7,7 +7,8 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from pbtwist.client import Sender, SendError, TooLarge
 from pbtwist.wire.envelope import Envelope
 from pbtwist.wire.protofiles import load_pool, message_class
-from tests.examples import EXAMPLE, counters
+from testbed.collector import wait_for
+from tests.examples import EXAMPLE
 from tests.support import proto
 
 FILES = {
@@ -45,16 +46,22 @@ def full_message(pool):
     return message
 
 
-@pytest.mark.parametrize("scheme", ["", "udp://"])
-def test_imports_extensions_and_anys_reach_the_rows(start, pool, scheme):
-    collector = start()
-    with Sender(f"{scheme}127.0.0.1:{collector.port}") as sender:
-        sender.send(full_message(pool), datetime(2026, 1, 1, 0, 0, 0, 5, UTC))
-    collector.settle(1)
-    assert collector.query("Top.Top.bases.value", "T", "key", "level") == [
-        {"T": 1767225600_000005, "key": 1, "level": 7}
-    ]
-    assert collector.query("Top.Top.any", "inside") == [{"inside": 8}]
+def settled(collector):
+    """Return a function that waits until the collector has stored some more messages."""
+    wait_for(lambda: not collector.metric("pbtwist_journal_pending_messages"), "earlier rows")
+    before = sum(collector.metric(f"pbtwist_sink_{end}_total", sink="store") for end in ("delivered", "rejected"))
+    return lambda count: collector.settle(before + count)
+
+
+def test_imports_extensions_and_anys_reach_the_rows(collector, pool):
+    settle = settled(collector)
+    for scheme in ("", "udp://"):
+        with Sender(scheme + collector.address) as sender:
+            sender.send(full_message(pool), datetime(2026, 1, 1, 0, 0, 0, 5, UTC))
+    settle(2)
+    row = {"T": 1767225600_000005, "key": 1, "level": 7, "COUNT(level)": 2}
+    assert collector.query("Top.Top.bases.value", *row) == [row]
+    assert collector.query("Top.Top.any", "inside", "COUNT(inside)") == [{"inside": 8, "COUNT(inside)": 2}]
 
 
 def test_the_schema_holds_only_what_messages_have_used(udp, pool):
@@ -87,16 +94,23 @@ def test_a_message_too_large_for_a_datagram(udp):
     assert len(receive().message_data) > 65_000
 
 
-@pytest.mark.parametrize("scheme", ["tcp://", "udp://"])
-def test_a_sender_outlives_its_collector(start, scheme):
-    collector = start()
-    with Sender(f"{scheme}127.0.0.1:{collector.port}") as sender:
-        for counter in range(2):
-            sender.send(proto(LARGE)["TestMessage"](tm_name="n", tm_counter=counter))
-            collector.settle(1)
-            collector.stop()
-            collector.start()
-        assert sorted(counters(collector)) == [0, 1]
+def test_a_sender_outlives_its_collector(collector):
+    kind = proto(LARGE.replace("TestMessage", "Outlived"))["Outlived"]
+    with Sender(f"tcp://{collector.address}") as tcp, Sender(f"udp://{collector.address}") as udp:
+        for first in (1, 3):
+            if first > 1:
+                collector.stop()
+                collector.start()
+            settle = settled(collector)
+            tcp.send(kind(tm_name="n", tm_counter=first))
+            udp.send(kind(tm_name="n", tm_counter=first + 1))
+            settle(2)
+    assert sorted(row["tm_counter"] for row in collector.query("Outlived.Outlived", "UUID", "tm_counter")) == [
+        1,
+        2,
+        3,
+        4,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -112,16 +126,15 @@ def test_a_bad_address(address, cause):
         Sender(address)
 
 
-def test_two_programs_at_one_address_keep_their_own_schemas(start):
-    collector = start()
-    address = f"127.0.0.1:{collector.port}"
-    versions = [proto(source)["TestMessage"] for source in (LARGE, LARGE.replace("tm_counter", "renamed"))]
+def test_two_programs_at_one_address_keep_their_own_schemas(collector):
+    settle, address, source = settled(collector), collector.address, LARGE.replace("TestMessage", "Versioned")
+    versions = [proto(each)["Versioned"] for each in (source, source.replace("tm_counter", "renamed"))]
     with Sender(address) as old, Sender(address) as new:
         for number in range(10):
             old.send(versions[0](tm_name="n", tm_counter=1))
             new.send(versions[1](tm_name="n", renamed=1))
             if number == 4:
-                collector.settle(10)
-    collector.settle(20)
-    (row,) = collector.query("TestMessage.TestMessage", "SUM(tm_counter)", "SUM(renamed)")
+                settle(10)
+    settle(20)
+    (row,) = collector.query("Versioned.Versioned", "SUM(tm_counter)", "SUM(renamed)")
     assert list(row.values()) == [10, 10]

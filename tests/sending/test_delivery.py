@@ -1,6 +1,9 @@
 """A Sender in a real service: with threads, forks and event loops, and a collector that pauses, dies or is too old."""
 
 import gc
+import math
+import os
+import select
 import signal
 import socket
 import struct
@@ -19,7 +22,7 @@ from pbtwist.wire.acknowledgements import COUNT, GREETING
 from pbtwist.wire.envelope import Envelope
 from pbtwist.wire.framing import LengthFramer
 from testbed.certificates import Authority
-from testbed.collector import Collector, free_port, wait_for
+from testbed.collector import free_port, wait_for
 from tests.examples import EXAMPLE
 from tests.support import ROOT, proto
 
@@ -51,6 +54,17 @@ children = [multiprocessing.get_context("fork").Process(target=send, args=(n * 1
 for child in children:
     child.start()
 """,
+    "a fork server's child with a thread": """
+import multiprocessing, threading
+def later():
+    threading.main_thread().join()
+    send(3000, 3000)
+def work():
+    send(0, 3000)
+    threading.Thread(target=later).start()
+if __name__ == "__main__":
+    multiprocessing.get_context("forkserver").Process(target=work).start()
+""",
     "threads": """
 import threading
 sys.setswitchinterval(1e-5)
@@ -74,26 +88,14 @@ task.react(main)
     "signals and a late exit handler": """
 import itertools, signal
 extra = itertools.count(5000)
-signal.signal(signal.SIGALRM, lambda *_: (number := next(extra)) < 5990 and send(number, 1))
+signal.signal(signal.SIGALRM, lambda *_: (number := next(extra)) < 5500 and send(number, 1))
 signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
 send(0, 5000)
 signal.setitimer(signal.ITIMER_REAL, 0)
-send(first := min(next(extra), 5990), 5999 - first)
-last_words = lambda: send(5999, 1)
+send(first := min(next(extra), 5500), 5500 - first)
+last_words = lambda: send(5500, 500)
 """,
 }
-
-
-@pytest.fixture(scope="module")
-def collector(tmp_path_factory):
-    folder, tls_port, ves_port = tmp_path_factory.mktemp("delivery"), free_port(), free_port()
-    authority = Authority(folder)
-    cert, key = authority.issue("server")
-    tls = f'{{ cert = "{cert}", key = "{key}", client_ca = "{authority.cert}" }}'
-    with Collector(folder, "--ves-port", ves_port, config=f"[[listen]]\ntcp = {tls_port}\ntls = {tls}") as running:
-        running.address, running.ves_address = f"127.0.0.1:{running.port}", f"127.0.0.1:{ves_port}"
-        running.tls_address, running.authority = f"tls://localhost:{tls_port}", authority
-        yield running
 
 
 @contextmanager
@@ -127,7 +129,8 @@ def reset(sock):
 
 def stored(collector, name, table="TestMessage", columns=("tm_name", "tm_counter")):
     wait_for(lambda: not collector.metric("pbtwist_journal_pending_messages"), "the rows")
-    rows = collector.query(f"{table}.{table}", *columns, where=[[{"name": columns[0], "op": 1, "value": name}]])
+    where = [[{"name": columns[0], "op": 1, "value": name}]]
+    rows = collector.query(f"{table}.{table}", "UUID", *columns, where=where)  # Without UUID, repeats would merge.
     return sorted(row.get(columns[1], 0) for row in rows)
 
 
@@ -138,8 +141,9 @@ def send(sender, name, numbers, source=EXAMPLE):
 
 
 @pytest.mark.parametrize("name", SERVICES)
-def test_a_service_that_never_closes_its_sender_stores_each_message_once(collector, name):
-    command = [sys.executable, "-c", PROGRAM + SERVICES[name], collector.address, name]
+def test_a_service_that_never_closes_its_sender_stores_each_message_once(collector, name, tmp_path):
+    (program := tmp_path / "service.py").write_text(PROGRAM + SERVICES[name])
+    command = [sys.executable, program, collector.address, name]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
     assert stored(collector, name, "google.protobuf.EnumValue", ("name", "number")) == list(range(6000))
@@ -166,7 +170,7 @@ def test_threads_with_small_queues_lose_nothing_to_a_pause_and_a_kill(collector)
         for each in sending:
             each.result()
     assert stored(collector, "killed") == list(range(32_000))
-    assert collector.cli("rejects").stdout.count("127.0.0.1") == 0
+    assert not collector.metric("pbtwist_sink_rejected_total")
 
 
 def test_a_full_queue_blocks_or_drops(collector):
@@ -188,7 +192,7 @@ def test_a_full_queue_blocks_or_drops(collector):
 
 
 def test_a_message_over_the_queue_goes_alone_and_one_over_the_frame_is_refused(collector):
-    with Sender(collector.address, queue_size=10) as sender:
+    with Sender(collector.address, queue_size=10, timeout=math.inf) as sender:
         with pytest.raises(TooLarge, match="over the limit"):
             sender.send_bare(bytes((16 << 20) + 1))
         send(sender, "alone", range(2))
@@ -233,7 +237,26 @@ def test_a_certificate_that_fails_raises_at_once_and_a_renewed_one_is_read(colle
     assert stored(collector, "renewed") == [0]
 
 
-def test_without_a_collector_close_and_exit_give_up_and_say_how_many():
+def test_a_damaged_tls_record_is_not_taken_for_a_refused_certificate(collector):
+    damaged = []
+
+    def relay(near):
+        with socket.create_connection(("127.0.0.1", int(collector.tls_address.rpartition(":")[2]))) as far:
+            while data := bytearray((source := select.select([far, near], [], [])[0][0]).recv(1 << 16)):
+                if len(data) > 8000 and not damaged:
+                    data[5000] ^= 1
+                    damaged.append(True)
+                (near if source is far else far).sendall(data)
+
+    cert, key = collector.authority.issue("relayed")
+    tls = {"ca": collector.authority.cert, "cert": cert, "key": key}
+    with server(relay) as address, Sender(address.replace("127.0.0.1", "tls://localhost"), **tls) as sender:
+        send(sender, name := "damaged" * 1500, range(2))
+    assert damaged
+    assert stored(collector, name) == [0, 1]
+
+
+def test_without_a_collector_close_and_exit_give_up_and_say_how_many(caplog):
     address = f"127.0.0.1:{free_port()}"
     sender = Sender(address, timeout=0.1)
     send(sender, "n", range(3))
@@ -243,6 +266,7 @@ def test_without_a_collector_close_and_exit_give_up_and_say_how_many():
     with pytest.raises(KeyError), Sender(address, timeout=0.1) as sender:
         send(sender, "n", [0])
         raise KeyError
+    assert "1 message went unacknowledged" in caplog.text
     program = PROGRAM.replace("argv[1]", "argv[1], timeout=0.2") + "send(0, 7)"
     result = subprocess.run([sys.executable, "-c", program, address, "n"], cwd=ROOT, capture_output=True, text=True)
     assert (result.returncode, result.stderr.count("7 messages went unacknowledged")) == (0, 1)
@@ -259,7 +283,7 @@ def test_without_a_collector_close_and_exit_give_up_and_say_how_many():
     ids=["0.1.0", "0.1.0 with len16", "a web server", "a clone's count"],
 )
 def test_what_is_not_a_collector_of_today_is_named(serve, cause):
-    with server(serve) as address, Sender(address, timeout=1) as sender, pytest.raises(SendError, match=cause):
+    with server(serve) as address, Sender(address, timeout=0.5) as sender, pytest.raises(SendError, match=cause):
         sender.check()
 
 
@@ -295,7 +319,22 @@ def test_without_acknowledgements_frames_go_in_the_framing_that_is_named():
         sender.send_bare(buffer)
         with pytest.raises(TooLarge):
             sender.send_bare(bytes(1 << 16))
-    assert received == [b"\0\3one", b"\0\3two"]
+    assert received[:2] == [b"\0\3one", b"\0\3two"]
+
+
+def test_a_ves_sender_notices_at_its_close_that_the_collector_died_after_reading():
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        sender = ves.Sender(f"127.0.0.1:{listener.getsockname()[1]}")
+        sock = listener.accept()[0]
+        with sender._outboxes[os.getpid()].lock:  # This holds the writer back until the buffer has changed.
+            sender.send_frames(buffer := bytearray(b"one"))
+            buffer[:] = b"two"
+        closing = pool.submit(sender.close)
+        with sock, sock.makefile("rb") as stream:
+            assert stream.read() == b"one"
+            listener.close()
+        with pytest.raises(SendError, match="up to 1 message may be lost"):
+            closing.result()
 
 
 def test_a_ves_sender_says_what_may_be_lost_and_goes_on(collector):
@@ -317,4 +356,4 @@ def test_a_ves_sender_says_what_may_be_lost_and_goes_on(collector):
         sender.send(*events(3, 4))
         collector.start()
     collector.settle(2)
-    assert sorted(row["value"] for row in collector.query("perf3gpp.perf3gpp", "value")) == [3, 4]
+    assert sorted(row["value"] for row in collector.query("perf3gpp.perf3gpp", "UUID", "value")) == [3, 4]

@@ -9,7 +9,7 @@ from cryptography import x509
 from pbtwist.config.settings import load_config
 from pbtwist.core.errors import SetupError
 from pbtwist.hv_ves.keystores import read_store
-from pbtwist.sinks.kafka.producer import Cluster, check_topics
+from pbtwist.runtime.kafka import Cluster, check_topics
 from testbed.certificates import Authority
 from testbed.collector import free_port
 from testbed.hv_ves import HvVes, java_stores, stream

@@ -34,8 +34,8 @@ from pbtwist.series.ordered import Ordered, units
 from pbtwist.series.thinning import CONTEXT, TAIL, Grid, Thinner, present, skips
 from pbtwist.series.views import View
 
-SLAB_ROWS = 1 << 19
-"""Each slab has a fixed cost of over a millisecond, and larger ones would leave the processor's cache."""
+SLAB_ROWS = 1 << 18
+"""A slab of this size stays in the processor's cache."""
 
 
 class Slab(NamedTuple):

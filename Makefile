@@ -24,7 +24,7 @@ run-cassandra: $(VENV)/installed-dev
 	@$(BIN)/python -m testbed.cassandra -- $(BIN)/python examples/run_demo.py --cassandra 127.0.0.1 $(FLAGS)
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(FLAGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(FLAGS)
 
 test-cluster: $(VENV)/installed-dev
 	$(BIN)/pytest tests/stores/three_nodes.py $(FLAGS)

@@ -1,3 +1,4 @@
+import signal
 from contextlib import ExitStack
 from itertools import count
 
@@ -6,6 +7,9 @@ import pytest
 from testbed.collector import Collector
 
 pytest_plugins = ["tests.stores.fixtures", "tests.ves.fixtures", "tests.web.fixtures"]
+
+# A shell ignores SIGINT in a background job, and the programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
@@ -23,7 +27,7 @@ def start(tmp_path):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests run in two processes. One gets all that share the Java servers, and a module stays together."""
+    """Tests run in several processes. One gets all that share the Java servers, and a module stays together."""
     with_java = {item.path for item in items if {"cassandra", "kafka"} & set(item.fixturenames)}
     for item in items:
         is_java = item.path in with_java or item.path.parent.name == "stores" or "cassandra" in item.name

@@ -81,7 +81,7 @@ def test_a_long_listing_holds_up_no_query(large):
     listings = [HTTPConnection("127.0.0.1", large.api_port, timeout=60) for _ in range(3)]
     for connection in listings:
         connection.request("GET", "/analytics/tables?with=columns,span")
-    assert large.query(TABLE.removeprefix("StatTable."), "T", end_time=1) == []
+    assert large.query(TABLE.removeprefix("StatTable."), "COUNT(*)")[0]["COUNT(*)"] >= ROWS
     in_shell("del store.span; store.gate.set()")
     assert {connection.getresponse().status for connection in listings} == {200}
 

@@ -1,9 +1,12 @@
 """The CPU time of servers, exact enough for a query of a millisecond."""
 
 import ctypes
+import os
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 from testbed.collector import wait_for
 
@@ -20,6 +23,21 @@ def cpu_clock(pid: int) -> CpuClock:
     if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
         raise OSError(error, f"the process {pid} has no CPU clock")
     return lambda: time.clock_gettime(clock.value)
+
+
+def family_clock(pid: int) -> CpuClock:
+    """Return a clock for a process together with its children, both those that run and those that have ended."""
+    own, folder = cpu_clock(pid), Path(f"/proc/{pid}")
+
+    def clock() -> float:
+        running = 0.0
+        for listed in folder.glob("task/*/children"):
+            with suppress(OSError):  # A thread or a child has just ended.
+                running += sum(cpu_clock(int(child))() for child in listed.read_text().split())
+        ticks = (folder / "stat").read_text().rpartition(")")[2].split()[13:15]
+        return own() + running + sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+    return clock
 
 
 def wait_until_quiet(cpu: CpuClock) -> None:

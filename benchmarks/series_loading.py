@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks import series_wire as wire
-from benchmarks.series_cpu import CpuClock, cpu_clock, wait_until_quiet
+from benchmarks.series_cpu import CpuClock, family_clock, wait_until_quiet
 from benchmarks.series_data import Fleet
 from benchmarks.series_victoria import Victoria
 from pbtwist.wire.protofiles import compile_protos
@@ -114,7 +114,7 @@ def collector_with(
 
 
 def clock_of(collector: Collector) -> CpuClock:
-    return cpu_clock(collector.process.pid)
+    return family_clock(collector.process.pid)
 
 
 def _wait_for_compaction(collector: Collector) -> None:

@@ -1,44 +1,36 @@
 """Runs queries of either language within limits of memory, disk and rows.
 
-Each query has an in-memory DuckDB to itself, which can reach nothing but the rows that it is fed. `_explained` is the
-one place where the engine depends on how DuckDB words its errors.
+Each query has an in-memory DuckDB to itself, which can reach nothing but the rows that it is fed. For SQL, which users
+write, that is in a child process. `_explained` goes by how DuckDB words its errors.
 """
 
 import secrets
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 import pyarrow as pa
 
 from pbtwist.query import layouts
+from pbtwist.query.database import Batches, Database, LocalDatabases
 from pbtwist.query.errors import QueryError, QueryTooLarge
+from pbtwist.query.isolation import children
 from pbtwist.query.names import find_table
 from pbtwist.query.plan import Plan
 from pbtwist.query.request import Query
-from pbtwist.query.session import Batches, Job, Pieces, Room, Session
+from pbtwist.query.session import Job, Pieces, Room, Session
 from pbtwist.query.slices import by_day
 from pbtwist.series.counters import WINDOW_ROWS
 from pbtwist.series.views import SeriesStore
 from pbtwist.stores.contract import StoreAway
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
 __all__ = ["Engine", "Job", "Limits"]
 
 _SMALL_ANSWER = 1 << 18  # An answer of this size stays in memory, so a full disk doesn't stop it.
-_SETTINGS = """
-    SET GLOBAL TimeZone = 'UTC';
-    SET GLOBAL error_on_division_by_zero = false;
-    SET GLOBAL ieee_floating_point_ops = false;
-    SET enable_external_access = false;
-    SET allowed_configs = ['max_temp_directory_size'];
-    SET lock_configuration = true"""
 _NARROW = "narrow the time range, add a condition or select fewer fields"
 
 
@@ -61,7 +53,7 @@ class Engine:
         self.limits = limits
         self._series = series
         self._scratch = scratch
-        self._idle: list[tuple[DuckDBPyConnection, int]] = []  # Each has the bytes that it may spill.
+        self._local = LocalDatabases(limits.memory, limits.threads, lambda: str(scratch / secrets.token_hex(8)))
 
     def plan(self, query: Query) -> Plan:
         return Plan(query, find_table(self._series.store.tables(), query.table))
@@ -98,8 +90,13 @@ class Engine:
         self._run(work, job, gather)
         write(bytes(waiting))
 
-    def keep(self, work: Work, job: Job, explain: Callable[[Exception], Exception] | None = None) -> IO[bytes]:
-        """Return all that the work gives, in a temporary file. `explain` is given DuckDB's errors about the query."""
+    def keep(
+        self, work: Work, job: Job, explain: Callable[[Exception], Exception] | None = None, isolated: bool = False
+    ) -> IO[bytes]:
+        """Return all that the work gives, in a temporary file. `explain` is given DuckDB's errors about the query.
+
+        Work that runs any SQL of a user's must be `isolated`.
+        """
         file = tempfile.SpooledTemporaryFile(_SMALL_ANSWER, dir=str(self._scratch))  # noqa: SIM115 (the caller's to close)
         room = self._disk()
 
@@ -112,7 +109,7 @@ class Engine:
 
         with ExitStack() as on_failure:
             on_failure.enter_context(file)
-            self._run(work, job, write, explain)
+            self._run(work, job, write, explain, isolated)
             on_failure.pop_all()
         return file
 
@@ -122,58 +119,31 @@ class Engine:
         job: Job,
         write: Callable[[int, bytes], object],
         explain: Callable[[Exception], Exception] | None = None,
+        isolated: bool = False,
     ) -> None:
         import duckdb  # It takes 40 MB, which a collector with Cassandra needs only once it is asked something.
 
         job.check()
         failures: list[Exception] = []
+        room = Room(self.limits.memory, self._disk(), self._scratch, self.limits.window_rows)
         try:
-            with ExitStack() as scans, self._database() as database, ExitStack() as connections:
-
-                def connect() -> "DuckDBPyConnection":
-                    return connections.enter_context(job.watching(database.cursor()))
-
-                room = Room(self.limits.memory, self._disk(), self._scratch, self.limits.window_rows)
-                session = Session(self._series, room, job, connect, scans)
-                failures = session.failures
+            with ExitStack() as scans, ExitStack() as loan:
+                db: Database
+                if isolated:
+                    child = children.lend(room.memory, self.limits.threads, room.folder, room.disk, job.watching)
+                    db = loan.enter_context(child)
+                else:
+                    db = local = loan.enter_context(self._local.lend(room.disk))
+                    failures = local.failures
+                    loan.enter_context(job.watching(db))
+                session = Session(self._series, room, job, db, scans)
                 with closing(work(session)) as pieces:
                     for piece in pieces:
                         job.check()
                         write(*piece)
-        except (duckdb.Error, pa.ArrowException, OSError) as error:
-            job.check()
+        except (duckdb.Error, children.ChildError, QueryTooLarge, pa.ArrowException, OSError) as error:
+            job.check()  # A query that was stopped fails in any of these ways.
             raise _explained(failures[0] if failures else error, explain) from None
-
-    @contextmanager
-    def _database(self) -> Iterator["DuckDBPyConnection"]:
-        """Lend a database that no other query is using. Making one costs more than a small query, so each is reused."""
-        import duckdb
-
-        try:
-            db, allowed = self._idle.pop()
-        except IndexError:
-            allowed = 0
-            db = duckdb.connect(
-                config={
-                    "memory_limit": f"{self.limits.memory}B",
-                    # With one thread, DuckDB would join small batches of an answer, however wide their rows.
-                    # Threads that are external are only counted, and not started.
-                    "threads": max(2, self.limits.threads),
-                    "external_threads": 2 if self.limits.threads == 1 else 1,
-                    "temp_directory": str(self._scratch / secrets.token_hex(8)),
-                    "arrow_large_buffer_size": True,
-                    "python_enable_replacements": False,
-                    "autoload_known_extensions": False,
-                }
-            )
-            db.execute(_SETTINGS)
-        with ExitStack() as on_failure:
-            on_failure.callback(db.close)
-            if not 0.95 * (disk := self._disk()) <= allowed <= disk:
-                db.execute(f"SET max_temp_directory_size = '{(allowed := disk * 49 // 50)}B'")
-            yield db
-            on_failure.pop_all()
-        self._idle.append((db, allowed))
 
     def _disk(self) -> int:
         """Return how many bytes a query may write. Most of the free space is left to the journal and the store."""

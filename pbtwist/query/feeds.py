@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from pbtwist.core.rows import TableName
+from pbtwist.query.database import Database
 from pbtwist.query.errors import QueryTooLarge
 from pbtwist.query.inputs import Filter, LatestInput, RateInput, RowInput
 from pbtwist.series.arrays import Mask
@@ -19,12 +19,9 @@ from pbtwist.series.scanning import scan
 from pbtwist.series.thinning import Grid
 from pbtwist.series.views import PIECE_BYTES, Condition, SeriesStore
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
 
 class Feeds:
-    """`connect` gives a connection beside the query's own, and `progress` is told of the rows that are read.
+    """The query's database tests the conditions on tags, and `progress` is told of the rows that are read.
 
     `warnings` gets each counter's from the first pass over it, which for a `top` is the one that sees all series.
     """
@@ -33,13 +30,13 @@ class Feeds:
         self,
         series: SeriesStore,
         table: TableName,
-        connect: Callable[[], "DuckDBPyConnection"],
+        db: Database,
         progress: Callable[[int], None],
         warnings: dict[str, list[str]],
         window_rows: int,
     ) -> None:
         self._warnings = warnings
-        self._series, self._table, self._connect, self._progress = series, table, connect, progress
+        self._series, self._table, self._db, self._progress = series, table, db, progress
         self._window_rows = window_rows
 
     def of(self, source: RowInput | RateInput) -> Generator[pa.RecordBatch, None, None]:
@@ -89,7 +86,7 @@ class Feeds:
     def _condition(self, own: Filter) -> Condition | None:
         if not own.fields:
             return None
-        db, columns = self._connect(), list(own.fields)
+        meets, columns = self._db.tester(own.sql), list(own.fields)
 
         def test(frame: Frame) -> Mask:
             step = max(1, PIECE_BYTES * len(frame) // (expanded_size(frame) + 1))
@@ -97,7 +94,7 @@ class Feeds:
                 pa.table(plain(frame[at : at + step], columns), list(own.fields.values()))
                 for at in range(0, len(frame), step)
             )
-            found = (db.from_arrow(part).select(f"{own.sql} AS met").fetchnumpy()["met"] for part in parts)
+            found = (meets(part).to_numpy() for part in parts)
             return np.concatenate([np.empty(0, bool), *found])
 
         return Condition(columns, test)

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from pbtwist.query import layouts
+from pbtwist.query.database import SqlType
 from pbtwist.query.engine import Engine, Job
 from pbtwist.query.errors import QueryError
 from pbtwist.query.request import MAX_FIELDS
@@ -12,9 +13,6 @@ from pbtwist.query.session import Pieces, Session
 from pbtwist.query.sql.lookups import Lookup
 from pbtwist.query.sql.statement import Statement
 from pbtwist.query.values import SqlValue, as_json, json_object
-
-if TYPE_CHECKING:
-    from duckdb.sqltypes import DuckDBPyType
 
 FORMATS = {"json": layouts.JSON, "csv": layouts.CSV, "arrow": "application/vnd.apache.arrow.stream"}
 
@@ -30,25 +28,25 @@ def answer(
     statement = Statement(text, lookups, now)
 
     def work(session: Session) -> Pieces:
-        try:
-            sql = statement.prepare(session)
-        except RecursionError:
-            raise QueryError("the statement is nested too deeply") from None
-        result = session.db.sql(sql)
-        names, types = _distinct(result.columns), result.types
-        if len(names) > MAX_FIELDS:
+        sql = statement.prepare(session)
+        given, types = zip(*session.db.describe(sql), strict=True)
+        if len(given) > MAX_FIELDS:
             raise QueryError(f"an answer may have at most {MAX_FIELDS:,} columns")
+        names = _distinct(given)
         if style == "arrow":
             return session.arrow(session.run(sql), names)
         members = [(name, _value(kind, f"c{n}")) for n, (name, kind) in enumerate(zip(names, types, strict=True))]
         layout = layouts.csv_of(members) if style == "csv" else layouts.json_of(members)
         if described:
-            columns = [{"name": name, "type": str(kind)} for name, kind in zip(names, types, strict=True)]
+            columns = [{"name": name, "type": kind.text} for name, kind in zip(names, types, strict=True)]
             layout = layout._replace(head=f'{{"columns": {json.dumps(columns)}, "value": ['.encode())
         aliases = ", ".join(f"c{n}" for n in range(len(names)))
         return session.texts(session.run(f"SELECT {layout.row} FROM ({sql}) AS answer({aliases})"), layout)
 
-    return engine.keep(work, job, statement.explained)
+    try:
+        return engine.keep(work, job, statement.explained, isolated=True)
+    except RecursionError:
+        raise QueryError("the statement is nested too deeply") from None
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
@@ -62,9 +60,9 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return list(found)
 
 
-def _value(kind: "DuckDBPyType", sql: str) -> SqlValue:
+def _value(kind: SqlType, sql: str) -> SqlValue:
     """Return a value of any of DuckDB's types as one of the kinds that the other language's answers have."""
-    if str(kind) == "JSON":
+    if kind.text == "JSON":
         return {"json": f"json({sql})"}
     if kind.id in _KINDS:
         return {_KINDS[kind.id]: sql}
@@ -72,22 +70,20 @@ def _value(kind: "DuckDBPyType", sql: str) -> SqlValue:
         moment = f"strftime(make_timestamp(epoch_us({sql})), '%Y-%m-%dT%H:%M:%S.%fZ')"
         return {"string": f"(CASE WHEN isfinite({sql}) THEN {moment} ELSE {sql}::VARCHAR END)"}
     if kind.id == "decimal":
-        scale = dict(kind.children)["scale"]
-        return {"decimal" if scale else "int": f"{sql}::DECIMAL(38, {scale})"}
+        return {"decimal" if kind.scale else "int": f"{sql}::DECIMAL(38, {kind.scale})"}
     if kind.id in ("list", "array", "map", "struct", "tuple"):
         return {"json": f"(CASE WHEN {sql} IS NOT NULL THEN {_nested(kind, sql)} END)"}
     return {"string": f"{sql}::VARCHAR"}
 
 
-def _nested(kind: "DuckDBPyType", sql: str) -> str:
+def _nested(kind: SqlType, sql: str) -> str:
     """DuckDB's own to_json would write NaN as no parser reads it, and times and bytes in other ways than ours."""
-    parts = [(name, part) for name, part in kind.children if not isinstance(part, int | list)]
     if kind.id in ("struct", "tuple"):
-        places = enumerate(parts, 1)
+        places = enumerate(kind.parts, 1)
         return json_object(
             [(name or str(n), _value(part, f"struct_extract_at({sql}, {n})")) for n, (name, part) in places]
         )
-    item = as_json(_value(parts[-1][1], "item.value" if kind.id == "map" else "item"))
+    item = as_json(_value(kind.parts[-1][1], "item.value" if kind.id == "map" else "item"))
     brackets, item = "[]", f"coalesce({item}, 'null')"
     if kind.id == "map":
         brackets, sql, item = "{}", f"map_entries({sql})", f"to_json(item.key::VARCHAR) || ': ' || {item}"

@@ -16,6 +16,7 @@ from pbtwist.series.views import SeriesStore
 from pbtwist.stores.contract import Table
 
 MAX_PASSES = 16
+MAX_TABLES = 64
 _USAGE = {
     "rates": "write rates('TABLE', 'COUNTER', '5m'), or rates('TABLE', 'COUNTER', since := 'now-1h', until := 'now')",
     "latest": "write latest('TABLE', 'COLUMN'), and perhaps add since := 'now-1h' or until := 'now'",
@@ -63,6 +64,8 @@ class Catalogue:
         self.supplied.append(table)
         if sum(isinstance(each, Stored) for each in self.supplied) > MAX_PASSES:
             raise QueryError(f"a statement may read stored tables at most {MAX_PASSES} times; share one with WITH")
+        if len(self.supplied) > MAX_TABLES:
+            raise QueryError(f"a statement may name tables and lookups at most {MAX_TABLES} times; share one with WITH")
         return table
 
     def _stored(self, spelled: str) -> Table:

@@ -12,8 +12,9 @@ from tempfile import SpooledTemporaryFile
 import numpy as np
 import pyarrow as pa
 
+from pbtwist.query.database import Batches
 from pbtwist.query.errors import QueryTooLarge
-from pbtwist.query.session import Batches, Session
+from pbtwist.query.session import Session
 from pbtwist.series.arrays import offsets, runs
 from pbtwist.series.frames import distinct
 

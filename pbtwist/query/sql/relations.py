@@ -5,18 +5,20 @@ each table is given to DuckDB as a subquery that has just the names that the sta
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
 
+from pbtwist.query.database import Database
 from pbtwist.query.errors import BadField
 from pbtwist.query.names import tails
 from pbtwist.query.sql.lookups import Lookup
 from pbtwist.query.sql.syntax import Node, folded, quoted
 
 _SHOWN = 8
+_LOOKUP_ROWS = 1 << 15
 
 
 class Mention(NamedTuple):
@@ -42,9 +44,11 @@ class Derived(Relation):
     alias: str = ""
 
     def offer(self, spelled: str, node: Node | None) -> str | None:
-        if folded(spelled) in map(folded, self.names):
-            return spelled
-        return next(filter(None, [each.offer(spelled, node) for each in self.starred]), None)
+        def has(each: Derived) -> bool:
+            return folded(spelled) in map(folded, each.names)
+
+        offers = [each.offer(spelled, node) if isinstance(each, Supplied) else spelled for each in behind([self], has)]
+        return next(filter(None, offers), None)
 
     def called(self, alias: str, names: Sequence[str]) -> "Derived":
         return Derived([*names, *self.names], self.starred, alias)
@@ -115,13 +119,14 @@ class LookupTable(Supplied):
         self.lookup = lookup
         self.as_written: set[str] = set()  # These columns are joined with text, so they must be text too.
 
-    def rows(self) -> pa.Table:
+    def supply(self, db: Database) -> None:
         values, texts = self.lookup
         columns = {
             name: (texts if texts and column in self.as_written else values)[column]
             for name, column in (self.named() or {self.gap: self.columns[0]}).items()
         }
-        return pa.table(columns)
+        rows = pa.table(columns)
+        db.register(self.gap, rows.schema, lambda: iter(rows.to_batches(_LOOKUP_ROWS)))
 
 
 @dataclass(eq=False)
@@ -131,6 +136,21 @@ class Join:
     right: "Join | Relation"
     equal: list[tuple[str, list[Relation], list[Relation]]] = field(default_factory=list)
     """This has each name that USING makes equal, with the relations on either side that it may be about."""
+
+
+def behind(relations: Sequence[Relation], stops: Callable[[Derived], bool] = lambda _: False) -> Iterator[Relation]:
+    """Follow stars, from the left, to the supplied tables and to those at which it `stops`.
+
+    Each is visited once, as a chain of CTEs that each name the last one twice has very many paths.
+    """
+    waiting, seen = list(reversed(relations)), set()
+    while waiting:
+        if (each := waiting.pop()) not in seen:
+            seen.add(each)
+            if isinstance(each, Derived) and not stops(each):
+                waiting += reversed(each.starred)
+            else:
+                yield each
 
 
 def relations_in(source: Join | Relation) -> list[Relation]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from pbtwist.query.errors import BadField, QueryError
-from pbtwist.query.sql.relations import Derived, Join, Relation, Supplied, relations_in
+from pbtwist.query.sql.relations import Derived, Join, Relation, Supplied, behind, relations_in
 from pbtwist.query.sql.syntax import UNNAMED, Node, Writer, called, children, folded, is_query, walk
 
 _Ctes = Mapping[str, Derived]
@@ -92,13 +92,22 @@ class Scope:
 
 
 class Binder:
-    """`table` is given a name in a FROM, and `function` a call of one of our table functions."""
+    """`table` is given a name in a FROM, and `function` a call of one of our table functions.
 
-    def __init__(self, writer: Writer, table: Callable[[str], Supplied], function: Callable[[Node], Supplied]) -> None:
+    `check` is called often, and raises an error if the query has been stopped.
+    """
+
+    def __init__(
+        self,
+        writer: Writer,
+        table: Callable[[str], Supplied],
+        function: Callable[[Node], Supplied],
+        check: Callable[[], None],
+    ) -> None:
         self.scopes: list[Scope] = []
         self.titles: list[tuple[Node, Callable[[], str]]] = []
         """These selected expressions have no alias, and must be named after what they were before any change."""
-        self._writer, self._table, self._function = writer, table, function
+        self._writer, self._table, self._function, self._check = writer, table, function, check
 
     def query(self, node: Node, ctes: _Ctes, outer: Scope | None) -> Derived:
         for each in node["cte_map"]["map"]:
@@ -202,6 +211,7 @@ class Binder:
     def _expression(self, root: Node, scope: Scope, ctes: _Ctes) -> None:
         skipped: set[int] = set()
         for node in walk(root, into_queries=False):
+            self._check()
             if is_query(node):
                 self.query(node, ctes, scope)
             elif node.get("type") == "ORDER_MODIFIER" and node is root:
@@ -223,8 +233,6 @@ def _is_output(node: Node, scope: Scope) -> bool:
 
 
 def _want_all(relations: list[Relation]) -> None:
-    for each in relations:
+    for each in behind(relations):
         if isinstance(each, Supplied):
             each.whole = True
-        elif isinstance(each, Derived):
-            _want_all(list(each.starred))

@@ -36,7 +36,7 @@ class Statement:
         guard.check(query, functions)
         catalogue = Catalogue(session.series, self._lookups, writer := Writer(db), now)
         self._supplied = catalogue.supplied
-        binder = Binder(writer, catalogue.table, catalogue.function)
+        binder = Binder(writer, catalogue.table, catalogue.function, session.job.check)
         binder.query(query, {}, None)
 
         narrowing = Narrowing(writer)
@@ -57,7 +57,7 @@ class Statement:
             table.supply(session)
         for each in self._supplied:
             if isinstance(each, LookupTable):
-                db.register(each.gap, each.rows())
+                each.supply(db)
         return writer.statement(query)
 
     def explained(self, error: Exception) -> QueryError:

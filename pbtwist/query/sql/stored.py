@@ -180,7 +180,7 @@ class Rates(_OfSeries):
             rates = session.read(self.stored.table, source)
             return percentiles(session, rates, source.fields[SOURCE], schema, list(self.ranks.values()))
 
-        session.register(source.name, schema, read)
+        session.db.register(source.name, schema, read)
 
 
 class Latest(_OfSeries):

@@ -8,20 +8,18 @@ import re
 import secrets
 import string
 from collections.abc import Callable, Mapping
-from itertools import accumulate, count
-from typing import TYPE_CHECKING, Any
+from itertools import count
+from typing import Any
 
 import msgspec
 
+from pbtwist.query.database import Database
 from pbtwist.query.errors import QueryError
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 Node = dict[str, Any]
 
 MAX_LENGTH = 100_000
-MAX_DEPTH = 100
+_MOST_WRITTEN = 32_000_000  # A part of a statement is written once more for each subquery around it.
 READ_ONLY = "SQL here can only read: write one SELECT. A PIVOT needs its values listed, after IN"
 MOMENT = "epoch_us({}::TIMESTAMPTZ)"
 LENGTH = "epoch_us({}::INTERVAL)"
@@ -32,19 +30,16 @@ UNNAMED = ("STAR", "POSITIONAL_REFERENCE")
 """Nodes of these classes stand for columns without naming them."""
 _KEYWORDS = ("current_timestamp", "current_date", "localtimestamp")  # These parse as the names of columns.
 _LEAVES = ("CONSTANT", "COLUMN_REF")
-_NESTING = re.compile(rb"(?P<opens>[(\[{]|case\b)|[)\]}]|end\b", re.IGNORECASE)
 _GAP = re.compile(r"gap_[0-9a-f]{16}_\w+")
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
-def parse(db: "DuckDBPyConnection", text: str) -> Node:
+def parse(db: Database, text: str) -> Node:
     """Return the query of the one statement in the text."""
     if len(text) > MAX_LENGTH or "\0" in text:
         raise QueryError(f"a statement may have at most {MAX_LENGTH:,} characters, none of which is NUL")
     text = text.removeprefix("\ufeff")
-    if _depth(text) > MAX_DEPTH:
-        raise QueryError(f"the statement is nested too deeply: it may have {MAX_DEPTH} levels of brackets and CASE")
-    [(parsed,)] = db.execute("SELECT json_serialize_sql(?)", [text]).fetchall()
+    [(parsed,)] = db.rows("SELECT json_serialize_sql(?)", [text])
     tree = msgspec.json.decode(parsed)
     if tree["error"]:
         if tree["error_type"] != "parser":
@@ -53,15 +48,6 @@ def parse(db: "DuckDBPyConnection", text: str) -> Node:
     if len(tree["statements"]) != 1:
         raise QueryError(f"give one statement, and not {len(tree['statements'])}")
     return tree["statements"][0]["node"]
-
-
-def _depth(text: str) -> int:
-    """The parser takes tens of kilobytes for each level."""
-    import duckdb
-
-    data, code = text.encode(), (duckdb.token_type.operator, duckdb.token_type.keyword)
-    marks = filter(None, (_NESTING.match(data, place) for place, kind in duckdb.tokenize(text) if kind in code))
-    return max(accumulate(1 if mark["opens"] else -1 for mark in marks), default=0)
 
 
 def _place(text: str, position: int) -> str:
@@ -164,11 +150,12 @@ class Writer:
     so `text` and `number` only take note, and the first answer that is wanted brings all the others with it.
     """
 
-    def __init__(self, db: "DuckDBPyConnection") -> None:
+    def __init__(self, db: Database) -> None:
         self.gaps: dict[str, str] = {}
         self._db = db
         self._prefix, self._count = f"gap_{secrets.token_hex(8)}_", count()
         self._trees: list[str] = []
+        self._written = 0
         self._texts: list[str] = []
         self._formulas: list[Callable[[], str]] = []
         self._numbers: list[int | None] = []
@@ -193,7 +180,7 @@ class Writer:
 
         def value() -> int | None:
             if waiting := [formula() for formula in self._formulas[len(self._numbers) :]]:
-                self._numbers += self._db.execute(f"SELECT {', '.join(waiting)}").fetchall()[0]
+                self._numbers += self._db.rows(f"SELECT {', '.join(waiting)}")[0]
             return self._numbers[place]
 
         return value
@@ -207,11 +194,14 @@ class Writer:
     def _promise(self, query: Node) -> Callable[[], str]:
         place = len(self._trees)
         self._trees.append(msgspec.json.encode({"error": False, "statements": [{"node": query}]}).decode())
+        self._written += len(self._trees[-1])
+        if self._written > _MOST_WRITTEN:
+            raise QueryError("the statement is nested too deeply for its length")
 
         def text() -> str:
             if waiting := self._trees[len(self._texts) :]:
                 calls = ", ".join(["json_deserialize_sql(?)"] * len(waiting))
-                self._texts += self._db.execute(f"SELECT {calls}", waiting).fetchall()[0]
+                self._texts += self._db.rows(f"SELECT {calls}", waiting)[0]
             return self._texts[place]
 
         return text

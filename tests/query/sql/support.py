@@ -4,6 +4,7 @@ import json
 
 from pbtwist.core.rows import Column, TableName
 from pbtwist.query.engine import Engine, Job, Limits
+from pbtwist.query.isolation import children
 from pbtwist.query.sql.answers import answer
 from pbtwist.series.views import SeriesStore
 from tests.query.support import NOW, ListStore
@@ -34,6 +35,11 @@ class Asker:
         with answer(self.engine, text, self.lookups, NOW, style, self.job) as file:
             file.seek(0)
             return file.read()
+
+    def child(self):
+        """Borrow the child that the next statement would have."""
+        limits = self.engine.limits
+        return children.lend(limits.memory, limits.threads, self.engine._scratch, limits.disk, Job().watching)
 
     def __call__(self, text):
         return json.loads(self.raw(text), parse_constant=_not_json)["value"]

@@ -2,12 +2,12 @@
 
 import threading
 
-import duckdb
 import pyarrow as pa
 import pytest
 
 from pbtwist.query.engine import Job, Limits
 from pbtwist.query.errors import QueryError, QueryTooLarge, TooSlow
+from pbtwist.query.isolation.children import ChildError
 from pbtwist.query.sql.lookups import Lookup
 from pbtwist.stores.contract import StoreAway
 from tests.query.sql.support import Asker, column, table
@@ -67,15 +67,6 @@ INSIDE = [
     "SELECT $1",
     "SELECT 1\0; SELECT 2",
 ]
-HUGE_VALUES = [
-    "SELECT repeat('x', 2_000_000)",
-    "SELECT range(2_000_000)",
-    "SELECT lpad('x', 2_000_000, 'y')",
-    "SELECT rpad('x', n::INT, 'y') FROM t",
-    "SELECT printf('%2000000d', 1)",
-    "SELECT format('{{:>{{}}}}', 1, 2_000_000)",
-    "SELECT list_reduce(['a', 'b'], lambda a, b: a || a)",
-]
 
 
 @pytest.fixture
@@ -87,44 +78,38 @@ def ask(tmp_path):
 
 def state(ask):
     """Return all that the next query could find in the database."""
-    ((db, _),) = ask.engine._idle
     listings = ("tables() WHERE NOT internal", "views() WHERE NOT internal", "variables()", "databases()")
-    found = [db.cursor().execute(f"SELECT count(*) FROM duckdb_{each}").fetchall() for each in listings]
     settings = (
         "SELECT name, value FROM duckdb_settings() WHERE name NOT LIKE '%temp_dir%' AND name NOT LIKE 'allowed_dir%'"
     )
-    return found, db.cursor().execute(settings).fetchall()
+    with ask.child() as db:
+        return db, [db.rows(f"SELECT count(*) FROM duckdb_{each}") for each in listings], db.rows(settings)
 
 
 def test_a_statement_can_only_ask(ask, tmp_path):
     ask("SELECT 1")
     before = state(ask)
-    for text in READING + WRITING + INSIDE + HUGE_VALUES:
+    for text in READING + WRITING + INSIDE:
         with pytest.raises(QueryError) as raised:
             ask(text.format(tmp_path))
         assert "hidden" not in str(raised.value), text
-    assert ask("SELECT lpad(n::VARCHAR, 3, '0') AS a, printf('%5.1f', n / 2) AS b FROM t") == [
-        {"a": "001", "b": "  0.5"}
-    ]
     assert state(ask) == before
     assert [path.name for path in tmp_path.iterdir()] == ["secret.csv"]
 
 
 def test_the_database_itself_refuses_files_and_settings(ask, tmp_path):
     """This is the second defence, for a statement that got past the first."""
-    ask("SELECT 1")
-    ((db, _),) = ask.engine._idle
     for text in READING + WRITING:
-        with pytest.raises(duckdb.Error, match=r"disabled|locked|not exist|ircular"), db.cursor() as cursor:
-            cursor.execute(text.format(tmp_path)).fetchall()
+        with pytest.raises(ChildError, match=r"disabled|locked|not exist|ircular"), ask.child() as db:
+            db.rows(text.format(tmp_path))
     assert [path.name for path in tmp_path.iterdir()] == ["secret.csv"]
 
 
 def test_a_statement_leaves_nothing_in_the_database_that_the_next_one_uses(ask):
     ask("SELECT 1")
-    before, database = state(ask), ask.engine._idle[0][0]
+    before = state(ask)
     assert ask("WITH x AS MATERIALIZED (FROM t) SELECT count(*) AS n FROM x JOIN known USING (n)") == [{"n": 1}]
-    assert (state(ask), ask.engine._idle[0][0]) == (before, database)
+    assert state(ask) == before
 
 
 @pytest.mark.parametrize(
@@ -166,21 +151,14 @@ def test_the_statement_itself_is_bounded(ask):
         ask(" UNION ALL ".join(["FROM t"] * 17))
     with pytest.raises(QueryError, match="at most 100,000 characters"):
         ask("SELECT 1" + " " * 100_000)
-    doubling = (
-        "SELECT n AS a0, " + ", ".join(f"a{n} + a{n} AS a{n + 1}" for n in range(16)) + " FROM t",
-        "WITH c0 AS (FROM t), "
-        + ", ".join(f"c{n + 1} AS (FROM c{n} UNION FROM c{n})" for n in range(16))
-        + " FROM c16",
-        "SELECT " + "nullif(" * 16 + "n" + ", 2)" * 16 + " FROM t",
-    )
-    for text in doubling:
-        with pytest.raises(QueryError, match="over 50,000 parts"):
+    with pytest.raises(QueryError, match="at most 64 times"):
+        ask(" UNION ALL ".join(["FROM known"] * 65))
+    for text in (
+        "SELECT " + "abs(" * 600 + "1" + ")" * 600,
+        "SELECT " + "(SELECT " * 60 + "1+" * 20 + f"[{'1,' * 9000}1]" + ")" * 60,
+    ):
+        with pytest.raises(QueryError, match=r"nested too deeply|depth limit"):
             ask(text)
-    with pytest.raises(QueryError, match="64 grouping sets"):
-        ask("SELECT 1 FROM t GROUP BY CUBE (n, n + 1, n + 2, n + 3, n + 4, n + 5, n + 6)")
-    with pytest.raises(QueryError, match="100 levels"):
-        ask(f"SELECT '{'é' * 200}', " + "(" * 101)
-    assert ask(f"SELECT len('é{'(' * 200}') AS n") == [{"n": 201}]
 
 
 def test_a_store_that_fails_midway_gives_no_partial_answer(tmp_path):

@@ -1,8 +1,8 @@
 """Rewrites some bundles as blocks, one for each day, in bounded memory.
 
 Raw rows are put in order a chunk at a time, and if there are several, each waits in a scratch file. Then the chunks,
-and any blocks among the bundles, are merged a slab of whole series at a time. Of rows that have one `UUID`, one is
-kept. Nothing here changes the store.
+and any blocks among the bundles, are merged a slab of whole series at a time. Of rows that are equal in their `UUID`
+and all else, one is kept. Nothing here changes the store.
 """
 
 from collections import defaultdict
@@ -16,10 +16,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from pbtwist.core.roles import is_marker
 from pbtwist.series.arrays import DAY, HOUR, Ints, Mask, offsets, order_within, portions, ranges, runs
 from pbtwist.series.block_writer import BlockWriter
 from pbtwist.series.blocks import Header
-from pbtwist.series.frames import Frame, T, column_of, distinct, expanded_size, joined, only, plain, whole
+from pbtwist.series.frames import Frame, T, column_of, distinct, expanded_size, field, joined, only, plain, whole
 from pbtwist.series.identity import Keys
 from pbtwist.series.ordered import Directory, Ordered, Pages, arrange, id_halves, ranked, units
 from pbtwist.series.views import SORT_BYTES, View
@@ -178,7 +179,7 @@ def _merge(view: View, sources: Sequence[Ordered], path: Path) -> NewBlock | Non
             times = whole(frame[T]).to_numpy()[rows]
             if (places := order_within(runs(series[entry]), times, partial(id_halves, frame, rows))) is not None:
                 rows, entry, times = rows[places], entry[places], times[places]
-                if len(repeats := _repeats(frame, rows, series[entry], times)):
+                if len(repeats := _repeats(frame, rows, tags, entry, times)):
                     rows, entry, times = (np.delete(each, repeats) for each in (rows, entry, times))
             edges = runs(alike[entry])
             own = entry[edges[:-1]]
@@ -187,14 +188,22 @@ def _merge(view: View, sources: Sequence[Ordered], path: Path) -> NewBlock | Non
         return writer.finish(view.variant)
 
 
-def _repeats(frame: Frame, rows: Ints, series: Ints, times: Ints) -> Ints:
+def _repeats(frame: Frame, rows: Ints, tags: Frame, entry: Ints, times: Ints) -> Ints:
     """Of rows in order of series, time and id, return the places of those that Kafka has delivered again.
 
     A repeat has its original's time, so only rows that tie are looked at, and where no time stalls this is not called.
+    An id proves nothing by itself, since any producer may write that header. So every value must be equal too, and all
+    the `tags` of the row's `entry`. Only markers may differ, as two collectors may choose different ones.
     """
-    tied = np.flatnonzero((times[1:] == times[:-1]) & (series[1:] == series[:-1])) + 1
+    tied = np.flatnonzero(times[1:] == times[:-1]) + 1
     (high, low), (high_before, low_before) = id_halves(frame, rows[tied]), id_halves(frame, rows[tied - 1])
-    return tied[(high == high_before) & (low == low_before)]
+    if not len(tied := tied[(high == high_before) & (low == low_before)]):
+        return tied
+    suspects, values = np.union1d(tied - 1, tied), dict[str, pa.Array]()
+    for part in (frame.take(rows[suspects]), tags.take(entry[suspects])):
+        columns = [column for column in map(column_of, part.column_names) if not is_marker(column)]
+        values |= dict(zip(map(field, columns), plain(part, columns), strict=True))
+    return np.delete(suspects, distinct(pa.table(values))[1])
 
 
 def _gather(

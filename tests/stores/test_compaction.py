@@ -306,3 +306,14 @@ def test_rows_that_another_collector_stored_again_are_kept_once(store, tmp_path)
         assert store.read(TIME, ID_LOW, PORT, COUNT) == before
         assert [each.rows for each in bundles(store)] == [600]
         assert finish(upkeep) == 0
+
+
+def test_rows_that_share_an_id_and_differ_in_anything_are_all_kept(store, tmp_path):
+    """A producer may give every record one `pbtwist-id`."""
+    level, names = Column(f"{TABLE.stat_attr}.level", "double"), Column(f"{TABLE.stat_attr}.note", "string")
+    different = [(1, 0.5, "a"), (2, 0.5, "a"), (1, None, "a"), (1, float("nan"), "a"), (1, 0.5, None), (1, 0.5, "")]
+    rows = [(f"p{port}", *each) for port in range(2) for each in (different + different[::2]) * 20]
+    columns = dict(zip((PORT, COUNT, level, names), zip(*rows, strict=True), strict=True))
+    store.write(make_rows(columns | {TIME: [NOON] * len(rows), ID_LOW: [0] * len(rows)}))
+    finish(upkeep_of(store, tmp_path))
+    assert sorted(map(repr, store.read(PORT, COUNT, level, names))) == sorted(set(map(repr, rows)))

@@ -12,12 +12,15 @@ class Consume(Formatted, frozen=True):
     group: str = "pbtwist"
     start: Literal["earliest", "latest"] = "earliest"
     framing: Literal["confluent"] | None = None
+    schema_ids: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_topic(self.topic)
         if not self.group.strip() or not self.group.isprintable():
             raise ValueError(f"{self.group!r} can't be the name of a `group`")
+        if self.schema_ids and not self.framing:
+            raise ValueError('`schema_ids` are those of Confluent\'s headers, so they need `framing = "confluent"`')
         if self.format == "bare" and not self.type:
             raise ValueError("a consumer whose `format` is 'bare' needs a `type`")
         if self.format == "ves" and (self.type or self.schemas):

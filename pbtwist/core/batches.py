@@ -82,6 +82,11 @@ class Batch:
         """What the source knew about each message, which is empty unless it said something."""
         return self.frames["metadata"] if "metadata" in self.frames.schema.names else pa.repeat(b"", len(self))
 
+    @property
+    def turns(self) -> npt.NDArray[np.int64]:
+        """A consumer gives its records a new number whenever it takes up a partition at another place than it left."""
+        return self.frames["turn"].to_numpy() if "turn" in self.frames.schema.names else np.zeros(len(self), np.int64)
+
     def ids(self) -> npt.NDArray[np.uint64]:
         """Return the halves of each message's id, which comes from its position unless it has brought one."""
         ids = message_ids(self.run, self.start, len(self))

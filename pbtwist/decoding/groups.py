@@ -55,6 +55,7 @@ class Origin(NamedTuple):
     position: Indexes
     metadata: pa.Array
     retried: Indexes
+    turn: Indexes
 
 
 class MessageGroup:
@@ -104,7 +105,7 @@ class MessageGroup:
         if is_numbered(fields):
             fresh = ~self._origin.retried[owners]
             senders = self._addresses.take(self._origin.sender[owners])
-            self.budget.numbered += numbered(senders, fields, fresh)
+            self.budget.numbered += numbered(senders, self._origin.turn[owners], fields, fresh)
 
     def afford(self, owners: Indexes, width: int, extra: Indexes | None = None) -> npt.NDArray[np.bool_]:
         """Say which rows may be made, given that each has `width` fields and its `extra` bytes of text."""

@@ -88,6 +88,7 @@ def _origin(batches: Sequence[Batch], opened: Sequence[Opened]) -> tuple[Origin,
         positions_of(batches),
         pa.concat_arrays([batch.metadata for batch in batches]),
         np.repeat([batch.retried for batch in batches], list(map(len, batches))),
+        np.concatenate([batch.turns for batch in batches]),
     )
     return origin, senders.dictionary
 

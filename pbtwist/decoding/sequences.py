@@ -37,10 +37,16 @@ def is_numbered(fields: Mapping[str, pa.Array]) -> bool:
     return {_NUMBER, "system_id", "sensor_name"} <= fields.keys() and pa.types.is_integer(fields[_NUMBER].type)
 
 
-def numbered(senders: pa.Array, fields: Mapping[str, pa.Array], wanted: npt.NDArray[np.bool_]) -> Iterator[Numbered]:
-    """Sort the wanted messages into streams, given their senders and the fields of their top level."""
-    names = ["sender", *(name for name in _STREAM if name in fields and not pa.types.is_list(fields[name].type))]
-    table = pa.table({name: senders if name == "sender" else fields[name] for name in (*names, _NUMBER)})
+def numbered(
+    senders: pa.Array, turns: npt.NDArray[np.int64], fields: Mapping[str, pa.Array], wanted: npt.NDArray[np.bool_]
+) -> Iterator[Numbered]:
+    """Sort the wanted messages into streams, given their senders and the fields of their top level.
+
+    Each of a consumer's turns at a partition starts its streams afresh, since another had the messages in between.
+    """
+    own = {name: fields[name] for name in _STREAM if name in fields and not pa.types.is_list(fields[name].type)}
+    names = ["sender", "turn", *own]
+    table = pa.table({"sender": senders, "turn": turns, **own, _NUMBER: fields[_NUMBER]})
     streams = (
         table.filter(wanted & is_set(fields[_NUMBER])).group_by(names, use_threads=False).aggregate([(_NUMBER, "list")])
     )

@@ -24,7 +24,7 @@ from pbtwist.runtime.component import Apply, Component, Context, Finding, Proble
 from pbtwist.runtime.kafka import Cluster
 from pbtwist.runtime.tasks import Signal, back_off
 from pbtwist.sources.batch_inlet import BatchInlet
-from pbtwist.sources.kafka_member import TIMEOUT, Fetched, Gap, Member, connect
+from pbtwist.sources.kafka_member import TIMEOUT, Fetched, Gap, Member, Past, connect
 from pbtwist.sources.kafka_records import Unpacker
 from pbtwist.sources.kafka_watch import Positions, Topic, TopicMissing, TopicWatch
 
@@ -38,6 +38,7 @@ _PATIENCE = 2
 class Plan(NamedTuple):
     cluster: Cluster
     settings: Consume
+    is_embedded: bool  # The rows are in the data folder, and so share the journal's fate.
 
 
 class Consumer(Component):
@@ -138,12 +139,18 @@ class Consumer(Component):
             self.log.warn(text, topic=self.topic)
         is_new, saved, self._synced = bool(notes) or self._was_missing, self._synced, {}
         unpacker = Unpacker(settings, self._formats, topic.id, self.context.now)
-        self._member = member = Member(watch, settings, topic, saved, is_new, await self._name(), unpacker)
+        past = Past(saved, is_new, await self._name(), plan.is_embedded)
+        self._member = member = Member(watch, settings, topic, past, unpacker)
         self.log.info("Consuming {topic} in the group {group}", topic=self.topic, group=settings.group)
         try:
             while self.running and self.plan == plan and self._seen and self._seen[1].id == topic.id:
                 synced, self._synced, before = self._synced, {}, set(member.owned)
+                schema_ids = unpacker.schema_ids
                 fetched = await self._thread(member.fetch, synced, has_room())
+                if unpacker.schema_ids != schema_ids:
+                    self._tell_schemas(settings, unpacker.schema_ids)
+                for partition, offset in fetched.forgotten.items():
+                    self._tell_forgotten(plan, partition, offset)
                 if member.owned:
                     self._failure, self._was_missing = None, False
                     if member.owned.keys() != before:
@@ -178,6 +185,28 @@ class Consumer(Component):
         self._tombstones.inc(self.topic, by=fetched.tombstones)
         for gap in fetched.gaps:
             self._report(gap)
+
+    def _tell_schemas(self, settings: Consume, schema_ids: Collection[int]) -> None:
+        if len(schema_ids) > 1 and settings.type and not settings.schema_ids:
+            self.log.warn(
+                "The records of {topic} have the schemas {ids}, which are all taken for versions of {type}. If some "
+                "are of other types, list those of {type} in `schema_ids`",
+                topic=self.topic,
+                ids=sorted(schema_ids),
+                type=settings.type,
+            )
+
+    def _tell_forgotten(self, plan: Plan, partition: int, offset: int) -> None:
+        self.log.warn(
+            "This collector had read partition {partition} of {topic} up to the offset {offset}, which its journal "
+            "does not know, so its data folder is an older copy. {outcome}",
+            topic=self.topic,
+            partition=partition,
+            offset=offset,
+            outcome="What the copy lacks is read again"
+            if plan.is_embedded
+            else "It goes on from there, so any records that were waiting in the newer journal are lost",
+        )
 
     def _report(self, gap: Gap) -> None:
         where = {"topic": self.topic, "partition": gap.partition, "wanted": gap.wanted}
@@ -228,7 +257,10 @@ class Consumers(Component):
                     f"messages would become rows twice, before they are published to {each.topic} and when they are "
                     "consumed from it; set `rows = false` where they come in"
                 )
-        plans = {each.topic: Plan(Cluster.of(config.kafka), each) for each in config.consume}
+        plans = {
+            each.topic: Plan(Cluster.of(config.kafka), each, each.rows and not config.cassandra.hosts)
+            for each in config.consume
+        }
 
         def apply() -> None:
             for topic, consumer in self._consumers.items():
@@ -242,7 +274,9 @@ class Consumers(Component):
     def findings(self) -> Iterator[Finding]:
         for consumer in self._consumers.values():
             try:
-                yield from [Finding(consumer.title, _try_out(*consumer.plan))] if consumer.plan else ()
+                yield from (
+                    [Finding(consumer.title, _try_out(plan.cluster, plan.settings))] if (plan := consumer.plan) else ()
+                )
             except SetupError as error:
                 yield Finding(consumer.title, str(error), is_fault=True)
 

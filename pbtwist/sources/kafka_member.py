@@ -4,14 +4,16 @@ Kafka only says which partitions are this member's. Where each is read from is d
 callbacks and after every pause, so that nothing depends on what the client had fetched ahead.
 """
 
+import random
 import time
-from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from pbtwist.config.consume import Consume
@@ -46,7 +48,7 @@ _CONSUMER = {
     "topic.metadata.refresh.interval.ms": 10_000,  # This is how soon it learns of new partitions.
 }
 _MARK = "pbtwist topic "
-"""A committed offset has this and the topic's id as its metadata."""
+"""A committed offset has this, the topic's id and its member's name as its metadata."""
 _OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION)
 
 
@@ -64,6 +66,18 @@ class Fetched(NamedTuple):
     positions: Positions  # These have moved.
     tombstones: int
     gaps: list[Gap]
+    forgotten: Positions  # This very collector committed these, and yet its journal is behind them.
+
+
+class Past(NamedTuple):
+    """What a member takes over from those that its collector had before."""
+
+    positions: Positions  # They are the journal's.
+    is_new: bool  # The topic is new to the group, and is read from its start.
+    name: (
+        str  # If a member is killed, one with its name that joins soon enough takes its place, and no partition moves.
+    )
+    is_embedded: bool  # What the journal has forgotten is gone from the store too, and is read again.
 
 
 def connect(cluster: Cluster, settings: Consume, options: dict[str, Any]) -> Consumer:
@@ -73,35 +87,23 @@ def connect(cluster: Cluster, settings: Consume, options: dict[str, Any]) -> Con
 
 
 class Member:
-    def __init__(
-        self,
-        watch: TopicWatch,
-        settings: Consume,
-        topic: Topic,
-        saved: Mapping[int, int],
-        is_new: bool,
-        name: str,
-        unpacker: Unpacker,
-    ) -> None:
-        """`saved` has the journal's positions. A topic that `is_new` to the group is read from its start.
-
-        If a member is killed, one with its `name` that joins soon enough takes its place, and no partition moves.
-        """
+    def __init__(self, watch: TopicWatch, settings: Consume, topic: Topic, past: Past, unpacker: Unpacker) -> None:
         self._watch, self.settings, self.topic = watch, settings, topic
         self.complaint: str | None = None
         """This is the last error, if one has come since anything was read."""
         self.owned: Positions = {}
         """It has the synced position of each partition that is being read. Another thread may look at it."""
-        self._read, self._synced = dict(saved), dict(saved)
+        self._read, self._synced = dict(past.positions), dict(past.positions)
         self._committed: Positions = {}
-        self._from_latest = settings.start == "latest" and not (saved or is_new)
-        self._unpacker = unpacker
+        self._from_latest = settings.start == "latest" and not (past.positions or past.is_new)
+        self._past, self._unpacker = past, unpacker
         self._assigned: list[int] = []
         self._histories: dict[int, History] = {}
+        self._turn = random.getrandbits(62)
         self._out_of_range: set[int] = set()
         self._placed = self._flowing = False
         self._at_once, self._next_commit = 16, 0.0
-        own = {"group.instance.id": name, "error_cb": self._complain, "on_commit": self._commit_ended}
+        own = {"group.instance.id": past.name, "error_cb": self._complain, "on_commit": self._commit_ended}
         self._client = connect(watch.cluster, settings, own)
         self._client.subscribe([settings.topic], on_assign=self._assign, on_revoke=self._revoke, on_lost=self._lose)
 
@@ -113,7 +115,7 @@ class Member:
         self._note(synced)
         if time.monotonic() >= self._next_commit:
             self._commit()
-        fetched = Fetched([], [], {}, 0, [])
+        fetched = Fetched([], [], {}, 0, [], {})
         if self._assigned and not self._placed:
             self._place(fetched)
             return fetched  # What that has decided is synced before anything is read.
@@ -154,13 +156,16 @@ class Member:
         partitions = np.fromiter(map(Message.partition, records), np.int64, len(records))
         unpacked = self._unpacker.unpack(records, partitions)
         histories = {number: each for number, each in self._histories.items() if each.is_needed(self._read[number])}
-        batches = [histories[at].completed(batch) if at in histories else batch for at, batch in unpacked.batches]
+        batches = []
+        for at, batch in unpacked.batches:
+            frames = (histories[at].completed(batch) if at in histories else batch).frames
+            batches.append(replace(batch, frames=frames.append_column("turn", pa.repeat(self._turn, len(batch)))))
         lasts = np.flatnonzero(np.diff(partitions, append=-1)).tolist()
         positions = {int(partitions[last]): (records[last].offset() or 0) + 1 for last in lasts}
         size = sum(map(len, records))
         self._at_once = min(BATCH_FRAMES, 4 * self._at_once, 2 * BATCH_BYTES * len(records) // (size + 1) + 1)
         self._histories, self.complaint = histories, None
-        return Fetched(batches, unpacked.rejects, positions, unpacked.tombstones, [])
+        return Fetched(batches, unpacked.rejects, positions, unpacked.tombstones, [], {})
 
     def _heed(self, answer: Message) -> tuple[int, int] | None:
         """Take in an answer that is no record. If it says that a partition has been read to its end, return where."""
@@ -185,19 +190,24 @@ class Member:
         every = self._partitions(dict.fromkeys({*topic.partitions, *self._assigned}, 0))
         found = [each for each in _checked(self._client.committed(every, TIMEOUT)) if each.offset >= 0]
         # Another program, or Kafka's own tool, commits without the id.
-        self._committed = {each.partition: each.offset for each in found if _topic_id(each) in (None, self.topic.id)}
+        self._committed = {each.partition: each.offset for each in found if _mark(each)[:1] in ([], [self.topic.id])}
+        own = {each.partition for each in found if _mark(each) == [self.topic.id, self._past.name]}
         if self._from_latest and not found:  # The whole group starts here, so that no later member skips more.
             self._committed = {each.partition: self._bounds(each.partition)[1] for each in every}
             _checked(self._client.commit(offsets=self._partitions(self._committed), asynchronous=False))
         self._from_latest = False
         for partition in self._assigned:
             position = max(self._read.get(partition, -1), self._committed.get(partition, -1))
+            if partition in own and position > self._read.get(partition, position):
+                fetched.forgotten[partition] = position
+                position = self._read[partition] if self._past.is_embedded else position
             if position < 0 or partition in self._out_of_range:
                 first, end = self._bounds(partition)
                 if not first <= position <= end:
                     fetched.gaps.extend([Gap(partition, position, first)] * (position >= 0))
                     position = first
             if position != self._read.get(partition):
+                self._turn += 1
                 self._histories.pop(partition, None)
                 self._synced.pop(partition, None)
                 fetched.positions[partition] = self._read[partition] = position
@@ -231,7 +241,7 @@ class Member:
             self._client.commit(offsets=self._partitions(moved))
 
     def _partitions(self, positions: Positions) -> list[TopicPartition]:
-        topic, mark = self.settings.topic, _MARK + self.topic.id
+        topic, mark = self.settings.topic, f"{_MARK}{self.topic.id} {self._past.name}"
         return [TopicPartition(topic, partition, offset, mark) for partition, offset in positions.items()]
 
     # The client calls these, from within `consume` or `close`.
@@ -261,9 +271,9 @@ class Member:
             self.complaint = error.str()
 
 
-def _topic_id(committed: TopicPartition) -> str | None:
-    """Return the id of the topic for which pbtwist committed an offset."""
-    return mark.removeprefix(_MARK) if (mark := committed.metadata or "").startswith(_MARK) else None
+def _mark(committed: TopicPartition) -> list[str]:
+    """Return the topic's id and the member's name, if pbtwist committed this offset."""
+    return mark.removeprefix(_MARK).split() if (mark := committed.metadata or "").startswith(_MARK) else []
 
 
 def _checked(partitions: list[TopicPartition]) -> list[TopicPartition]:

@@ -27,6 +27,7 @@ from pbtwist.core.ids import ROW_BITS, RUN_BITS
 from pbtwist.core.rows import byte_offsets
 from pbtwist.decoding.restating import is_enveloped, with_schemas
 from pbtwist.decoding.values import is_set, or_zero
+from pbtwist.wire import confluent
 from pbtwist.wire import kafka_headers as header
 from pbtwist.wire.framing import KEPT_BYTES, MAX_FRAME
 from pbtwist.wire.vendors import GnmiStream
@@ -41,10 +42,7 @@ _AT_ONCE = 128
 _AHEAD = 86_400 * 10**6
 """A time of arrival that is further in the future is not believed, as its rows would never expire."""
 
-_CONFLUENT = (
-    r"(?s)^\x00.{4}(" + "|".join(rf"\x{2 * n:02x}([\x80-\xff]{{0,4}}[\x00-\x7f]){{{n}}}" for n in range(17)) + ")"
-)
-"""This is a zero, a schema's number in the registry, and the type's path in its file: a count, and so many varints."""
+_SCHEMA_IDS = 16
 
 _DIGIT = np.full(256, 16, np.uint8)
 _DIGIT[list(b"0123456789abcdef")] = _DIGIT[list(b"0123456789ABCDEF")] = range(16)
@@ -59,17 +57,17 @@ class Unpacked(NamedTuple):
 class Unpacker:
     def __init__(self, settings: Consume, formats: Collection[str], topic_id: str, now: Callable[[], float]) -> None:
         self._settings, self._formats, self._topic_id, self._now = settings, formats, topic_id, now
+        self.schema_ids: frozenset[int] = frozenset()
+        """These are the first few that Confluent's headers have named. Another thread may look at it."""
 
     def unpack(self, records: Sequence[Message], partitions: Ints) -> Unpacked:
         """There must be some records. `partitions` has the partition of each."""
         settings, headers = self._settings, _read_headers(records)
         data = _values(records)
         live, data = is_set(data), or_zero(data)
-        refusals = {}
+        metadata, refusals = _mapped(headers(header.METADATA), _metadata), dict[int, Refusal]()
         if settings.framing:
-            framed, data = data, pc.replace_substring_regex(data, _CONFLUENT, "", max_replacements=1)
-            unframed = Refusal("malformed", "the record lacks Confluent's header; is `framing` right for this topic?")
-            refusals = dict.fromkeys(np.flatnonzero(live & (_sizes(data) == _sizes(framed))).tolist(), unframed)
+            data, metadata, refusals = self._unframed(data, live)
         sizes = _sizes(data)
         for place in np.flatnonzero(sizes > MAX_FRAME).tolist():
             refusals[place] = Refusal("oversize", f"a record has {sizes[place]:,} bytes; the limit is {MAX_FRAME:,}")
@@ -82,8 +80,8 @@ class Unpacker:
         frames = pa.record_batch(columns, FRAMES).append_column(
             "id", self._ids(headers(header.ID), records, partitions)
         )
-        if (metadata := headers(header.METADATA)).null_count < len(records):
-            frames = frames.append_column("metadata", _mapped(metadata, _metadata).dictionary_decode())
+        if any(metadata.dictionary.to_pylist()):
+            frames = frames.append_column("metadata", metadata.dictionary_decode())
         rejects = Batch(settings.kind, frames).rejects(refusals)
         tombstones = int((~live).sum())
         live[list(refusals)] = False
@@ -95,6 +93,30 @@ class Unpacker:
                 batch = restated(batch, dict(zip(stated.tolist(), own.take(stated).to_pylist(), strict=True)))
             batches.append((int(partitions[places[0]]), batch))
         return Unpacked(batches, [each._replace(data=each.data[:KEPT_BYTES]) for each in rejects], tombstones)
+
+    def _unframed(
+        self, framed: pa.Array, live: npt.NDArray[np.bool_]
+    ) -> tuple[pa.Array, pa.DictionaryArray, dict[int, Refusal]]:
+        """Return the messages without Confluent's headers, those as metadata, and the refusals by place."""
+        data = pc.replace_substring_regex(framed, confluent.PATTERN, "", max_replacements=1)
+        starts = pc.binary_slice(framed, 0, confluent.LONGEST)
+        found = pc.extract_regex(starts, f"(?P<header>{confluent.PATTERN})").flatten()[0]
+        metadata = _mapped(found, lambda each: each and confluent.ConfluentHeader.parse(each).to_metadata())
+        verdicts = list(
+            map(self._refusal, map(confluent.ConfluentHeader.from_metadata, metadata.dictionary.to_pylist()))
+        )
+        codes = metadata.indices.to_numpy()
+        refused = np.flatnonzero(live & np.array(list(map(bool, verdicts)))[codes]).tolist()
+        return data, metadata, {place: refusal for place in refused if (refusal := verdicts[codes[place]])}
+
+    def _refusal(self, found: confluent.ConfluentHeader | None) -> Refusal | None:
+        if not found:
+            return Refusal("malformed", "the record lacks Confluent's header; is `framing` right for this topic?")
+        if self._settings.schema_ids and found.schema_id not in self._settings.schema_ids:
+            return Refusal("unknown_type", f"the record has the schema {found.schema_id}, which is not in `schema_ids`")
+        if len(self.schema_ids) < _SCHEMA_IDS:
+            self.schema_ids |= {found.schema_id}
+        return None
 
     def _sender(self, text: bytes) -> str:
         return text.decode() if re.fullmatch(rb"[\w.:%-]{1,256}", text) else f"kafka:{self._settings.topic}"
@@ -183,7 +205,7 @@ def _legible_headers(record: Message) -> Any:
 def _metadata(text: bytes) -> bytes:
     with suppress(msgspec.DecodeError, ValueError, RecursionError):
         if 0 < len(text) <= 4096:
-            return GnmiStream.from_metadata(text).to_metadata()
+            return (confluent.ConfluentHeader.from_metadata(text) or GnmiStream.from_metadata(text)).to_metadata()
     return b""
 
 

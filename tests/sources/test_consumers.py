@@ -2,8 +2,11 @@
 
 import json
 import os
+import shutil
+import signal
 import time
 import uuid
+from functools import partial
 
 import pyarrow as pa
 import pytest
@@ -25,17 +28,25 @@ from testbed.vendor_messages import cisco
 from tests.support import proto
 from tests.ves.support import send
 
-SOURCE = 'syntax = "proto3"; package other; message Reading { string name = 1; uint64 n = 2; bytes filler = 3; }'
+SOURCE = """syntax = "proto3"; package other;
+message Reading {
+  string name = 1; uint64 n = 2; bytes filler = 3;
+  string system_id = 4; string sensor_name = 5; uint32 sequence_number = 6;
+}
+message Order { map<string, int32> prices = 1; message Line { string name = 1; uint64 n = 2; } }"""
 
 
 def reading(name, n, filler=b""):
-    return proto(SOURCE)["other.Reading"](name=name, n=n, filler=filler).SerializeToString()
+    return proto(SOURCE)["other.Reading"](name=name, n=n, filler=filler, sequence_number=n).SerializeToString()
 
 
-def settings(kafka, topic, more='type = "other.Reading"', top=""):
+def settings(kafka, topic, more='type = "other.Reading"', login=False):
+    secure = f'user = "{USER}"\npassword_file = "password"\ntls.ca = "{kafka.authority.cert}"'
     return f"""schemas = ["other.proto"]
-        {top}
-        kafka.brokers = ["{kafka.address}"]
+        journal.max_size = "2MB"
+        [kafka]
+        brokers = ["{kafka.sasl_tls if login else kafka.address}"]
+        {secure * login}
         [[consume]]
         topic = "{topic}"
         group = "of-{topic}"
@@ -45,6 +56,7 @@ def settings(kafka, topic, more='type = "other.Reading"', top=""):
 @pytest.fixture(scope="module")
 def collector(kafka, tmp_path_factory):
     (folder := tmp_path_factory.mktemp("consumer")).joinpath("other.proto").write_text(SOURCE)
+    (folder / "password").write_text(PASSWORD)
     with Collector(folder, config=settings(kafka, "missing")) as running:
         yield running
 
@@ -73,15 +85,18 @@ def expect(collector, name, numbers, **table):
     assert stored() == list(numbers)
 
 
+def published_by(collector):
+    accepted = partial(collector.metric, "pbtwist_sink_accepted_total")
+    return accepted() - accepted(sink="store")
+
+
 def committed(kafka, topic):
     return kafka.committed(topic, f"of-{topic}")[0]
 
 
-def test_a_missing_topic_is_named_by_the_log_and_by_check(collector):
+def test_a_missing_topic_is_named_by_the_log(collector):
     collector.wait_for_log("Can't consume missing: the topic missing does not exist")
     assert collector.metric("pbtwist_consumer_stalled", topic="missing") == 1
-    checked = collector.cli("check", *collector.flags)
-    assert (checked.returncode, "FIX  the consumer of missing: the topic missing does" in checked.stdout) == (1, True)
 
 
 def test_a_consumer_makes_the_rows_that_the_first_collector_made(collector, kafka, start):
@@ -131,16 +146,17 @@ def test_untidy_records_of_another_team_harm_nothing_else(collector, kafka):
     ]
     values = [
         *({"value": header + b"\0" + reading("untidy", n), "headers": each} for n, each in enumerate(damaged, 1)),
-        header + b"\x04\x02\x80\x01" + reading("untidy", 5),  # Its type is nested.
+        header + b"\x02\0" + reading("untidy", 5),  # This is the long way to write the path [0].
         {"value": None, "key": b"deleted"},
         reading("unframed", 1),
         header + b"\0" + reading("huge", 1, bytes(17 << 20)),
         header + b"\0\xff",
-        header + b"\0" + reading("untidy", 6),
+        b"\0\0\0\0\x2b\0" + reading("untidy", 6),
     ]
     produce(kafka, topic, values, timestamp=then)
     collector.reload(settings(kafka, topic, 'type = "other.Reading"\nframing = "confluent"'))
     expect(collector, "untidy", range(1, 7))
+    assert f"The records of {topic} have the schemas [42, 43]" in collector.log
     found = rows(collector, "untidy", "T", "Source", "UUID")
     assert {(row["T"], row["Source"]) for row in found} == {(then * 1000, f"kafka:{topic}")}
     assert [uuid.UUID(row["UUID"]).int >> 20 & 255 for row in sorted(found, key=lambda row: row["n"])] == [*range(5), 9]
@@ -148,13 +164,30 @@ def test_untidy_records_of_another_team_harm_nothing_else(collector, kafka):
     assert (rejected, collector.metric("pbtwist_consumer_tombstones_total")) == ([2, 1], 1)
 
 
+def test_confluents_other_types_become_rejects_also_after_a_relay(collector, kafka):
+    topic, onward, line = (
+        kafka.create_topic(partitions=1),
+        kafka.create_topic(partitions=1),
+        'type = "other.Order.Line"',
+    )
+    paths = [b"\x04\x02\x02", b"\0", b"\x04\x02\x80\x01", b"\x04\x02\x02", b"\x04\x02\x02"]
+    headers = [b"\0" + id.to_bytes(4) + path for id, path in zip([7, 7, 7, 300, 8], paths, strict=True)]
+    produce(kafka, topic, [header + reading("mixed", n) for n, header in enumerate(headers, 1)])
+    relay = f'framing = "confluent"\nschema_ids = [7, 300]\nrows = false\npublish = "{onward}"'
+    collector.reload(settings(kafka, topic, f'{relay}\n[[consume]]\ntopic = "{onward}"\ngroup = "{onward}"\n{line}'))
+    wait_for(lambda: collector.metric("pbtwist_messages_rejected_total", reason="unknown_type") == 3, "the rejects")
+    expect(collector, "mixed", [1, 4], table="other.Order.Line.other.Order.Line")
+
+
 def test_events_that_hv_ves_published_become_rows_and_are_not_published_again(collector, kafka):
     topic = kafka.create_topic()
+    published = published_by(collector)
+    unknown = collector.metric("pbtwist_messages_rejected_total", reason="unknown_type")
     events = [ves.perf3gpp("gnb-2", {"cell": {"c": 7}}), ves.event("fault", "gnb-2")]
     produce(kafka, topic, [*(each.SerializeToString() for each in events), b"\xff"])
-    collector.reload(settings(kafka, topic, 'format = "ves"'))
+    collector.reload(settings(kafka, topic, 'format = "ves"', login=True))
     wait_for(lambda: collector.metric("pbtwist_messages_rejected_total", reason="invalid"), "the bad event")
-    wait_for(lambda: "'fault' has no `type`" in collector.cli("rejects").stdout, "the event of another domain")
+    wait_for(lambda: collector.metric("pbtwist_messages_rejected_total", reason="unknown_type") > unknown, "the fault")
     stored = wait_for(
         lambda: collector.query(
             "perf3gpp.perf3gpp", "value", where=[[{"name": "sourceName", "value": "gnb-2", "op": 1}]]
@@ -162,9 +195,7 @@ def test_events_that_hv_ves_published_become_rows_and_are_not_published_again(co
         "rows",
     )
     assert stored == [{"value": 7}]
-    assert collector.metric("pbtwist_sink_accepted_total") == collector.metric(
-        "pbtwist_sink_accepted_total", sink="store"
-    )
+    assert published_by(collector) == published
 
 
 def test_aborted_records_are_left_out_and_markers_are_no_lag(collector, kafka):
@@ -227,6 +258,9 @@ def test_it_starts_at_the_later_offset_and_says_what_expired_or_was_made_anew(co
     expect(collector, "later", [1, 2, 3, 5, 8])
     assert f"Lost 2 records of {topic}, partition 0: Kafka deleted the offsets 6 to 7" in collector.log
     assert collector.metric("pbtwist_consumer_lost_total", topic=topic) == 2
+    produce(kafka, topic, [reading("later", 13)])
+    gaps = partial(collector.metric, "pbtwist_sequence_gaps_total", source=f"kafka:{topic}")
+    assert wait_for(gaps, "the numbers that were never sent") == 4
 
     admin.delete_topics([topic])[topic].result(30)
     kafka.create_topic(topic, partitions=1)
@@ -254,50 +288,53 @@ def test_it_finds_schemas_that_went_by_before_its_first_record(collector, kafka)
     expect(collector, "late", [2, 3, 4, 5], table="Late.Late")
 
 
-def test_its_own_kills_repeat_nothing(kafka, start, tmp_path):
-    topic = kafka.create_topic()
-    (tmp_path / "other.proto").write_text(SOURCE)
-    consumer = start(config=settings(kafka, topic))
-    for first in (1, 5001):
-        wait_for(lambda: consumer.metric("pbtwist_consumer_partitions"), "its partitions")
-        produce(kafka, topic, [reading("killed", n) for n in range(first, first + 5000)])
-        wait_for(lambda: consumer.metric("pbtwist_messages_received_total"), "some records", every=0)
-        consumer.kill()
-        consumer.start()
-    wait_for(lambda: sum(kafka.committed(topic, f"of-{topic}", 3)) == 10_000, "every offset")
-    wait_for(lambda: not consumer.metric("pbtwist_journal_pending_messages"), "the rows")
-    expect(consumer, "killed", range(1, 10_001))
+def test_an_older_copy_of_its_folder_loses_and_repeats_nothing(collector, kafka, tmp_path):
+    """The copy is what a kill would have left, in the middle of a backlog."""
+    topic, received = kafka.create_topic(), collector.metric("pbtwist_messages_received_total")
+    produce(kafka, topic, [{"value": reading("copied", n), "partition": n % 3} for n in range(1, 3000)])
+    collector.reload(settings(kafka, topic))
+    wait_for(lambda: collector.metric("pbtwist_messages_received_total") > received, "some records", every=0)
+    collector.process.send_signal(signal.SIGSTOP)
+    shutil.copytree(collector.data_dir, tmp_path / "copy", ignore=shutil.ignore_patterns("*.sock"))
+    collector.process.send_signal(signal.SIGCONT)
+    produce(kafka, topic, [reading("copied", 3000)])
+    wait_for(lambda: sum(kafka.committed(topic, f"of-{topic}", 3)) == 3000, "every offset")
+    assert "older copy" not in collector.log
+    collector.kill()
+    shutil.rmtree(collector.data_dir)
+    shutil.move(tmp_path / "copy", collector.data_dir)
+    collector.start()
+    expect(collector, "copied", range(1, 3001))
+    assert "its data folder is an older copy" in collector.log
 
 
-def test_it_pauses_with_the_journal_and_still_answers_its_group(kafka, start, tmp_path):
+def test_it_pauses_with_the_journal_and_still_answers_its_group(collector, kafka):
     topic, onward = kafka.create_topic(partitions=2), kafka.create_topic()
-    (tmp_path / "other.proto").write_text(SOURCE)
-    (tmp_path / "password").write_text(PASSWORD)
-    login = f'kafka.user = "{USER}"\nkafka.password_file = "password"\nkafka.tls.ca = "{kafka.authority.cert}"'
-    more = f'type = "other.Reading"\npublish = "{onward}"'
-    config = settings(kafka, topic, more, f'journal.max_size = "2MB"\n{login}').replace(kafka.address, kafka.sasl_tls)
-    paused = start(config=config)
-    paused.hold()
+    collector.hold()
     produce(
-        kafka, topic, [{"value": reading("paused", n, os.urandom(2000)), "partition": n % 2} for n in range(1, 4001)]
+        kafka, topic, [{"value": reading("paused", n, os.urandom(2000)), "partition": n % 2} for n in range(1, 2401)]
     )
-    paused.wait_for_log("pausing its senders")
-    wait_for(lambda: paused.metric("pbtwist_consumer_lag"), lambda: f"lag:\n{paused.log}")
-
-    assert json.loads(paused.cli("top", "--json", "-n", 1, "--interval", 0.1).stdout)["lag"][topic] > 0
+    pauses, more = collector.log.count("pausing its senders"), f'type = "other.Reading"\npublish = "{onward}"'
+    collector.reload(config := settings(kafka, topic, more))
+    wait_for(lambda: collector.log.count("pausing its senders") > pauses, "the pause")
 
     other = Consumer({"bootstrap.servers": kafka.address, "group.id": f"of-{topic}", "enable.auto.commit": False})
     other.subscribe([topic])
     wait_for(lambda: other.poll(0.1) and len(other.assignment()) == 1, "the group to share the topic")
-    wait_for(lambda: paused.metric("pbtwist_consumer_partitions") == 1, "its share")
+    wait_for(lambda: collector.metric("pbtwist_consumer_partitions") == 1, "its share")
     other.close()
-    assert paused.metric("pbtwist_messages_received_total") < 4000
-    paused.release()
-    expect(paused, "paused", range(1, 4001))
-    wait_for(lambda: kafka.count(onward) == 4000 and committed(kafka, topic) == 2000, "the end")
-    assert paused.metric("pbtwist_consumer_lag") == 0
-    checked = paused.cli("check", *paused.flags)
+    wait_for(lambda: collector.metric("pbtwist_consumer_partitions") == 2, "the other's share")
+    wait_for(lambda: collector.metric("pbtwist_consumer_lag"), lambda: f"lag:\n{collector.log}")
+    assert json.loads(collector.cli("top", "--json", "-n", 1, "--interval", 0.1).stdout)["lag"][topic] > 0
+    collector.release()
+    expect(collector, "paused", range(1, 2401))
+    wait_for(lambda: kafka.count(onward) == 2400 and kafka.committed(topic, f"of-{topic}", 2) == [1200] * 2, "the end")
+    assert collector.metric("pbtwist_consumer_lag") == 0
+
+    collector.config_file.write_text(f'{config}\n[[consume]]\ntopic = "missing"')
+    checked = collector.cli("check", *collector.flags)
     assert f"has 2 partitions, and the group of-{topic} is 0 records behind" in checked.stdout
+    assert (checked.returncode, "FIX  the consumer of missing: the topic missing does" in checked.stdout) == (1, True)
 
 
 @pytest.mark.parametrize(
@@ -308,6 +345,7 @@ def test_it_pauses_with_the_journal_and_still_answers_its_group(kafka, start, tm
         ('consume = [{ topic = "a" }, { topic = "a", group = "b" }]', "two .* tables have the topic a"),
         ('publish = "a"\nconsume = [{ topic = "a" }]', "rows twice"),
         ('ves.port = 1\nconsume = [{ topic = "HV_VES_PERF3GPP" }]', "rows twice"),
+        ('consume = [{ topic = "a", schema_ids = [1] }]', "need `framing"),
         ('consume = [{ topic = "a", format = "json" }]', "no format 'json'"),
     ],
 )

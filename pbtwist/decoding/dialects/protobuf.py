@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+from google.protobuf.descriptor import Descriptor
 
 from pbtwist.core.batches import Batch
 from pbtwist.core.errors import Refusal
@@ -14,6 +15,7 @@ from pbtwist.decoding.memory import USES, use_key
 from pbtwist.decoding.reader import reader_of_fields
 from pbtwist.decoding.values import is_set, or_zero, text
 from pbtwist.runtime.throttling import ThrottledLog
+from pbtwist.wire.confluent import ConfluentHeader, type_path
 from pbtwist.wire.envelope import Envelope
 
 _FAR = 365 * 86400 * 10**6
@@ -27,7 +29,24 @@ _INCOMPLETE = Refusal(
 class Bare(Dialect):
     def open(self, batch: Batch, schemas: Schemas) -> Opened:
         type_name, listener = argument_of(batch)
-        return Opened.alike(batch, dialect_for(type_name, schemas, listener, timed=True))
+        opened = Opened.alike(batch, dialect := dialect_for(type_name, schemas, listener, timed=True))
+        if not (found := schemas.library.type_index(listener).find(type_name)):
+            return opened
+        metadata = batch.metadata.dictionary_encode()
+        headers = map(ConfluentHeader.from_metadata, metadata.dictionary.to_pylist())
+        dialects = [(header and _other_type(header, found.descriptor)) or dialect for header in headers]
+        return opened._replace(dialects=dialects, dialect_of=metadata.indices.to_numpy())
+
+
+def _other_type(header: ConfluentHeader, wanted: Descriptor) -> Refusal | None:
+    """Most messages parse as any type, so only the header shows that one is of another."""
+    if header.type_path == (path := type_path(wanted)):
+        return None
+    return Refusal(
+        "unknown_type",
+        f"Confluent's header names the type at {list(header.type_path)} in its file, but {wanted.full_name} is at "
+        f"{list(path)} in {wanted.file.name}; if they are the same type, use the producer's own file",
+    )
 
 
 class Enveloped(Dialect):

@@ -141,7 +141,7 @@ class Engine:
                     for piece in pieces:
                         job.check()
                         write(*piece)
-        except (duckdb.Error, children.ChildError, QueryTooLarge, pa.ArrowException, OSError) as error:
+        except (duckdb.Error, children.ChildError, QueryError, pa.ArrowException, OSError) as error:
             job.check()  # A query that was stopped fails in any of these ways.
             raise _explained(failures[0] if failures else error, explain) from None
 

@@ -21,6 +21,12 @@ class Gone(QueryError):
     status = 410
 
 
+class CannotStart(QueryError):
+    """The process that would run the statement does not start, which is no fault of the statement."""
+
+    status = 500
+
+
 class Busy(QueryError):
     status = 503
 

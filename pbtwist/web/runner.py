@@ -8,7 +8,7 @@ from twisted.internet.defer import CancelledError, Deferred, DeferredSemaphore
 from twisted.python.failure import Failure
 
 from pbtwist.query.engine import Job
-from pbtwist.query.errors import Abandoned, Busy, Gone, QueryError, QueryTooLarge, TooSlow
+from pbtwist.query.errors import Abandoned, Busy, CannotStart, Gone, QueryError, QueryTooLarge, TooSlow
 from pbtwist.runtime.component import Context
 from pbtwist.runtime.tasks import Reactor
 from pbtwist.stores.contract import StoreAway
@@ -28,6 +28,7 @@ _OUTCOMES: dict[type[Exception], str] = {
     CancelledError: "abandoned",
     Busy: "busy",
     StoreAway: "store_away",
+    CannotStart: "error",
     QueryError: "invalid",
     Exception: "error",
 }

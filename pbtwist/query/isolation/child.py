@@ -120,6 +120,8 @@ def main(descriptor: int, memory: int, allowance: int, threads: int) -> None:
             if not at_first:
                 most = (at_first := _mapped()) + memory + allowance
                 resource.setrlimit(resource.RLIMIT_DATA, (most, most))
+                os.dup2(1, 2)  # Nobody reads standard error from now on, and a full pipe would block.
+                channel.put("ready")
             _Query(channel, database).serve()
         # Memory that the allocators have kept would count against the next query.
         channel.put("done", _mapped() - at_first < allowance // 2)

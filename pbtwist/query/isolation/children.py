@@ -17,7 +17,7 @@ from typing import Any
 import pyarrow as pa
 
 from pbtwist.query.database import Batches, Read, SqlType
-from pbtwist.query.errors import QueryTooLarge
+from pbtwist.query.errors import CannotStart, QueryError, QueryTooLarge
 from pbtwist.query.isolation.channel import PIECE_BYTES, Channel, Message, TooLong
 
 IDLE_SECONDS = 300.0
@@ -57,7 +57,7 @@ class Child:
                 [sys.executable, "-P", "-m", "pbtwist.query.isolation.child", *map(str, numbers)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 cwd="/",
                 env=_ENVIRONMENT | inherited | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
@@ -70,11 +70,12 @@ class Child:
         self._spill: Path | None = None
         self._tables: dict[str, tuple[pa.Schema, Read]] = {}
         self._passes: dict[int, Iterator[pa.RecordBatch]] = {}
-        self._unanswered, self.spoilt = 0, False
+        self._unanswered, self._ready, self.spoilt = 0, False, False
 
     def begin(self, scratch: Path, disk: int) -> None:
         self._spill = scratch.absolute() / self._name
         self._put("begin", bytes(self._spill), disk)
+        self._ready = self._ready or self._receive(MAX_MESSAGE).kind == "ready"
 
     def finish(self) -> bool:
         """End the query, and say whether the child is fit for another."""
@@ -171,12 +172,22 @@ class Child:
             what = "a row of the answer, the list of its types, or the parsed statement"
             raise QueryTooLarge(f"{what} takes more than {most:,} bytes; ask for less") from None
 
-    def _death(self) -> QueryTooLarge:
+    def _death(self) -> QueryError:
+        if not self._ready:
+            self.spoilt = True
+            # It is not killed, as Python may close the channel before it has written why it ends.
+            assert self.process.stderr
+            words = self.process.stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
+            return _cannot_start(words or f"it ended with status {self.process.wait()}")
         self.interrupt()
         return QueryTooLarge(
             f"the process that ran the statement has ended, with status {self.process.wait()}. Most likely the"
             " statement needs more than `query_memory` allows; make its strings and lists smaller"
         )
+
+
+def _cannot_start(cause: object) -> CannotStart:
+    return CannotStart(f"the collector can't start a process to run SQL: {cause}")
 
 
 def _typed(parts: list[Any]) -> list[tuple[str, SqlType]]:
@@ -197,7 +208,10 @@ def lend(
     """
     child, finished = _take(idle := _idle[memory, threads]), False
     if not child:
-        child = Child(memory, threads)
+        try:
+            child = Child(memory, threads)
+        except OSError as error:
+            raise _cannot_start(error) from None
         threading.Thread(target=_end_when_idle, args=(child, idle), name="sql-child", daemon=True).start()
     try:
         with watching(child):

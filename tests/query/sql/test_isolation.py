@@ -4,16 +4,18 @@ import json
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 
+import duckdb  # noqa: F401 (A test puts a damaged one on the path, which only a child should get.)
 import pytest
 
 from pbtwist.query.engine import Job, Limits
-from pbtwist.query.errors import BadField, QueryTooLarge, TooSlow
+from pbtwist.query.errors import BadField, CannotStart, QueryTooLarge, TooSlow
 from pbtwist.query.isolation import children
 from testbed.collector import Collector, http, wait_for
 from tests.query.sql.support import Asker, column, table
@@ -85,6 +87,21 @@ def test_a_child_that_dies_fails_only_its_own_statement(ask):
     (idle := process_of(ask)).kill()
     os.waitid(os.P_PID, idle.pid, os.WEXITED | os.WNOWAIT)
     assert ask("SELECT 1 AS n") == [{"n": 1}]
+
+
+@pytest.mark.parametrize(
+    ("broken", "words"),
+    [("python", "Permission denied: .*python"), ("msgspec.py", "ImportError: damaged"), ("duckdb.py", "damaged")],
+)
+def test_a_child_that_cannot_start_says_why(tmp_path, monkeypatch, broken, words):
+    (tmp_path / broken).write_text("raise ImportError('damaged')")
+    ask = Asker(tmp_path, limits=Limits(memory=66_000_000))
+    monkeypatch.syspath_prepend(tmp_path)
+    if broken == "python":
+        monkeypatch.setattr(sys, "executable", str(tmp_path / broken))
+    with pytest.raises(CannotStart, match=words) as caught:
+        ask("SELECT 1")
+    assert caught.value.status == 500
 
 
 def test_a_child_inherits_nothing_is_reused_and_ends_when_idle(tmp_path, monkeypatch):

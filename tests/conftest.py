@@ -27,8 +27,11 @@ def start(tmp_path):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests run in several processes. One gets all that share the Java servers, and a module stays together."""
-    with_java = {item.path for item in items if {"cassandra", "kafka"} & set(item.fixturenames)}
+    """Tests run in several processes. Those that share a Java server go to one of them, and a module stays together."""
+    servers = {item.path: "kafka" for item in items if "kafka" in item.fixturenames}
+    servers |= {item.path: "cassandra" for item in items if "cassandra" in item.fixturenames}
     for item in items:
-        is_java = item.path in with_java or item.path.parent.name == "stores" or "cassandra" in item.name
-        item.add_marker(pytest.mark.xdist_group("java" if is_java else item.path.stem))
+        on_cassandra = item.path.parent.name == "stores" or "cassandra" in item.name
+        item.add_marker(
+            pytest.mark.xdist_group("cassandra" if on_cassandra else servers.get(item.path, item.path.stem))
+        )

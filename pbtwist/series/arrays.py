@@ -1,6 +1,6 @@
 """A few operations on numpy arrays, which the rest of the package is written in."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,11 @@ def owners(bounds: Ints) -> Ints:
 def count_in(mask: Mask, bounds: Ints) -> Ints:
     """Count the true items of each run, which may be empty."""
     return np.diff(np.flatnonzero(mask).searchsorted(bounds))
+
+
+def any_of(masks: Iterable[Mask], size: int) -> Mask:
+    """Say where any of some masks is true. There may be none."""
+    return np.any([np.zeros(size, bool), *masks], axis=0)
 
 
 def numbered(values: Ints) -> tuple[Ints, Ints]:

@@ -118,7 +118,7 @@ class Block(Ordered):
 
     def shared_times(self, starts: Ints, counts: Ints) -> "SharedTimes":
         """Return the times of some ranges of rows, each of which lies within one entry."""
-        entries = self.directory.bounds.searchsorted(starts, "right") - 1
+        entries = self.directory.entry_of(starts)
         skipped = starts - self.directory.bounds[entries]
         alike, models = numbered(mix((self.timelines[entries] + skipped).view(np.uint64)) + counts.astype(np.uint64))
         times = self._times(entries[models], skipped[models], counts[models])
@@ -142,10 +142,7 @@ class Block(Ordered):
         return self._unpacked(self.pages.pick([name], rows), entries, counts)
 
     def _stored(self, fields: Sequence[str], starts: Ints, counts: Ints) -> Frame:
-        entries, stored = (
-            self.directory.bounds.searchsorted(starts, "right") - 1,
-            [name for name in fields if name != T],
-        )
+        entries, stored = self.directory.entry_of(starts), [name for name in fields if name != T]
         frame = self._unpacked(self.pages.take(stored, starts, counts), entries, counts) if stored else pa.table({})
         times = {T: self._times(entries, starts - self.directory.bounds[entries], counts)} if T in fields else {}
         return pa.table(times | dict(zip(stored, frame.columns, strict=True)))

@@ -194,7 +194,7 @@ def _by_rows(view: View, rows: Ordered, entries: Ints, groups: Groups, narrowing
         tied.append(ties[firsts])
     order = np.argsort(start := np.concatenate(starts))
     start, group, ties = start[order], np.concatenate(found)[order], np.concatenate(tied)[order]
-    entry = bounds.searchsorted(start, "right") - 1
+    entry = rows.directory.entry_of(start)
     firsts = runs(entry, group, ties)[:-1]
     start, group, entry = start[firsts], group[firsts], entry[firsts]
     return _Grouped(

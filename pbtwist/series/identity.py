@@ -17,7 +17,7 @@ import xxhash
 from pbtwist.config.settings import TypeSettings
 from pbtwist.core.roles import Role, Roles, is_marker, marker, roles_in
 from pbtwist.core.rows import SOURCE, Column, TableName
-from pbtwist.series.arrays import Hashes, Ints, Mask, order_within, runs
+from pbtwist.series.arrays import Hashes, Ints, Mask, any_of, numbered, order_within, runs
 from pbtwist.series.frames import Frame, column_of, field, hashed, unpacked, whole
 from pbtwist.stores.contract import Table
 
@@ -52,6 +52,12 @@ class Keys(NamedTuple):
         blank = {n: np.concatenate([part.blank.get(n, np.ones(len(part.key), bool)) for part in parts]) for n in names}
         key, family, outer, ids = map(np.concatenate, zip(*(part[:4] for part in parts), strict=True))
         return cls(key, family, outer, ids, soft, blank)
+
+    def changeable(self) -> list[list[str]]:
+        """Return the sets of soft tags in which to look for a change: each alone, and then with all after it."""
+        families = len(numbered(self.family)[1])
+        varying = [name for name, part in self.soft.items() if len(numbered(self.family + part)[1]) > families]
+        return [[name] for name in varying] + [varying[first:] for first in reversed(range(len(varying) - 1))]
 
     def order(self) -> Ints:
         """Return the order in which series are stored. It keeps a family together, and in it those most alike."""
@@ -106,7 +112,7 @@ class Identity:
     def marked(self, frame: Frame) -> Frame:
         """Give rows from 0.1.0 a marker, made from their table's flags."""
         found = dict(self._markers(frame))
-        unmarked = ~np.any([np.zeros(len(frame), bool), *found.values()], axis=0)
+        unmarked = ~any_of(found.values(), len(frame))
         if not unmarked.any():
             return frame
         name, rows = field(self._released), unmarked | found.get(self._released, False)
@@ -153,12 +159,12 @@ class Identity:
         """Say which rows only report that something is gone."""
         ending = {Role.DELETED, Role.REPLACED}
         marked = (rows for column, rows in self._markers(frame) if ending & {role for role, _ in self._roles(column)})
-        return np.any([np.zeros(len(frame), bool), *marked], axis=0)
+        return any_of(marked, len(frame))
 
     def narrow(self, frame: Frame, name: str) -> Mask:
         """Say in which rows the column may wrap at 32 bits."""
         marked = (rows for column, rows in self._markers(frame) if (Role.NARROW, name) in self._roles(column))
-        return np.any([np.zeros(len(frame), bool), *marked], axis=0)
+        return any_of(marked, len(frame))
 
     def _roles(self, column: Column) -> Roles:
         return _roles_in(column, self._names) - {(Role.FIRST, self._measured)}

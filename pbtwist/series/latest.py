@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from pbtwist.core.roles import Role, is_marker, roles_in
 from pbtwist.core.rows import ARRIVED, SOURCE, TIME, Column
-from pbtwist.series.arrays import NEVER, Hashes, Ints, Mask, count_in, mix, numbered, offsets, portions, runs
+from pbtwist.series.arrays import NEVER, Hashes, Ints, Mask, any_of, count_in, mix, numbered, offsets, portions, runs
 from pbtwist.series.blocks import Block, Header
 from pbtwist.series.deletes import Deletes
 from pbtwist.series.frames import Counted, Frame, T, expanded_size, field, hashed, only, plain, whole
@@ -232,7 +232,7 @@ class Latest:
             if not block.describes(self._question.column):
                 usable &= self._has_value(frame)
             if usable.any():
-                of = np.repeat(block.directory.bounds.searchsorted(starts, "right") - 1, counts)
+                of = np.repeat(block.directory.entry_of(starts), counts)
                 frame = frame.select(stored)
                 yield (frame, of) if usable.all() else (frame.filter(usable), of[usable])
 
@@ -327,7 +327,7 @@ def _rows_until(block: Block, entries: Ints, end: int) -> Ints:
 
 def _any_true(frame: Frame, fields: Iterable[str]) -> Mask:
     flags = (values.cast(pa.bool_()).fill_null(False).to_numpy() for values in only(frame, fields).columns)
-    return np.any([np.zeros(len(frame), bool), *flags], axis=0)
+    return any_of(flags, len(frame))
 
 
 def _newest(hashes: Hashes, times: Ints, width: int) -> Mask:

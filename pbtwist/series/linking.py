@@ -97,12 +97,9 @@ def _lanes(times: Ints, values: Numbers, series: Ints, keys: Keys) -> Iterator[t
     """Give ways to look at the readings, in each of which some soft tags are free to change, and the others are not.
 
     Each has some readings, a number that is equal for those which differ only in the free tags, and for each key a
-    number that is equal for those in which the same free tags are blank. Each tag is free alone, and then with all
-    after it.
+    number that is equal for those in which the same free tags are blank.
     """
-    families = len(numbered(keys.family)[1])
-    varying = [name for name, part in keys.soft.items() if len(numbered(keys.family + part)[1]) > families]
-    for free in [[name] for name in varying] + [varying[first:] for first in reversed(range(len(varying) - 1))]:
+    for free in keys.changeable():
         rest = keys.key - sum(keys.soft[name] for name in free)
         rows = np.flatnonzero(shared(rest)[series])
         blanks = sum(keys.blank[name].astype(np.int64) << place % 63 for place, name in enumerate(free))

@@ -58,6 +58,10 @@ class Directory(NamedTuple):
     def counts(self) -> Ints:
         return np.diff(self.bounds)
 
+    def entry_of(self, rows: Ints) -> Ints:
+        """Return the entry that each of these rows is in."""
+        return self.bounds.searchsorted(rows, "right") - 1
+
     @property
     def nbytes(self) -> int:
         return self.tags.get_total_buffer_size() + len(self.first) * (56 + 9 * len(self.keys.soft))
@@ -137,7 +141,7 @@ class Ordered:
         wanted = set(fields)
         frame = self._stored([name for name in self.fields if name in wanted] or [T], starts, counts)
         if (tags := only(self.directory.tags, fields)).num_columns:
-            entries = np.repeat(self.directory.bounds.searchsorted(starts, "right") - 1, counts)
+            entries = np.repeat(self.directory.entry_of(starts), counts)
             for name, values in zip(tags.column_names, tags.take(entries).columns, strict=True):
                 frame = frame.append_column(name, values)
         return frame

@@ -171,7 +171,7 @@ def _totals_of_rows(
             else {"count": np.diff(firsts, append=counts.sum())}
             for column, names in functions.items()
         }
-        entry = np.repeat(block.directory.bounds.searchsorted(starts, "right") - 1, own)
+        entry = np.repeat(block.directory.entry_of(starts), own)
         yield _tags(block, entry, shared.times[cells][places], wanted.columns) + _statistics(totals, grouped)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from pbtwist.series.arrays import NEVER, SECOND, Hashes, Ints, Mask, mix, numbered
+from pbtwist.series.arrays import NEVER, SECOND, Hashes, Ints, Mask, look_up, mix, numbered
 from pbtwist.series.groups import TooManySeries
 from pbtwist.series.identity import Keys
 
@@ -74,12 +74,11 @@ def _gathered(parts: Iterable[tuple[Keys, Ints, Ints]]) -> tuple[Keys, Ints, Int
 def _changes(keys: Keys, places: Ints, times: Ints, asked: Hashes) -> Iterator[tuple[Hashes, Ints]]:
     """Give those of the asked rows, whose hashes ascend, that another key follows, and the time of that.
 
-    It looks at the rows that differ only in some tags, which are each tag alone, and each with all those after it.
+    It looks at the rows that differ only in some tags.
     """
-    families, rows = len(numbered(keys.family)[1]), _row_hashes(keys.key[places], times)
-    is_asked = asked.take(asked.searchsorted(rows), mode="clip") == rows
-    varying = [name for name, part in keys.soft.items() if len(numbered(keys.family + part)[1]) > families]
-    for free in [[name] for name in varying] + [varying[first:] for first in range(len(varying) - 1)]:
+    rows = _row_hashes(keys.key[places], times)
+    _, is_asked = look_up(asked, rows)
+    for free in keys.changeable():
         lanes = numbered(keys.key - sum(keys.soft[name] for name in free))[0][places]
         order = np.lexsort([times, lanes])
         lanes, own, moments = lanes[order], places[order], times[order]

@@ -1,5 +1,6 @@
 """Serves the page's files, and passes requests under /analytics to the API once their access is checked."""
 
+import time
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from twisted.web.server import Request
 from twisted.web.static import File
 
 from pbtwist.web.access import Tokens, refusal
-from pbtwist.web.http import as_error
+from pbtwist.web.http import as_error, as_text
 
 _STATIC = Path(__file__).parent / "static"
 _HEADERS = {
@@ -43,6 +44,9 @@ class Root(Resource):
     def render(self, request: Request) -> bytes | int:
         for name, value in _HEADERS.items():
             request.setHeader(name, value)
+        if request.postpath == [b"clock"]:  # The page goes by this time, and learns from it that the collector answers.
+            request.setHeader("cache-control", "no-store")
+            return as_text(request, 200, f"{time.time() * 1000:.0f}")
         if not request.postpath or request.postpath[0] != b"analytics":
             return getChildForRequest(self._files, request).render(request)
         request.setHeader("cache-control", "no-store")

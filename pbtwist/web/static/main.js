@@ -1,80 +1,107 @@
-// Chooses the view, and keeps it fresh.
+// Draws the page as one function of its URL and the latest answers, and keeps those fresh.
 
-import { get, NeedsToken, signIn } from "./api.js";
-import { $ } from "./dom.js";
-import { choose, Explorer } from "./explore.js";
-import { change, readState } from "./state.js";
-import { showRejects, showSenders } from "./status.js";
-import { Tree } from "./tree.js";
+import { askAgain, keepingOnlyAsked, refreshDue, tokenError, whenAnswered } from "./answers.js";
+import { now, readClock, signIn } from "./api.js";
+import { banner } from "./banner.js";
+import { h, render } from "./dom.js";
+import { dateTime, setZone, zoneAt } from "./format.js";
+import { message } from "./parts.js";
+import { rejectsView } from "./rejects.js";
+import { sendersView } from "./senders.js";
+import { change, link, readState } from "./state.js";
 
-const REFRESH_MS = 2000;
-const STATUS_VIEWS = new Map([["senders", showSenders], ["rejects", showRejects]]);
+// A view takes the state, and returns {title, body}.
+const VIEWS = [
+  { name: "senders", label: "Senders", draw: sendersView },
+  { name: "rejects", label: "Rejects", draw: rejectsView },
+];
+const PULSE_MS = 2000;
+const SELECTION_MS = 60_000;
 
-const tree = new Tree($("tree"), choose);
-const explorer = new Explorer(report);
-let tables = [];
-let loading = new AbortController();
-let timer;
+let contact; // {error, at}: whether the collector answers, and when it last did.
+let drawnUrl;
+let isPressed = false;
+let selectedAt;
 
-function showOnly(id) {
-  for (const view of ["sign-in", "empty", "explore", "status"]) $(view).hidden = view !== id;
+// A refresh would take away the text that someone is about to copy.
+const isSelecting = () => performance.now() - selectedAt < SELECTION_MS;
+
+function header(state, view) {
+  const tab = ({ name, label }) => h("a", { href: link({ view: name, sort: "" }), "aria-current": name === view.name && "page" }, label);
+  const isLive = state.live === "on";
+  return h("header", {},
+    h("a", { class: "brand", href: "#" }, h("img", { src: "icon.svg", alt: "" }), h("span", {}, "pbtwist")),
+    h("nav", {}, VIEWS.map(tab)),
+    h("button", { class: "zone", title: "Switch between your time zone and UTC", onclick: () => change({ zone: state.zone ? "" : "utc" }) },
+      zoneAt(now())),
+    h("label", { class: "live" },
+      h("input", { type: "checkbox", checked: isLive, onchange: () => change({ live: isLive ? "off" : "on" }) }),
+      "Live", isLive && isSelecting() && h("em", {}, "waits while text is selected")));
 }
 
-function report(error) {
-  if (error instanceof NeedsToken) showOnly("sign-in");
-  $("error").textContent = error?.message ?? "";
-  $("error").hidden = !error?.message;
+function signInForm(error) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    signIn(event.target.elements.token.value);
+    event.target.reset();
+    askAgain();
+  };
+  return h("form", { class: "card notice", onsubmit },
+    h("h1", {}, "This collector needs its token"),
+    h("p", {}, "It is in the file that ", h("code", {}, "read_token_file"), " or ", h("code", {}, "token_file"),
+      " names. This tab keeps it until you close the tab."),
+    error.message && message("error", error.message),
+    h("input", { name: "token", type: "password", "aria-label": "Token", autocomplete: "current-password", pattern: "\\s*[!-~]+\\s*", required: true }),
+    h("button", { class: "primary" }, "Sign in"));
 }
 
-async function draw(state, signal, isRefresh) {
-  if (STATUS_VIEWS.has(state.view)) {
-    await STATUS_VIEWS.get(state.view)(signal);
-    showOnly("status");
-    return;
-  }
-  tables = await get("tables?with=columns", signal);
-  showOnly(tables.length ? "explore" : "empty");
-  tree.draw(tables, $("search").value, state);
-  const table = tables.find(({ name }) => name === state.table);
-  $("welcome").hidden = Boolean(table);
-  const appears = $("chosen").hidden;
-  $("chosen").hidden = !table;
-  document.title = table && state.column ? `${state.column.split(".").at(-1)} · pbtwist` : "pbtwist";
-  if (table) await explorer.show(table, state, signal, isRefresh && !appears);
-  else if (state.table) throw new Error(`There is no table ${state.table}.`);
+function page(state) {
+  const view = VIEWS.find(({ name }) => name === state.view) ?? VIEWS[0];
+  const { title, body } = contact.at ? view.draw(state) : {};
+  const losses = contact.at && banner(state);
+  const refusal = tokenError();
+  document.title = title && !refusal ? `${title} · pbtwist` : "pbtwist";
+  return [
+    header(state, view),
+    contact.error && h("p", { id: "away", role: "alert" }, "The collector does not answer. ",
+      contact.at && `Nothing here is newer than ${dateTime(contact.at)}. `, "The page keeps trying."),
+    refusal ? signInForm(refusal) : [losses, h("div", { id: "view", key: view.name, class: contact.error && "stale" }, body)],
+  ];
 }
 
-async function update(isRefresh = false) {
-  clearTimeout(timer);
-  loading.abort(); // the collector stops a query whose client has gone
-  const { signal } = (loading = new AbortController());
+function draw() {
+  const isNewUrl = drawnUrl !== location.href;
+  if (!contact || (isPressed && !isNewUrl)) return; // What is under the pointer must stay there until the click is over.
+  drawnUrl = location.href;
   const state = readState();
-  $("live").checked = state.live === "on";
-  for (const tab of document.querySelectorAll("nav button")) tab.ariaCurrent = String(tab.dataset.view === state.view);
-  const began = performance.now();
-  try {
-    await draw(state, signal, isRefresh);
-    report(undefined);
-  } catch (error) {
-    if (signal.aborted) return;
-    report(error);
-    if (error instanceof NeedsToken) return;
-  }
-  // A slow chart is refreshed seldom, so that an open tab takes little from the collector.
-  const pause = Math.max(REFRESH_MS, 5 * (performance.now() - began));
-  if (state.live === "on" && !document.hidden && !signal.aborted) timer = setTimeout(update, pause, true);
+  setZone(state.zone);
+  render(document.body, keepingOnlyAsked(() => page(state)), isNewUrl);
 }
 
-for (const tab of document.querySelectorAll("nav button")) tab.onclick = () => change({ view: tab.dataset.view });
-$("live").onchange = () => change({ live: $("live").checked ? "on" : "off" });
-$("search").oninput = () => tree.draw(tables, $("search").value, readState());
-$("sign-in").onsubmit = (event) => {
-  event.preventDefault();
-  signIn($("token").value);
-  $("token").value = "";
-  update();
-};
-addEventListener("hashchange", () => update());
-document.addEventListener("visibilitychange", () => document.hidden || !$("live").checked || update(true));
-matchMedia("(prefers-color-scheme: dark)").onchange = () => update(true);
-update();
+// A query may rightly take minutes, so it is this small request that tells whether the collector hangs.
+async function pulse() {
+  if (!document.hidden || !contact) {
+    const wasAway = contact?.error;
+    contact = await readClock().then(() => ({ at: now() }), (error) => ({ ...contact, error }));
+    if (wasAway && !contact.error) askAgain(({ latest }) => latest.error || latest.isLoading || readState().live === "on");
+    if (wasAway || contact.error || !drawnUrl) queueMicrotask(draw);
+  }
+  setTimeout(pulse, PULSE_MS);
+}
+
+whenAnswered(draw);
+addEventListener("hashchange", draw);
+addEventListener("redraw", draw);
+addEventListener("pointerdown", (event) => { isPressed = event.button === 0 && !event.target.closest("select"); }, true);
+for (const end of ["pointerup", "pointercancel", "blur"]) {
+  addEventListener(end, () => isPressed && setTimeout(() => { isPressed = false; draw(); }));
+}
+document.addEventListener("selectionchange", () => {
+  const was = isSelecting();
+  selectedAt = getSelection().isCollapsed ? undefined : performance.now();
+  if (was !== isSelecting()) draw();
+});
+setInterval(() => {
+  if (!document.hidden && !contact?.error && !tokenError()) refreshDue(readState().live === "on" && !isSelecting());
+}, 250);
+pulse();

@@ -1,11 +1,11 @@
 // One table: its controls, its chart and the rows beneath.
 
-import * as api from "./api.js";
-import { Chart } from "./chart.js";
-import { $, element, fill, grid, localTime } from "./dom.js";
-import { aggregate, apiTerms, command, parseFilter, range, shortTerms } from "./question.js";
-import { change, isFixed, readState, showRange } from "./state.js";
-import { isNumber } from "./tree.js";
+import * as api from "./old-api.js";
+import { Chart } from "./old-chart.js";
+import { $, element, fill, grid, localTime } from "./old-dom.js";
+import { aggregate, apiTerms, command, parseFilter, range, shortTerms } from "./old-question.js";
+import { change, isFixed, readState, showRange } from "./old-state.js";
+import { isNumber } from "./old-tree.js";
 
 const ROWS = 50;
 

@@ -1,6 +1,6 @@
 // The searchable tree of tables and their numbers.
 
-import { element } from "./dom.js";
+import { element } from "./old-dom.js";
 
 const OPEN_UP_TO = 200; // numbers; a larger tree starts folded, and is built as it is unfolded
 const NUMBERS = ["int", "uint", "double", "decimal"];

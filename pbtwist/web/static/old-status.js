@@ -1,7 +1,7 @@
 // Who is sending, and what was refused.
 
-import { get } from "./api.js";
-import { $, fill, grid, localTime } from "./dom.js";
+import { get } from "./old-api.js";
+import { $, fill, grid, localTime } from "./old-dom.js";
 
 const MOST_SENDERS = 1000;
 const relative = new Intl.RelativeTimeFormat("en");

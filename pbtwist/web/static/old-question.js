@@ -1,6 +1,6 @@
 // The page's state, as a query for the API and as a command.
 
-import { isFixed } from "./state.js";
+import { isFixed } from "./old-state.js";
 
 const UNITS = { s: 1, m: 60, h: 3600, d: 86400, w: 604800 };
 const OPS = { "==": 1, "!=": 2, "~": 8, "*": 7 };

@@ -1,6 +1,6 @@
 // Lines over time, drawn by Plotly.
 
-import { element, fill, localTime } from "./dom.js";
+import { element, fill, localTime } from "./old-dom.js";
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const short = (value) => compact.format(value).replace("B", "G").replace("K", "k"); // SI, as on the axis

@@ -18,6 +18,7 @@ from twisted.internet.task import deferLater
 from twisted.logger import Logger
 
 from pbtwist.config.settings import Config
+from pbtwist.runtime.losses import Losses
 from pbtwist.runtime.metrics import Metrics
 from pbtwist.runtime.tasks import Reactor, Worker, thread_worker
 from pbtwist.runtime.throttling import ThrottledLog
@@ -58,6 +59,10 @@ class Context:
     metrics: Metrics = field(default_factory=Metrics)
     ports: dict[str, dict["Component", str | None]] = field(default_factory=dict)  # Each has its users' addresses.
     stop_began: float | None = None
+    losses: Losses = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.losses = Losses(self.now)
 
     def time_left(self, allowed: float) -> float:
         """Return what is left of so many seconds, which count from when the collector began to stop."""

@@ -1,0 +1,1 @@
+"""What the collector knows of its senders, backlogs and losses, for the page, the API and `pbtwist top`."""

@@ -1,18 +1,24 @@
 """The flags of `twistd pbcollector`."""
 
 import os
+import re
+import sys
+from collections.abc import Sequence
+from difflib import get_close_matches
+from os.path import expanduser
 from pathlib import Path
 from typing import Any, ClassVar
 
 from msgspec.structs import replace
 from twisted.python import usage
 
-from pbtwist.config.settings import Config, load_config, with_flags
+from pbtwist.config.forms import loosely
+from pbtwist.config.listen import Listen
+from pbtwist.config.settings import Config, load_config, with_flag
+from pbtwist.config.tables import TableReader
 from pbtwist.core.errors import SetupError
 
-
-def _list(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",")]
+_TWISTD_FLAGS = ("n", "nodaemon", "pidfile", "l", "logfile", "logger", "syslog", "reactor", "rundir", "uid", "gid")
 
 
 class Options(usage.Options):
@@ -21,20 +27,19 @@ class Options(usage.Options):
     optParameters: ClassVar[list[list[Any]]] = [
         ["config", "c", None, "A TOML file of settings."],
         ["port", "p", None, "UDP and TCP port for self-describing messages, or 'off'. [default: 3333]"],
-        ["grpc-port", None, None, "TCP port for Cisco's, Huawei's and gNMI's gRPC dial-out. [default: none]"],
         ["interface", "i", None, "The address that data ports listen on. [default: all, IPv4 and IPv6]"],
         ["data-dir", None, None, "Holds the journal and the embedded store. [default: ./pbtwist-data]"],
-        ["cassandra", None, None, "HOST[:PORT],... Store rows in Cassandra.", _list],
         ["keyspace", None, None, "Cassandra's keyspace. [default: pbtwist]"],
         ["ves-port", None, None, "TCP port for VES events. [default: off]"],
-        ["kafka", None, None, "HOST:PORT,... Kafka's brokers, for VES events, `publish` and [[consume]].", _list],
         ["hv-ves-config", None, None, "Run as HV-VES would, from its JSON file and environment."],
         ["api", None, None, "Query API and page: a loopback port, HOST:PORT or 'off'. [default: 8081]"],
         ["metrics", None, None, "Metrics and health: a loopback port, HOST:PORT or 'off'. [default: 6060]"],
     ]
+    _LISTS = ("schemas", "cassandra", "kafka", "grpc-port")
     _KEYS: ClassVar[dict[str, str]] = {
         "port": "port",
         "interface": "interface",
+        "data-dir": "data_dir",
         "schemas": "schemas",
         "cassandra": "cassandra.hosts",
         "keyspace": "cassandra.keyspace",
@@ -46,12 +51,62 @@ class Options(usage.Options):
 
     def __init__(self) -> None:
         super().__init__()
-        self["schemas"] = None
+        self.update(dict.fromkeys(self._LISTS))
         self._started_in = Path.cwd()
 
     def opt_schemas(self, path: str) -> None:
-        """A .proto file, a descriptor set, or a folder that imports start from. May be repeated."""
-        self["schemas"] = [*(self["schemas"] or ()), path]
+        """A .proto file, a descriptor set, or a folder that imports start from. There may be several."""
+        self._add("schemas", path)
+
+    def opt_cassandra(self, hosts: str) -> None:
+        """HOST[:PORT],... Store rows in Cassandra."""
+        self._add("cassandra", hosts)
+
+    def opt_kafka(self, brokers: str) -> None:
+        """HOST:PORT,... Kafka's brokers, for VES events, `publish` and [[consume]]."""
+        self._add("kafka", brokers)
+
+    def opt_grpc_port(self, port: str) -> None:
+        """TCP port for Cisco's, Huawei's and gNMI's gRPC dial-out. [default: none]"""
+        self._add("grpc-port", port)
+
+    def _add(self, flag: str, value: str) -> None:
+        self[flag] = [*(self[flag] or ()), value]
+
+    def parseOptions(self, options: Sequence[str] | None = None) -> None:
+        """A flag may be in any case, and one that takes a list may be followed by several words, as from `*.proto`."""
+        words, flag, spelt = iter(sys.argv[1:] if options is None else options), "", []
+        for word in words:
+            if word.startswith("-"):
+                attached = re.fullmatch(r"(-[a-z])=?([\d/.].*)", word)  # As in -p3333.
+                name, has_value, value = (attached[1], "=", attached[2]) if attached else word.partition("=")
+                flag = self._flag_for(name)
+                if flag in ("help", "version"):
+                    super().parseOptions([f"--{flag}"])  # This ends the process.
+                if not has_value and (value := next(words, "--")).startswith("--"):
+                    raise usage.UsageError(f"--{flag} needs a value")
+            elif flag in self._LISTS:
+                value = word
+            else:
+                raise usage.UsageError(f"{word!r} follows no flag that takes it; a settings file goes after --config")
+            spelt.append(f"--{flag}={value}")
+        super().parseOptions(spelt)
+
+    def _flag_for(self, typed: str) -> str:
+        """As ever with Twisted, the start of a flag will do if no other starts so."""
+        flags, name = sorted(each.rstrip("=") for each in self.longOpt), loosely(typed)
+        exact = {loosely(short): each for short, each in self.synonyms.items()} | {"h": "help"}
+        found = [exact[name]] if name in exact else [each for each in flags if loosely(each).startswith(name)]
+        if name in _TWISTD_FLAGS:
+            raise usage.UsageError(f"{typed} is an option of twistd itself, so it goes before `pbcollector`")
+        if len(found) == 1:
+            return found[0]
+        if homes := TableReader(Config, Path()).homes_of(name):
+            raise usage.UsageError(
+                f"{typed} is no flag, but a setting for the file that --config names: it goes {homes}"
+            )
+        close = found or get_close_matches(name, flags) or flags
+        raise usage.UsageError(f"there is no flag {typed}; try --{', --'.join(close)}")
 
     def twistd_option(self, name: str) -> Any:
         """Return one of twistd's own options. There are none under `twist`, or in a .tac file."""
@@ -65,15 +120,17 @@ class Options(usage.Options):
         if self["hv-ves-config"]:
             from pbtwist.hv_ves.settings import load_hv_ves_config
 
-            config = load_hv_ves_config(here / self["hv-ves-config"], os.environ)
+            config = load_hv_ves_config(here / expanduser(self["hv-ves-config"]), os.environ)  # noqa: PTH111
         else:
-            config = load_config(here / self["config"]) if self["config"] else Config()
-        flags = {key: self[flag] for flag, key in self._KEYS.items() if self[flag] is not None}
-        flags["data_dir"] = self["data-dir"] or str(config.data_dir)
-        config = with_flags(config, flags, here)
-        if self["grpc-port"] is not None:
-            (added,) = with_flags(config, {"listen": [{"grpc": self["grpc-port"]}]}, here).listen
-            if added.grpc not in [each.grpc for each in config.listen]:  # One in the file keeps its `tls` and `allow`.
-                config = replace(config, listen=(*config.listen, added))
+            config = load_config(here / expanduser(self["config"])) if self["config"] else Config()  # noqa: PTH111
+        config = replace(config, data_dir=here / config.data_dir)
+        for flag, key in self._KEYS.items():
+            if self[flag] is not None:
+                config = with_flag(config, key, self[flag], f"--{flag}", here)
+        for text in self["grpc-port"] or ():
+            port = with_flag(Config(), "port", text, "--grpc-port", here).port
+            # One that is in the file keeps its `tls` and `allow`.
+            if port != "off" and port not in [each.grpc for each in config.listen]:
+                config = replace(config, listen=(*config.listen, Listen(grpc=port)))
         config.check_brokers()
         return config

@@ -3,23 +3,26 @@
 import re
 from ipaddress import IPv6Address
 from pathlib import Path
+from typing import Annotated, Literal
 
+from pbtwist.config.forms import Word, whole_number
 from pbtwist.config.values import ClientTls, Section
 
 DEFAULT_PORT = 9042
-CONSISTENCIES = ("LOCAL_QUORUM", "QUORUM", "EACH_QUORUM", "ALL", "LOCAL_ONE", "ONE", "TWO", "THREE")
+Replicas = Annotated[int, whole_number(1)]
+Consistency = Literal["LOCAL_QUORUM", "QUORUM", "EACH_QUORUM", "ALL", "LOCAL_ONE", "ONE", "TWO", "THREE"]
 
 
 class CassandraSettings(Section, frozen=True):
-    hosts: tuple[str, ...] = ()  # If there are none, rows go to the embedded store.
+    hosts: tuple[Word, ...] = ()  # If there are none, rows go to the embedded store.
     keyspace: str = "pbtwist"
     user: str | None = None
     password_file: Path | None = None
     tls: ClientTls | None = None
     server_name: str | None = None  # If all nodes' certificates share one name, this is it.
     local_dc: str | None = None
-    replication: int | dict[str, int] | None = None  # A new keyspace gets this many replicas, locally or by centre.
-    consistency: str = "LOCAL_QUORUM"
+    replication: Replicas | dict[str, Replicas] | None = None  # A new keyspace gets these, locally or by centre.
+    consistency: Consistency = "LOCAL_QUORUM"
 
     def __post_init__(self) -> None:
         for host in self.hosts:
@@ -30,11 +33,8 @@ class CassandraSettings(Section, frozen=True):
             raise ValueError("`user` and `password_file` go together")
         if self.server_name and self.tls is None:
             raise ValueError("`server_name` needs `tls`")
-        counts = self.replication.values() if isinstance(self.replication, dict) else [self.replication]
-        if not counts or any(count is not None and count < 1 for count in counts):
+        if self.replication == {}:
             raise ValueError("`replication` should be 1 or more, or a table of such numbers by data centre")
-        if self.consistency.upper() not in CONSISTENCIES:
-            raise ValueError(f"`consistency` should be one of {', '.join(CONSISTENCIES)}")
 
 
 def split_host(text: str) -> tuple[str, int]:

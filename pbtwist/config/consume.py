@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import Literal
+from typing import Annotated, Literal
 
+from pbtwist.config.forms import whole_number
 from pbtwist.config.outputs import Formatted, check_topic
 
 
@@ -12,12 +13,12 @@ class Consume(Formatted, frozen=True):
     group: str = "pbtwist"
     start: Literal["earliest", "latest"] = "earliest"
     framing: Literal["confluent"] | None = None
-    schema_ids: tuple[int, ...] = ()
+    schema_ids: tuple[Annotated[int, whole_number(0, 2**32 - 1)], ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_topic(self.topic)
-        if not self.group.strip() or not self.group.isprintable():
+        if not self.group:
             raise ValueError(f"{self.group!r} can't be the name of a `group`")
         if self.schema_ids and not self.framing:
             raise ValueError('`schema_ids` are those of Confluent\'s headers, so they need `framing = "confluent"`')

@@ -1,12 +1,12 @@
 """A `[[listen]]` table."""
 
-from ipaddress import ip_network
 from typing import Literal, Self
 
 from msgspec.structs import replace
 
+from pbtwist.config.forms import Interface, Network, Port, Size, parse_size
 from pbtwist.config.outputs import VENDORS, Formatted
-from pbtwist.config.values import Port, ServerTls, Size
+from pbtwist.config.values import ServerTls
 
 Framing = Literal["len32", "len16", "varint", "cisco"]
 
@@ -15,10 +15,10 @@ class Listen(Formatted, frozen=True):
     udp: Port | None = None
     tcp: Port | None = None
     grpc: Port | None = None
-    interface: str | None = None
+    interface: Interface | None = None
     framing: Framing | None = None
-    allow: tuple[str, ...] | None = None
-    receive_buffer: Size = Size.parse("32MiB")
+    allow: tuple[Network, ...] | None = None
+    receive_buffer: Size = parse_size("32MiB")
     tls: ServerTls | None = None
 
     def __post_init__(self) -> None:
@@ -35,8 +35,8 @@ class Listen(Formatted, frozen=True):
             raise ValueError("Huawei's header for UDP is not supported; have the device use gRPC, and set `grpc`")
         if self.format in ("bare", "ves") and not self.type:
             raise ValueError(f"a listener whose `format` is {self.format!r} needs a `type`; VES has a port in [ves]")
-        for network in self.allow or ():
-            ip_network(network, strict=False)
+        if self.receive_buffer > 1 << 30:
+            raise ValueError("`receive_buffer` can be 1GiB at most")
 
     @property
     def ports(self) -> dict[str, int]:

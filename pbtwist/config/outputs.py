@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from pbtwist.config.forms import LowerCase
 from pbtwist.config.values import Section
 from pbtwist.core.batches import STORE
 
@@ -38,7 +39,7 @@ class Formatted(Outputs, frozen=True, kw_only=True):
     """A source whose settings say how its messages are read."""
 
     type: str | None = None
-    format: str | None = None
+    format: LowerCase | None = None
     schemas: tuple[Path, ...] = ()
 
     def __post_init__(self) -> None:

@@ -1,43 +1,44 @@
 """The settings as a whole: those of a TOML file, with flags laid over them."""
 
-import os
+import re
 import tomllib
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_type_hints
+from typing import Literal, TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
 from pbtwist.config.api import ApiSettings
 from pbtwist.config.cassandra import CassandraSettings
 from pbtwist.config.consume import Consume, check_consumers
+from pbtwist.config.forms import Duration, Interface, OwnRetention, Place, PortOrOff, Retention, Size, Word, parse_size
 from pbtwist.config.listen import Listen
 from pbtwist.config.outputs import Outputs
 from pbtwist.config.subscribe import Subscribe
-from pbtwist.config.values import Duration, Off, Port, Section, Size, read_text
+from pbtwist.config.tables import TableReader, Where, settings_of
+from pbtwist.config.values import Section, read_text
 from pbtwist.config.ves import KafkaSettings, VesSettings
 from pbtwist.core.errors import SetupError
-from pbtwist.core.text import validation_text
 from pbtwist.runtime.datadir import DEFAULT_DATA_DIR
 
 S = TypeVar("S", bound=Section)
 
 
 class TypeSettings(Section, frozen=True):
-    keys: tuple[str, ...] = ()
+    keys: tuple[Word, ...] = ()
     time: str | None = None
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     path: str | None = None  # A vendor's rows with this sensor path are of the type, which their names don't reveal.
+    retention: OwnRetention | None = None  # It is infinite for "forever". Without it, the one at the top applies.
 
 
 class JournalSettings(Section, frozen=True):
-    max_size: Size = Size.parse("10GB")
-    drain: Duration = Duration.parse("10s")
+    max_size: Size = parse_size("10GB")
+    drain: Duration = 10
 
 
 class ManholeSettings(Section, frozen=True):
-    ssh: Port | str = "off"
+    ssh: Place = "off"
     authorized_keys: Path | None = None
 
     def __post_init__(self) -> None:
@@ -48,12 +49,12 @@ class ManholeSettings(Section, frozen=True):
 class Config(Outputs, frozen=True):
     """Its own `publish` and `rows` are those of the listener on `port`."""
 
-    port: Port | Off = 3333
-    interface: str | None = None
+    port: PortOrOff = 3333
+    interface: Interface | None = None
     data_dir: Path = DEFAULT_DATA_DIR
     schemas: tuple[Path, ...] = ()
-    retention: Duration | None = None
-    metrics: Port | str = 6060
+    retention: Retention = None
+    metrics: Place = 6060
     listen: tuple[Listen, ...] = ()
     subscribe: tuple[Subscribe, ...] = ()
     consume: tuple[Consume, ...] = ()
@@ -111,46 +112,36 @@ class Config(Outputs, frozen=True):
 
 
 def load_config(file: Path) -> Config:
+    text = read_text(file)
     try:
-        return _convert(_tidied("", tomllib.loads(read_text(file))), Config, file.absolute().parent)
+        return TableReader(Config, file.absolute().parent).read(tomllib.loads(text), Config, Where())
+    except tomllib.TOMLDecodeError as error:
+        raise SetupError(f"{file} is not TOML: {error}. {_toml_advice(text, str(error))}") from None
     except ValueError as error:
         raise SetupError(f"{file}: {error}") from None
 
 
-def with_flags(section: S, flags: dict[str, Any], folder: Path) -> S:
-    """Replace some settings, named by dotted key. Relative paths start from `folder`."""
-    for key, value in flags.items():
-        name, _, rest = key.partition(".")
-        try:
-            if rest:
-                value = with_flags(getattr(section, name), {rest: value}, folder)
-            else:
-                value = _convert(
-                    value := _tidied(name, value), get_type_hints(type(section), include_extras=True)[name], folder
-                )
-            section = replace(section, **{name: value})
-        except ValueError as error:
-            raise SetupError(f"{value!r} won't do for `{key}`: {error}") from None
-    return section
-
-
-def _tidied(key: str, value: object) -> object:
-    """Wherever a port is meant, take "3333" for a number, and "OFF" for "off"."""
-    if isinstance(value, dict):
-        return {name: _tidied(name, item) for name, item in value.items()}
-    if isinstance(value, list) and key == "listen":
-        return [_tidied("", item) for item in value]
-    if isinstance(value, str) and key in ("port", "metrics", "listen", "ssh", "udp", "tcp", "grpc"):
-        return int(value) if value.strip().isdecimal() else "off" if value.strip().lower() == "off" else value
-    return value
-
-
-def _convert(value: object, kind: Any, folder: Path) -> Any:
-    def decode(kind: Any, value: Any) -> object:
-        return folder / os.path.expanduser(value) if kind is Path else kind.parse(value)  # noqa: PTH111
-
+def with_flag(section: S, key: str, value: object, flag: str, folder: Path) -> S:
+    """Replace the setting of this dotted key by what a flag gives. Relative paths start from `folder`."""
+    name, _, rest = key.partition(".")
+    if rest:
+        return replace(section, **{name: with_flag(getattr(section, name), rest, value, flag, folder)})
     try:
-        return msgspec.convert(value, kind, dec_hook=decode)
-    except msgspec.ValidationError as error:
-        text = validation_text(error).replace("Object contains unknown field", "unknown setting")
-        raise ValueError(text.replace("`object", "`table")) from None
+        value = TableReader(Config, folder).read(value, settings_of(type(section))[name], Where((name,), flag=flag))
+    except ValueError as error:
+        raise SetupError(str(error)) from None
+    try:
+        return replace(section, **{name: value})
+    except ValueError as error:
+        raise SetupError(f"{flag}: {error}") from None
+
+
+def _toml_advice(text: str, error: str) -> str:
+    """The line is not quoted, since it may hold a password."""
+    number = re.search(r"at line (\d+)", error)
+    line = text.split("\n")[int(number[1]) - 1 if number else -1]
+    if re.match(r"Cannot (declare|overwrite)", error):
+        return "A setting or [table] may be given once; each listener starts with [[listen]], in double brackets"
+    if "\\" in line:
+        return "Text with a backslash goes in single quotes"
+    return 'Write name = "value", with text in straight quotes, lists as ["a", "b"], and comments after #'

@@ -7,8 +7,9 @@ from ipaddress import IPv6Address
 from pathlib import Path
 from typing import Literal
 
+from pbtwist.config.forms import Duration, Word
 from pbtwist.config.outputs import Outputs
-from pbtwist.config.values import ClientTls, Duration, read_secret
+from pbtwist.config.values import ClientTls, read_secret
 from pbtwist.core.errors import SetupError
 from pbtwist.wire.gnmi_paths import parse_path
 
@@ -16,7 +17,7 @@ _LONGEST_INTERVAL = 365 * 86400
 
 
 class Subscribe(Outputs, frozen=True, kw_only=True):
-    targets: tuple[str, ...]
+    targets: tuple[Word, ...]
     paths: tuple[str, ...]
     interval: Duration | None = None
     mode: Literal["sample", "on_change", "target_defined"] | None = None
@@ -44,8 +45,6 @@ class Subscribe(Outputs, frozen=True, kw_only=True):
             raise ValueError("`interval` can be a year at most")
         if bool(self.user) != (self.password_file is not None):
             raise ValueError("`user` and `password_file` go together")
-        if self.user and not self.user.isprintable():
-            raise ValueError("`user` has a control character")
         if self.server_name is not None and not (self.tls and _is_host(self.server_name)):
             raise ValueError("`server_name` is a host's name or address, and needs `tls`")
 

@@ -1,12 +1,12 @@
 """Defines the `[ves]` and `[kafka]` tables of the settings, and checks what can be checked without a server."""
 
 import re
-from ipaddress import ip_network
 from pathlib import Path
 from typing import Literal
 
+from pbtwist.config.forms import Duration, DurationOrNever, Interface, Network, PortOrOff, Size, Word, parse_size
 from pbtwist.config.outputs import check_topic
-from pbtwist.config.values import ClientTls, Duration, Off, Port, Section, ServerTls, Size, read_secret
+from pbtwist.config.values import ClientTls, Section, ServerTls, read_secret
 from pbtwist.wire.framing import MAX_FRAME
 
 DEFAULT_TOPICS = {
@@ -20,12 +20,12 @@ DEFAULT_TOPICS = {
 
 
 class KafkaSettings(Section, frozen=True):
-    brokers: tuple[str, ...] = ()
+    brokers: tuple[Word, ...] = ()
     user: str | None = None
     password_file: Path | None = None
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "SCRAM-SHA-512"
     tls: ClientTls | None = None
-    timeout: Duration = Duration.parse("2m")  # After this, unconfirmed records go to a new producer.
+    timeout: Duration = 120  # After this, unconfirmed records go to a new producer.
 
     def __post_init__(self) -> None:
         for broker in self.brokers:
@@ -64,22 +64,20 @@ class JavaStores(Section, frozen=True):
 
 
 class VesSettings(Section, frozen=True):
-    port: Port | Off = "off"
-    interface: str | None = None
-    allow: tuple[str, ...] | None = None
+    port: PortOrOff = "off"
+    interface: Interface | None = None
+    allow: tuple[Network, ...] | None = None
     tls: ServerTls | None = None
     java_stores: JavaStores | None = None
-    idle_timeout: Duration | None = None
-    max_payload: Size = Size.parse("1MiB")
+    idle_timeout: DurationOrNever = None
+    max_payload: Size = parse_size("1MiB")
     rows: bool = True
     default_routes: bool = True
     domains: dict[str, Domain] = {}  # noqa: RUF012 (msgspec copies it)
-    reread: Duration | None = None  # The settings are read again this often, without a SIGHUP.
+    reread: DurationOrNever = None  # The settings are read again this often, without a SIGHUP.
 
     def __post_init__(self) -> None:
         if self.tls and self.java_stores:
             raise ValueError("give `tls` or `java_stores`, not both")
         if self.max_payload > MAX_FRAME:
             raise ValueError(f"a payload can be at most {MAX_FRAME:,} bytes")
-        for network in self.allow or ():
-            ip_network(network, strict=False)

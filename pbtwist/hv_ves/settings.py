@@ -16,8 +16,9 @@ import yaml
 from msgspec import Struct, field
 
 from pbtwist.config.api import ApiSettings
+from pbtwist.config.forms import PORT, SIZE, Form, loosely
 from pbtwist.config.settings import Config, JournalSettings
-from pbtwist.config.values import Duration, Port, Size, read_text
+from pbtwist.config.values import read_text
 from pbtwist.config.ves import Domain, JavaStores, KafkaSettings, VesSettings
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import validation_text
@@ -63,7 +64,7 @@ class _Stream(Struct):
 
 
 class _Document(Struct):
-    port: Port = field(name="server.listenPort", default=6061)
+    port: Annotated[int, msgspec.Meta(ge=1, le=65535)] = field(name="server.listenPort", default=6061)
     idle: Annotated[int, msgspec.Meta(ge=0)] = field(name="server.idleTimeoutSec", default=60)
     reread: _Positive = field(name="cbs.requestIntervalSec", default=5)
     plain: bool = field(name="security.sslDisable", default=False)
@@ -86,7 +87,7 @@ def load_hv_ves_config(file: Path, environ: Mapping[str, str]) -> Config:
     streams = {
         name: _convert(stream, _Stream, f"the stream {name!r} of {yaml_file}")
         for name, stream in document.streams_publishes.items()
-        if stream.get("type") == "kafka"
+        if loosely(stream.get("type")) == "kafka"
     }
     if not streams:
         raise SetupError(f"{yaml_file} has no route: `streams_publishes` needs a stream with `type: kafka`")
@@ -94,21 +95,22 @@ def load_hv_ves_config(file: Path, environ: Mapping[str, str]) -> Config:
         ves = VesSettings(
             port=document.port,
             java_stores=None if document.plain else _stores(settings, file.absolute().parent),
-            idle_timeout=Duration(document.idle) or None,
-            max_payload=Size(max(stream.kafka_info.max_payload_size_bytes for stream in streams.values())),
+            idle_timeout=document.idle or None,
+            max_payload=max(stream.kafka_info.max_payload_size_bytes for stream in streams.values()),
             rows=False,
             default_routes=False,
             domains={name: _route(stream, environ) for name, stream in streams.items()},
-            reread=Duration(document.reread),
+            reread=document.reread,
         )
     except ValueError as error:
         raise SetupError(f"{files}: {error}") from None
-    health = _convert(environ.get("VESHV_HEALTH_CHECK_API_PORT") or 6060, Port, "VESHV_HEALTH_CHECK_API_PORT")
+    health = _variable(environ, "VESHV_HEALTH_CHECK_API_PORT", PORT) or 6060
+    size = _variable(environ, "PBTWIST_JOURNAL_MAX_SIZE", SIZE)
     return Config(
         port="off",
         api=ApiSettings(listen="off"),
         metrics=f"{'tcp6' if socket.has_dualstack_ipv6() else 'tcp'}:{health}",
-        journal=_journal(environ),
+        journal=JournalSettings(max_size=size) if size else JournalSettings(),
         ves=ves,
     )
 
@@ -181,9 +183,8 @@ def _jaas(line: str, wanted: str) -> str:
     raise SetupError(f'USE_SCRAM is true, so JAAS_CONFIG should be a JAAS line with {wanted}="..."')
 
 
-def _journal(environ: Mapping[str, str]) -> JournalSettings:
-    size = environ.get("PBTWIST_JOURNAL_MAX_SIZE")
+def _variable(environ: Mapping[str, str], name: str, form: Form) -> Any:
     try:
-        return JournalSettings(max_size=Size.parse(size)) if size else JournalSettings()
+        return form.read(environ[name], name) if environ.get(name) else None
     except ValueError as error:
-        raise SetupError(f"PBTWIST_JOURNAL_MAX_SIZE: {error}") from None
+        raise SetupError(str(error)) from None

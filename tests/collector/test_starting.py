@@ -163,9 +163,9 @@ def test_a_port_in_use(tmp_path, which):
     ("flags", "config", "cause"),
     [
         ([], "prot = 1", "unknown setting `prot`"),
-        (["--port", "70000"], "", "70000 won't do for `port`"),
+        (["--port", "70000"], "", "--port is '70000', and should be"),
         (["--schemas", "broken.proto"], "", "broken.proto:1:"),
-        (["--metrics", "nonsense"], "", "'nonsense', for metrics"),
+        (["--metrics", "nonsense"], "", "--metrics is 'nonsense', and should be"),
     ],
 )
 def test_bad_settings(tmp_path, flags, config, cause):

@@ -1,12 +1,11 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import get_type_hints
 
-import msgspec
 import pytest
 
 from pbtwist.config.settings import Config, load_config
+from pbtwist.config.tables import TableReader, Where, settings_of, table_names
 from pbtwist.core.errors import SetupError
 from pbtwist.decoding.library import Library
 from pbtwist.options import Options
@@ -52,7 +51,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ("port = \n", "line 1"),
         ("retention = 30", "a unit"),
         ('retention = "0d"', "above 0"),
-        ("[journal]\nmaxsize = 1", "unknown setting `maxsize`, at `journal`"),
+        ("[journal]\nlimit = 1", "unknown setting `journal.limit`; here there are max_size, drain"),
         ('[[listen]]\ntype = "T"', "needs `udp` or `tcp`"),
         ('[[listen]]\ntcp = 1\nframing = "len8"', "len8"),
         ('[[listen]]\nudp = 1\nallow = ["10.0.0.0/33"]', "10.0.0.0/33"),
@@ -63,7 +62,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ("[[listen]]\nudp = 1\nrows = false", "would go nowhere"),
         ('publish = "a b"', "can't be a Kafka topic"),
         ('publish = "frames"', "give `brokers`"),
-        ('[[subscribe]]\ntargets = ["r1:1"]', "missing required field `paths`"),
+        ('[[subscribe]]\ntargets = ["r1:1"]', "needs `paths`"),
         ('[[subscribe]]\ntargets = ["r1"]\npaths = ["/a"]', "should be HOST:PORT"),
         ('[[subscribe]]\ntargets = ["::1:57400"]\npaths = ["/a"]', "IPv6 address in brackets"),
         ('[[subscribe]]\ntargets = ["r1:1", "r1:1"]\npaths = ["/a"]', "named twice"),
@@ -102,21 +101,12 @@ def test_the_annotated_config_shows_the_defaults():
     lines = re.findall(r"^(?:# )?(\[\w+\]$|\w+ = .*)", ANNOTATED.read_text().split("\n# Examples\n")[0], re.M)
     shown = tomllib.loads("\n".join(line for line in lines if "# example" not in line))
     assert len(shown) > 5
-    assert (
-        msgspec.convert(shown, Config, dec_hook=lambda kind, v: Path(v) if kind is Path else kind.parse(v)) == Config()
-    )
-
-
-def settings_of(kind):
-    """The name of every setting below a section."""
-    if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
-        hints = get_type_hints(kind)
-        return {name for field in kind.__struct_fields__ for name in (field, *settings_of(hints[field]))}
-    return {name for argument in getattr(kind, "__args__", ()) for name in settings_of(argument)}
+    assert TableReader(Config, ROOT).read(shown, Config, Where()) == Config()
 
 
 def test_the_annotated_config_has_every_setting_and_all_of_it_loads(tmp_path):
     text = re.sub(r"^# (?=\[+[\w.\"]+\]|\w+ = )", "", ANNOTATED.read_text(), flags=re.M)
-    assert settings_of(Config) - set(re.findall(r"(\w+)(?: = |[\].])", text)) == set()
+    names = {name for _, section in table_names(Config) for name in settings_of(section)}
+    assert names - set(re.findall(r"(\w+)(?: = |[\].])", text)) == set()
     text = re.sub(r"^java_stores.*", "", text, flags=re.M)  # it takes the place of `tls`
     assert 50000 in [each.udp for each in load(tmp_path, text).listen]

@@ -144,8 +144,8 @@ def test_native_routes(tmp_path):
         ("ves.max_payload = '1GB'", "at most 16,777,216 bytes"),
         ("ves.allow = ['everyone']", "'everyone'"),
         ("kafka.user = 'u'", "`user` and `password_file` go together"),
-        ("kafka.brokers = ['a:1,b:2']", "should be HOST or HOST:PORT"),
-        ("kafka.password = 'p'", "unknown setting `password`"),
+        ("kafka.brokers = ['a:1;b:2']", "should be HOST or HOST:PORT"),
+        ("kafka.password = 'p'", "is `password_file` meant"),
     ],
 )
 def test_native_mistakes(tmp_path, text, message):

@@ -1,0 +1,171 @@
+"""The forms that a single value can take, in the settings and in any command's flags.
+
+A form reads whatever plainly means one of its values, so that 3333 and "3333" are the same port. It also has the words
+that tell a person what to write instead. A setting gets a form from its type, as `Port` does here.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from decimal import Decimal
+from ipaddress import ip_network
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pbtwist.core.durations import LENGTHS, AmbiguousLength, parse_retention, parse_seconds
+
+_YES = ("true", "yes", "on", "enabled", "1")
+_NO = ("false", "no", "off", "disabled", "none")
+_NEVER = (*_NO, "0", "never", "forever", "infinite", "unlimited")
+
+_FEWEST_PLAIN_BYTES = 65536
+"""A smaller number without a unit was probably meant as megabytes or gigabytes."""
+
+
+class Form(NamedTuple):
+    wanted: str  # This completes the sentence "It should be ...".
+    parse: Callable[[Any], Any]  # It raises ValueError.
+
+    def read(self, value: object, name: str) -> Any:
+        """Return what the value means, or raise a ValueError that calls it `name` and gives the valid forms."""
+        try:
+            return self.parse(value)
+        except AmbiguousLength as error:
+            raise ValueError(f"{name}: {error}") from None
+        except ValueError:
+            raise ValueError(f"{name} is {shown(value)}, and should be {self.wanted}") from None
+
+
+def shown(value: object) -> str:
+    """Describe a wrong value. Only the start of its first line is quoted, since it may be a key that was pasted in."""
+    if isinstance(value, dict | list):
+        return "a table" if isinstance(value, dict) else "a list"
+    if not isinstance(value, str):
+        return str(value).lower()
+    start = value.partition("\n")[0][:80]
+    return repr(start) + "..." * (start != value)
+
+
+def loosely(word: object) -> str:
+    """Return what all spellings of a name have in common: "ON-CHANGE" and "onChange" both give "onchange"."""
+    return re.sub(r"[\s_-]", "", str(word)).lower()
+
+
+def listed(words: Iterable[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def one_of(*words: str) -> Form:
+    def parse(value: object) -> str:
+        return words[[loosely(word) for word in words].index(loosely(value))]
+
+    return Form(listed(f'"{word}"' for word in words), parse)
+
+
+def any_of(*forms: Form) -> Form:
+    """The first of the forms that takes a value decides what it means."""
+
+    def parse(value: object) -> object:
+        for form in forms[:-1]:
+            with suppress(ValueError):
+                return form.parse(value)
+        return forms[-1].parse(value)
+
+    return Form(", or ".join(form.wanted for form in forms), parse)
+
+
+def whole_number(least: int, most: int | None = None, noun: str = "a whole number") -> Form:
+    def parse(value: object) -> int:
+        match = re.fullmatch(r"([-+]?(?:\d{1,3}(?:,\d{3})+|[\d_]+))(?:\.0)?", _text(value))
+        if not match or not least <= (number := int(match[1].replace(",", ""))) <= (math.inf if most is None else most):
+            raise ValueError
+        return number
+
+    return Form(f"{noun}, {least} or more" if most is None else f"{noun} from {least} to {most}", parse)
+
+
+def parse_size(value: object) -> int:
+    """Return the number of bytes in "10GB", "10G", "64MiB" or "64Mi"."""
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d{1,20})?)\s*(?:([kmgt])(i?))?(b|bytes?)?", _text(value).lower())
+    if not match:
+        raise ValueError
+    number, prefix, binary, unit = match.groups()
+    size = int(Decimal(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+    if not (1 if prefix or unit else _FEWEST_PLAIN_BYTES) <= size < 1 << 63:
+        raise ValueError
+    return size
+
+
+def _text(value: object) -> str:
+    if type(value) not in (str, int, float) or not (text := str(value).strip()).isprintable():
+        raise ValueError
+    return text
+
+
+def _words(wanted: str, meanings: dict[tuple[str, ...], object]) -> Form:
+    def parse(value: object) -> object:
+        for spellings, meaning in meanings.items():
+            if loosely(value) in spellings:
+                return meaning
+        raise ValueError
+
+    return Form(wanted, parse)
+
+
+def _above_zero(seconds: Decimal) -> float:
+    if not seconds:
+        raise ValueError
+    return float(seconds)
+
+
+def _path(value: object) -> Path:
+    if not _text(value):
+        raise ValueError
+    return Path(str(value))
+
+
+def _network(value: object) -> str:
+    ip_network(text := _text(value), strict=False)
+    return text
+
+
+def _interface(value: object) -> str:
+    """An empty result stands for every address."""
+    text = _text(value)
+    return "" if text.lower() in ("*", "all", "any") else text
+
+
+def _place(value: object) -> str:
+    """Whether the host or the endpoint is a usable one is for `runtime.ports` to find."""
+    text = _text(value)
+    if url := re.fullmatch(r"(?i)http://([^/]+)/?", text):
+        text = url[1]
+    if ":" not in text:
+        raise ValueError
+    return text.removeprefix("*")
+
+
+SWITCH = _words("true or false", {_YES: True, (*_NO, "0"): False})
+TEXT = Form("one line of text", _text)
+PATH = Form("the path of a file or folder", _path)
+PORT = whole_number(1, 65535, "a port")
+OFF = _words('"off"', {_NO: "off"})
+SIZE = Form('a size: a number above 0 and a unit (B, KB, MB, GB, TB, KiB, MiB, GiB, TiB), such as "10GB"', parse_size)
+DURATION = Form(f"a length of time above 0: {LENGTHS}", lambda value: _above_zero(parse_seconds(_text(value))))
+_KEPT = Form(DURATION.wanted, lambda value: _above_zero(parse_retention(_text(value))))
+_PLACE = Form('HOST:PORT, or a Twisted endpoint such as "tcp:6060"', _place)
+
+Port = Annotated[int, PORT]
+PortOrOff = Annotated[int | Literal["off"], any_of(OFF, PORT)]
+Place = Annotated[int | str, any_of(OFF, whole_number(1, 65535, "a port on loopback"), _PLACE)]
+Interface = Annotated[str, Form("an address of this machine", _interface)]
+Network = Annotated[str, Form('an address or a network, such as "192.0.2.1" or "10.0.0.0/8"', _network)]
+Word = Annotated[str, TEXT]  # Unlike plain text, several of these may be given in one string.
+LowerCase = Annotated[str, Form(TEXT.wanted, lambda value: _text(value).lower())]
+Size = Annotated[int, SIZE]
+Duration = Annotated[float, DURATION]
+DurationOrNever = Annotated[float | None, any_of(_words('"never"', {_NEVER: None}), DURATION)]
+Retention = Annotated[float | None, any_of(_words('"forever"', {_NEVER: None}), _KEPT)]
+OwnRetention = Annotated[float, any_of(_words('"forever"', {_NEVER: math.inf}), _KEPT)]

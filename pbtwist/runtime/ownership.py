@@ -25,7 +25,9 @@ class DataFolder(Component):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise SetupError(f"another collector is using {folder}; give each its own --data-dir") from None
+            raise SetupError(
+                f"another collector is using {folder}, or a backup is; give each collector its own --data-dir"
+            ) from None
         except OSError as error:
             raise SetupError(f"can't use {folder} as the data folder: {error.strerror}") from None
         if folder.stat().st_mode & 0o077:

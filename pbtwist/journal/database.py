@@ -53,6 +53,7 @@ class JournalDatabase:
         self._path, self._run = path, run
         self._reserve = path.with_name("journal.reserve")
         self._files = BatchFiles(path)
+        self._holder: sqlite3.Connection | None = None
         full = (disk := Disk.of(path.parent)).free < RESERVE
         self._disk_size = disk.total
         try:
@@ -62,7 +63,8 @@ class JournalDatabase:
                 raise SetupError(
                     f"{self._files.folder} belongs to {path}, which is gone; restore that, or move both away"
                 )
-            self._db = db = sqlite3.connect(path, check_same_thread=False)
+            # Without a timeout of 0, a checkpoint would wait for a backup, and every sender with it.
+            self._db = db = sqlite3.connect(path, timeout=0, check_same_thread=False)
             migrate(db, path)
             db.executescript(
                 """PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF;
@@ -83,6 +85,7 @@ class JournalDatabase:
         keep_reserve(self._reserve)
 
     def close(self) -> None:
+        self.release()
         self._db.close()
 
     def commit(self, changes: Sequence[Callable[[], int | None]]) -> list[int | None]:
@@ -198,6 +201,25 @@ class JournalDatabase:
     def notes(self, topic: str) -> dict[str, bytes]:
         """Return a topic's notes by key, in the order in which they were written."""
         return dict(self._db.execute("SELECT key, value FROM notes WHERE topic = ? ORDER BY rowid", (topic,)))
+
+    def hold(self) -> list[Path]:
+        """Return files that are the whole journal as it is now, and that stay as they are until `release`.
+
+        Changes go on, in the write-ahead log. While there is a reader that began when the main file had all of that
+        log, SQLite copies nothing from the log to the main file.
+        """
+        _, logged, copied = self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+        if copied != logged:
+            raise SetupError(f"another program is reading {self._path}")
+        self._holder = sqlite3.connect(self._path, check_same_thread=False)
+        self._holder.execute("BEGIN").execute("SELECT 1 FROM notes LIMIT 1").fetchall()
+        return [self._path, *self._files.hold()]
+
+    def release(self) -> None:
+        holder, self._holder = self._holder, None
+        if holder:
+            holder.close()
+            self._files.release()
 
     def make_room(self, use_reserve: bool) -> None:
         """After a write has failed, let the next reuse the write-ahead log's space, and perhaps the reserve's."""

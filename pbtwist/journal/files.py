@@ -24,6 +24,7 @@ _BLOCK = 4096
 class BatchFiles:
     def __init__(self, database: Path) -> None:
         self.folder = database.with_name(f"{database.name}-batches")
+        self._held: dict[int, bool] = {}  # A backup has yet to copy these. It says which are to be removed after that.
 
     def exist(self) -> bool:
         return self.folder.is_dir() and any(self.folder.iterdir())
@@ -31,8 +32,16 @@ class BatchFiles:
     def keep_only(self, numbers: Collection[int]) -> None:
         """Remove what a crash left on either side of a transaction."""
         self.folder.mkdir(exist_ok=True)
-        found = [int(file.name) for file in self.folder.iterdir() if file.name.isdecimal()]
-        self.remove(number for number in found if number not in numbers)
+        self.remove(number for number in self._numbers() if number not in numbers)
+
+    def hold(self) -> list[Path]:
+        """Return the files that there are now, and keep them until `release`."""
+        self._held = dict.fromkeys(self._numbers(), False)
+        return [self.folder / str(number) for number in self._held]
+
+    def release(self) -> None:
+        held, self._held = self._held, {}
+        self.remove(number for number, is_unwanted in held.items() if is_unwanted)
 
     def write(self, batches: Mapping[int, Sequence[bytes]]) -> None:
         for number, packed in batches.items():
@@ -58,8 +67,14 @@ class BatchFiles:
 
     def remove(self, numbers: Iterable[int]) -> None:
         for number in numbers:
+            if number in self._held:
+                self._held[number] = True
+                continue
             with suppress(OSError):  # The next start tries again.
                 (self.folder / str(number)).unlink()
+
+    def _numbers(self) -> list[int]:
+        return [int(file.name) for file in self.folder.iterdir() if file.name.isdecimal()]
 
 
 def _uncached(path: Path, mode: str) -> io.FileIO:

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 from twisted.internet.defer import CancelledError, Deferred
 
@@ -225,6 +226,13 @@ class Journal(Component):
         while sink not in self.flow.sinks and self.backlog(sink).messages:
             count += await self._drop(sink, 1 << 62, "discarded")
         return count
+
+    def hold(self) -> Deferred[list[Path]]:
+        """Give files that have all that is synced now. They stay as they are until `release`, for a backup to copy."""
+        return self._thread(self._db.hold)
+
+    def release(self) -> Deferred[None]:
+        return self._thread(self._db.release)
 
     # The rest is the journal's own.
 

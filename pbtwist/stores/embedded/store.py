@@ -80,8 +80,7 @@ class EmbeddedStore(Store):
 
     @contextmanager
     def snapshot(self, table: TableName, variant: str, start: int = 0, end: int = LATEST_TIME) -> Iterator[Snapshot]:
-        self._readers.add(reader := object())
-        try:
+        with self.keeping_files():
             database, listed, pieces = self._opened(), [], []
             if entry := database.catalogue.get(table):
                 with self._transaction() as db:
@@ -93,6 +92,13 @@ class EmbeddedStore(Store):
             retention = self.context.config.retention
             expired_until = int((self.context.now() - retention) * 1e6) if retention else 0
             yield EmbeddedSnapshot(database.folder, entry or Entry(0, {}), listed, pieces, expired_until)
+
+    @contextmanager
+    def keeping_files(self) -> Iterator[None]:
+        """No file that is listed from now on is deleted before this ends."""
+        self._readers.add(reader := object())
+        try:
+            yield
         finally:
             self._readers.discard(reader)
             if self._doomed and self._writing.acquire(blocking=False):
@@ -100,6 +106,15 @@ class EmbeddedStore(Store):
                     self._delete()
                 finally:
                     self._writing.release()
+
+    @contextmanager
+    def paused(self) -> Iterator[list[Path]]:
+        """Hold up every change, so that DuckDB's files can be copied, and give the files of rows that they list."""
+        database = self._opened()
+        with self._writing:
+            with database.db.cursor() as db:
+                listed = files.listed(db, "true")
+            yield [file.path(database.folder) for file in listed]
 
     def flush(self, table: TableName) -> None:
         self._require_room()

@@ -94,11 +94,12 @@ class JournalDatabase:
         self._new_files: dict[int, list[bytes]] = {}
         self._old_files: list[int] = []
         self._new_rejects: list[Reject] = []
+        self.evicted = Counter[str]()  # The last commit pushed out this many rejects of each sender.
         try:
             with self._db:
                 results = [change() for change in changes]
                 if self._new_rejects:  # Making room for them has a fixed cost, so it is done once for all changes.
-                    self.rejects.add(self._new_rejects)
+                    self.evicted = self.rejects.add(self._new_rejects)
                 self._files.write(self._new_files)
         except BaseException:
             self.totals, self.rejects = before, RejectTable(self._db, self._disk_size)

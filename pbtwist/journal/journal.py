@@ -23,9 +23,10 @@ from pbtwist.core.errors import SetupError
 from pbtwist.core.ids import PLACE_BITS, RUN_BITS
 from pbtwist.journal.database import Backlog, DamagedBatch, JournalDatabase
 from pbtwist.journal.flow import FlowControl
-from pbtwist.journal.rejects import Match
+from pbtwist.journal.rejects import Match, RejectGroup
 from pbtwist.runtime.component import Apply, Component, Context, Problem, Severity
 from pbtwist.runtime.datadir import RESERVE, Disk
+from pbtwist.runtime.losses import LossKind
 from pbtwist.runtime.tasks import Signal, back_off
 
 MAX_UNSYNCED = 32 << 20
@@ -71,6 +72,7 @@ class Journal(Component):
         self._delivered = metrics.counter("pbtwist_sink_delivered", "Messages that a destination has confirmed", "sink")
         self._set_aside = metrics.counter("pbtwist_sink_rejected", "Messages that a sink has set aside", "sink")
         self.rejected = metrics.counter("pbtwist_messages_rejected", "Messages set aside", "reason")
+        self._evicted = metrics.counter("pbtwist_rejects_evicted", "Rejects deleted to make room for newer ones")
         self._sync_time = metrics.histogram("pbtwist_journal_sync_seconds", "Time of each synced commit")
         self._delay = metrics.histogram(
             "pbtwist_delivery_delay_seconds", "From a batch's first arrival to its confirmation", _DELAYS, "sink"
@@ -209,6 +211,12 @@ class Journal(Component):
         """Give the id, the size and the content of the newest rejects that match, newest first."""
         return self._thread(lambda: self._db.rejects.newest(match, limit, with_data))
 
+    def reject_counts(self) -> Deferred[dict[tuple[str, str], int]]:
+        return self._thread(lambda: self._db.rejects.counts())
+
+    def reject_groups(self, match: Match, limit: int) -> Deferred[list[RejectGroup]]:
+        return self._thread(lambda: self._db.rejects.groups(match, limit))
+
     async def retry(self, match: Match) -> tuple[int, int]:
         """Move the rejects that match now back to their sinks. Return how many moved, and how many never can."""
         newest = await self.rejects(match, 1, with_data=False)
@@ -240,6 +248,7 @@ class Journal(Component):
         count = await self._submit(lambda: self._db.confirm(sink, end, most_batches=16), urgent=True)
         self._set_aside.inc(sink, by=count)
         self.rejected.inc(reason, by=count)
+        self.context.losses.count(LossKind.REJECTED, reason, by=count)
         return count
 
     def _submit(
@@ -258,10 +267,14 @@ class Journal(Component):
         return change.done.addCallback(self._report, additions.rejects)
 
     def _report(self, result: int, rejects: Sequence[Reject]) -> int:
-        self.rejected.update(Counter((reject.reason,) for reject in rejects))
-        for about, reject in {(reject.reason, reject.sender): reject for reject in rejects}.items():
-            fields = {"sender": reject.sender, "reason": reject.reason, "detail": reject.detail}
-            self.throttled.warn("Rejected a message from {sender} ({reason}): {detail}", about, **fields)
+        causes = [(reject.reason, reject.sender) for reject in rejects]
+        counts = Counter(causes)
+        for about, reject in dict(zip(causes, rejects, strict=True)).items():
+            reason, sender, detail = reject.reason, reject.sender, reject.detail
+            self.rejected.inc(reason, by=counts[about])
+            self.context.losses.count(LossKind.REJECTED, reason, by=counts[about], sender=sender, detail=detail)
+            text = "Rejected a message from {sender} ({reason}): {detail}"
+            self.throttled.warn(text, about, sender=sender, reason=reason, detail=detail)
         return result
 
     async def _write(self) -> None:
@@ -311,6 +324,9 @@ class Journal(Component):
         before, self._totals = self.size, self._db.totals.copy()
         self._disk = disk._replace(free=disk.free - max(0, self.size - before))
         self._sync_time.observe([self.reactor.seconds() - began])
+        for sender, count in self._db.evicted.items():
+            self._evicted.inc(by=count)
+            self.context.losses.count(LossKind.EVICTED, by=count, sender=sender)
         for change, result in zip(changes, results, strict=True):
             change.done.callback(result or 0)
         return None

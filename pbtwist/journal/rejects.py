@@ -1,10 +1,14 @@
 """The journal's table of rejects. When it is full, those of the senders who have the most go first."""
 
+import heapq
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +22,7 @@ _LEAST_WEIGHT = MAX_WEIGHT // MAX_REJECTS
 _WEIGHT = f"max(length(data), {_LEAST_WEIGHT})"
 _COLUMNS = "reason, detail, sender, arrived, kind, {}, sink, awaits, metadata, message_id"
 _RETRY_WEIGHT = 1 << 20
+_GROUP = attrgetter("sender", "reason")
 
 _TERMS = {
     "id": "id = :id",
@@ -46,6 +51,32 @@ def _weight(reject: Reject) -> int:
     return max(len(reject.data), _LEAST_WEIGHT)
 
 
+class RejectGroup(NamedTuple):
+    """The rejects that one sender has for one reason."""
+
+    messages: int
+    newest_id: int
+    newest: Reject  # It lacks its data.
+
+
+@dataclass
+class _Contents:
+    """What the table holds, kept in step with it, as reading it through would delay the journal's syncs."""
+
+    weights: Counter[str] = field(default_factory=Counter)  # These go by sender, and the others by sender and reason.
+    counts: Counter[tuple[str, str]] = field(default_factory=Counter)
+    last_ids: dict[tuple[str, str], int] = field(default_factory=dict)  # No reject of the group has a higher id.
+
+    def remove(self, sender: str, reason: str, weight: int) -> None:
+        self.weights[sender] -= weight
+        self.counts[sender, reason] -= 1
+        if not self.weights[sender]:
+            del self.weights[sender]
+        if not self.counts[sender, reason]:
+            del self.counts[sender, reason]
+            self.last_ids.pop((sender, reason), None)
+
+
 class RejectTable:
     """Calls block, and changes belong to the caller's transaction. Make a new one if that is rolled back."""
 
@@ -53,25 +84,48 @@ class RejectTable:
         self._db = db
         self._limit = min(MAX_WEIGHT, disk_size // 10)
 
-    def add(self, rejects: Sequence[Reject]) -> None:
-        weights = self._weights
+    def add(self, rejects: Sequence[Reject]) -> Counter[str]:
+        """Return how many rejects of each sender, old or new, were evicted to make room."""
+        contents, evicted = self._contents, Counter[str]()
         for reject in rejects:
-            weights[reject.sender] += _weight(reject)
-        if (total := weights.total()) > self._limit:
-            rejects = self._evict(total - self._limit * 19 // 20, rejects)  # The next twentieth needs no eviction.
+            contents.weights[reject.sender] += _weight(reject)
+        contents.counts.update(map(_GROUP, rejects))
+        if (total := contents.weights.total()) > self._limit:
+            # The next twentieth needs no eviction.
+            rejects, evicted = self._evict(total - self._limit * 19 // 20, rejects)
         insert_many(self._db, f"INSERT INTO rejects ({_COLUMNS.format('data')})", rejects)
+        end = (self._select("max(id)", {}).fetchone()[0] or 0) + 1
+        contents.last_ids.update(zip(map(_GROUP, rejects), range(end - len(rejects), end), strict=True))
+        return evicted
 
     def take(self, match: Match) -> list[Reject]:
         """Remove and return the oldest that match, as many as make a batch."""
-        weights, taken, room = self._weights, {}, _RETRY_WEIGHT
+        contents, taken, room = self._contents, {}, _RETRY_WEIGHT
         order = "ORDER BY awaits, id" if "due" in match else "ORDER BY id"
         for id, weight, *fields in self._select(f"id, {_WEIGHT}, {_COLUMNS.format('data')}", match, order):
             taken[id] = reject = Reject(*fields)
-            weights[reject.sender] -= weight
+            contents.remove(reject.sender, reject.reason, weight)
             if (room := room - weight) <= 0:
                 break
         self._db.executemany("DELETE FROM rejects WHERE id = ?", zip(taken))
         return list(taken.values())
+
+    def counts(self) -> dict[tuple[str, str], int]:
+        """Count the rejects by sender and reason."""
+        return dict(self._contents.counts)
+
+    def groups(self, match: Match, limit: int) -> list[RejectGroup]:
+        """Return the groups with the newest rejects, newest first. `match` may name a sender and a reason."""
+        contents, found = self._contents, []
+        wanted = [
+            (last_id, sender, reason)
+            for (sender, reason), last_id in contents.last_ids.items()
+            if match.get("sender", sender) == sender and match.get("reason", reason) == reason
+        ]
+        for last_id, sender, reason in heapq.nlargest(limit, wanted):
+            ((id, _, newest),) = self.newest({"sender": sender, "reason": reason, "up_to": last_id}, 1, False)
+            found.append(RejectGroup(contents.counts[sender, reason], id, newest))
+        return found
 
     def newest(self, match: Match, limit: int, with_data: bool) -> list[tuple[int, int, Reject]]:
         columns = _COLUMNS.format("data" if with_data else "x''")
@@ -87,29 +141,35 @@ class RejectTable:
         return self._db.execute(f"SELECT {columns} FROM rejects {index} WHERE {terms} {order}", dict(match))
 
     @cached_property
-    def _weights(self) -> Counter[str]:
-        return Counter(dict(self._select(f"sender, sum({_WEIGHT})", {}, "GROUP BY sender")))
+    def _contents(self) -> _Contents:
+        contents, columns = _Contents(), f"sender, reason, sum({_WEIGHT}), count(*), max(id)"
+        for sender, reason, weight, count, last_id in self._select(columns, {}, "GROUP BY sender, reason"):
+            contents.weights[sender] += weight
+            contents.counts[sender, reason], contents.last_ids[sender, reason] = count, last_id
+        return contents
 
-    def _evict(self, excess: int, new: Sequence[Reject]) -> list[Reject]:
-        """Cut the heaviest senders down to one level, oldest rejects first. Return the new ones that are left.
+    def _evict(self, excess: int, new: Sequence[Reject]) -> tuple[list[Reject], Counter[str]]:
+        """Cut the heaviest senders down to one level, oldest rejects first.
 
+        Return the new ones that are left, and how many each sender has lost.
         To take 7 from the weights [10, 6, 2], the level is (10 + 6 - 7) / 2: the highest such mean of the heaviest.
         """
-        weights, ranked = self._weights, self._weights.most_common()
+        weights, ranked = self._contents.weights, self._contents.weights.most_common()
         level = ((np.cumsum([weight for _, weight in ranked]) - excess) / np.arange(1, len(ranked) + 1)).max()
-        own: dict[str, list[tuple[int, int]]] = defaultdict(list)  # New rejects go by negative ids here.
+        own: dict[str, list[tuple[int, str, int]]] = defaultdict(list)  # New rejects go by negative ids here.
         for place, reject in enumerate(new):
-            own[reject.sender].append((~place, _weight(reject)))
-        dropped = []
+            own[reject.sender].append((~place, reject.reason, _weight(reject)))
+        dropped, evicted = [], Counter[str]()
         for sender, weight in ranked:
             if excess <= 0 or weight <= level:
                 break
-            for id, size in chain(self._select(f"id, {_WEIGHT}", {"sender": sender}, "ORDER BY id"), own[sender]):
+            old = self._select(f"id, reason, {_WEIGHT}", {"sender": sender}, "ORDER BY id")
+            for id, reason, size in chain(old, own[sender]):
                 if excess <= 0 or weights[sender] <= level:
                     break
                 dropped.append(id)
-                weights[sender] -= size
+                evicted[sender] += 1
+                self._contents.remove(sender, reason, size)
                 excess -= size
         self._db.execute(f"DELETE FROM rejects WHERE id IN ({', '.join(str(id) for id in dropped if id > 0)})")
-        self._weights = +weights
-        return [new[place] for place in sorted(set(range(len(new))) - {~id for id in dropped})]
+        return [new[place] for place in sorted(set(range(len(new))) - {~id for id in dropped})], evicted

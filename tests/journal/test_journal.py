@@ -51,16 +51,22 @@ def test_eviction_keeps_the_limit_and_spares_the_light_senders(seed):
     chance, db = random.Random(seed), sqlite3.connect(":memory:")
     migrate(db, Path("/nowhere/journal.sqlite"))
     table, limit, arrivals, sent = rejects.RejectTable(db, 2_000_000), 200_000, itertools.count(), defaultdict(list)
+    evicted = Counter()
     for _ in range(60):
         senders = [str(int(chance.paretovariate(0.7))) for _ in range(chance.choice([1, 5, 200]))]
-        table.add(new := [reject(sender, chance.choice([1, 1, 5000]), next(arrivals)) for sender in senders])
-        weights, left = Counter(), defaultdict(list)
+        new = [reject(sender, chance.choice([1, 1, 5000]), next(arrivals)) for sender in senders]
+        evicted += table.add([each._replace(reason=chance.choice("aab")) for each in new])
+        weights, left, groups = Counter(), defaultdict(list), defaultdict(list)
         for each in new:
             sent[each.sender].append(each.arrived)
-        for _, size, each in reversed(table.newest({}, 10**6, False)):
+        for id, size, each in reversed(table.newest({}, 10**6, False)):
             weights[each.sender] += max(size, 1342)
             left[each.sender].append(each.arrived)
-        assert weights == +table._weights
+            groups[each.sender, each.reason].append((id, each))
+        assert weights == table._contents.weights
+        assert evicted == +Counter({sender: len(own) - len(left.get(sender, ())) for sender, own in sent.items()})
+        expected = sorted(((len(own), *own[-1]) for own in groups.values()), key=lambda group: -group[1])
+        assert table.groups({}, 10**6) == rejects.RejectTable(db, 2_000_000).groups({}, 10**6) == expected
         assert weights.total() <= limit
         assert weights.total() > limit * 0.95 - 5000 or sum(map(len, sent.values())) == sum(map(len, left.values()))
         assert all(own == sent[sender][-len(own) :] for sender, own in left.items())

@@ -1,15 +1,15 @@
 """Reads one level of many messages into columns.
 
-upb, the parser inside protobuf, checks all the messages in one call and writes them afresh, which settles oneofs,
-repeated map keys and split sub-messages. ptars, which can't be trusted with raw input, turns that into Arrow arrays.
-Both work through generated types in which strings and sub-messages are bytes and enums are numbers, so neither descends
-nor checks UTF-8.
+upb, the parser inside protobuf, checks all the messages in one call. ptars, which can't be trusted with input that has
+not been checked, then turns them into Arrow arrays. It can't settle repeated map keys, or oneofs with two members, so
+where there are such, upb first writes the messages afresh. Both work through generated types in which strings and
+sub-messages are bytes and enums are numbers, so neither descends nor checks UTF-8.
 """
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -29,8 +29,7 @@ from pbtwist.wire.protofiles import build_pool, message_class
 Offsets = npt.NDArray[np.int32]
 
 _OPAQUE = {F.TYPE_STRING: F.TYPE_BYTES, F.TYPE_MESSAGE: F.TYPE_BYTES, F.TYPE_ENUM: F.TYPE_INT32}
-_WIDER = {F.TYPE_INT32: F.TYPE_INT64, F.TYPE_UINT32: F.TYPE_UINT64, F.TYPE_SINT32: F.TYPE_SINT64}
-_NOTHING = pa.scalar(b"")
+_WIDER = {F.TYPE_INT32: pa.int64(), F.TYPE_SINT32: pa.int64(), F.TYPE_ENUM: pa.int64(), F.TYPE_UINT32: pa.uint64()}
 _SAMPLE_BYTES = 32 << 10
 _LARGEST_SAMPLE = 1 << 20
 
@@ -80,21 +79,22 @@ class Reading(NamedTuple):
 class Reader:
     def __init__(self, slots: tuple[Slot, ...]) -> None:
         self._slots = slots
-        self._has_map = any(slot.map_of for slot in slots)
+        every = [*slots, *(inner for slot in slots for inner in slot.inner)]
+        self._has_map, self._merges = any(slot.map_of for slot in every), any(slot.merges for slot in every)
+        self._is_beyond_ptars = self._has_map or any(slot.type == F.TYPE_GROUP for slot in every)
         file = FileDescriptorProto(name="level.proto", package="level")
         file.message_type.add(name="Unread")
-        _declare(file, "Merged", [slot for slot in slots if slot.merges or slot.oneof is not None], merging=True)
+        _declare(file, "Merged", list(slots), merging=True)
         _declare(file, "Plain", [slot for slot in slots if slot.type != F.TYPE_GROUP], merging=False)
         pool = build_pool([file])
-        self._merged = message_class(pool, "level.MergedList") if any(slot.merges for slot in slots) else None
-        self._plain = message_class(pool, "level.PlainList")
+        self._merged, self._plain = message_class(pool, "level.MergedList"), message_class(pool, "level.PlainList")
         self._one = message_class(pool, "level.Plain")
 
         # Arrow has no struct without fields, so a type with none gets one that is never sent.
         file = FileDescriptorProto(name="shadow.proto", package="level")
         _declare(file, "Shadow", list(_shadows(slots)) or [Slot(1, F.TYPE_BOOL)], merging=False)
         shadow = build_pool([file]).FindMessageTypeByName("level.ShadowList")
-        self._to_arrow = HandlerPool([shadow.file]).get_for_message(shadow).list_to_record_batch
+        self._to_arrow = HandlerPool([shadow.file]).get_for_message(shadow).array_to_record_batch
 
     def read(self, messages: pa.Array) -> Reading:
         """`messages` is a binary array without nulls."""
@@ -118,19 +118,24 @@ class Reader:
         return Counter(each.field_number for each in UnknownFieldSet(merged) if each.field_number not in groups)  # type: ignore[attr-defined]
 
     def _read(self, wire: memoryview, malformed: list[int]) -> Reading:
-        merged, parsed = self._parse(wire)
+        if not self._is_beyond_ptars:
+            self._merged.FromString(wire)
+            if not _contested(self._slots, columns := self._columns(wire)):
+                return Reading(columns, malformed)
+        parsed = merged = self._merged.FromString(wire)
         if self._has_map:  # upb turns a faulty entry into an unknown field, which ptars would take for an entry.
-            parsed.DiscardUnknownFields()
+            parsed = self._plain.FromString(merged.SerializeToString()) if self._merges else merged
+            parsed.DiscardUnknownFields()  # In `merged`, this would empty the sub-messages too.
         clean = parsed.SerializeToString(deterministic=True)
-        del parsed  # upb's copy is the largest, so it is freed first.
-        flat = self._to_arrow([clean]).column(0).values
-        columns = [_group(merged, s) if s.type == F.TYPE_GROUP else flat.field(f"f{s.number}") for s in self._slots]
-        return Reading(columns, malformed)
+        del parsed
+        return Reading(self._columns(memoryview(clean), merged), malformed)
 
-    def _parse(self, wire: memoryview) -> tuple[Any, Any]:
-        """Pieces of a sub-message merge only if it is parsed as a message, so that takes a pass of its own."""
-        merged = self._merged.FromString(wire) if self._merged else None
-        return merged, self._plain.FromString(wire if merged is None else merged.SerializeToString())
+    def _columns(self, wire: memoryview, merged: Any = None) -> list[pa.Array]:
+        bounds = pa.py_buffer(np.array([0, len(wire)], np.int32))
+        flat = (
+            self._to_arrow(pa.Array.from_buffers(pa.binary(), 1, [None, bounds, pa.py_buffer(wire)])).column(0).values
+        )
+        return [_group(merged, slot) if slot.type == F.TYPE_GROUP else _column(flat, slot) for slot in self._slots]
 
     def _malformed(self, wire: memoryview, offsets: Offsets, first: int, end: int) -> Iterator[int]:
         """Yield the places of the messages that don't parse.
@@ -141,7 +146,7 @@ class Reader:
         for start in range(first, end, step):
             stop = min(start + step, end)
             try:
-                self._parse(wire[offsets[start] : offsets[stop]])
+                self._merged.FromString(wire[offsets[start] : offsets[stop]])
             except DecodeError:
                 yield from [start] if stop - start == 1 else self._malformed(wire, offsets, start, stop)
 
@@ -159,12 +164,43 @@ def reader_of_fields(*fields: F) -> Reader:
 
 
 def _shadows(slots: tuple[Slot, ...]) -> tuple[Slot, ...]:
-    """Return the slots as ptars is to see them."""
+    """Return the slots as ptars is to see them. A single sub-message is the list of the pieces in which it came."""
     return tuple(
-        Slot(slot.number, _WIDER.get(kind, kind), slot.repeated, inner=_shadows(slot.inner))
+        Slot(slot.number, kind, slot.repeated or slot.merges, inner=_shadows(slot.inner))
         for slot in slots
         if (kind := _OPAQUE.get(slot.type, slot.type)) != F.TYPE_GROUP
     )
+
+
+def _column(flat: pa.StructArray, slot: Slot) -> pa.Array:
+    """Return what ptars has read of a slot, with integers of 64 bits, and each sub-message in one piece.
+
+    Pieces merge by being joined, and they lie end to end already. If three messages have the pieces [ab, c], [] and
+    [d], those start at [0, 2, 3] in "abcd", and the messages have the pieces from [0, 2, 2]. So they start at [0, 3, 3].
+    """
+    values = flat.field(f"f{slot.number}")
+    if slot.inner:
+        columns = [_column(values, inner) for inner in slot.inner]
+        return pa.StructArray.from_arrays(columns, values.type.names, mask=values.is_null())
+    if slot.merges and not slot.repeated:
+        firsts = values.offsets.to_numpy()
+        present, starts = pa.array(firsts[1:] > firsts[:-1]), byte_offsets(values.values)[firsts]
+        buffers = [present.buffers()[1], pa.py_buffer(starts), values.values.buffers()[2]]
+        return pa.Array.from_buffers(pa.binary(), len(values), buffers)
+    if wider := _WIDER.get(slot.type):
+        return values.cast(pa.list_(wider) if slot.repeated else wider)
+    return values
+
+
+def _contested(slots: tuple[Slot, ...], columns: list[pa.Array]) -> bool:
+    """Say whether some message has two members of a oneof. Only upb knows which of them came last."""
+    members = defaultdict(list)
+    for slot, values in zip(slots, columns, strict=True):
+        if slot.inner and _contested(slot.inner, values.flatten()):
+            return True
+        if slot.oneof is not None and values.null_count < len(values):
+            members[slot.oneof].append(values.is_valid())
+    return any(reduce(pc.or_, own).true_count < sum(each.true_count for each in own) for own in members.values())
 
 
 def _declare(file: FileDescriptorProto, name: str, slots: list[Slot], merging: bool) -> None:
@@ -188,15 +224,15 @@ def _declare(file: FileDescriptorProto, name: str, slots: list[Slot], merging: b
             entry.field.add(name="key", number=1, label="LABEL_OPTIONAL", type=key)  # A key can't be bytes.
             _add_field(entry, "value", 2, value, False, merging)
             field.type, field.type_name = field.TYPE_MESSAGE, f".level.{name}.{entry.name}"
-    items = _add_field(file.message_type.add(name=f"{name}List"), "items", 1, F.TYPE_MESSAGE, True, True)
-    items.type_name = f".level.{name}"
+    items = _add_field(file.message_type.add(name=f"{name}List"), "items", 1, F.TYPE_MESSAGE, True, False)
+    items.type, items.type_name = items.TYPE_MESSAGE, f".level.{name}"
 
 
 def _add_field(
     message: DescriptorProto, name: str, number: int, type: int, repeated: bool, merging: bool
 ) -> FieldDescriptorProto:
     field: Any = message.field.add(name=name, number=number, label="LABEL_REPEATED" if repeated else "LABEL_OPTIONAL")
-    if merging and type in (F.TYPE_MESSAGE, F.TYPE_GROUP):
+    if merging and (type == F.TYPE_GROUP or (type == F.TYPE_MESSAGE and not repeated)):
         field.type, field.type_name = type, ".level.Unread"  # Its fields are all unknown, and pass through.
     else:
         field.type = _OPAQUE.get(type, type)
@@ -221,7 +257,7 @@ def as_list(messages: pa.Array) -> tuple[memoryview, Offsets]:
     300, which is 2 * 128 + 44, becomes AC 82 80 00.
     """
     count = len(messages)
-    n = np.diff(byte_offsets(messages)).astype(np.uint32)
+    n = np.diff(byte_offsets(messages)).view(np.uint32)
     prefixes = np.empty(count, [("tag", "u1"), ("length", "<u4")])
     prefixes["tag"] = 0x0A
     prefixes["length"] = n & 0x7F | n << 1 & 0x7F00 | n << 2 & 0x7F0000 | n << 3 & 0x7F000000 | 0x808080
@@ -229,6 +265,8 @@ def as_list(messages: pa.Array) -> tuple[memoryview, Offsets]:
     heads = pa.Array.from_buffers(
         pa.binary(), count, [None, pa.py_buffer(starts), pa.py_buffer(prefixes.view(np.uint8))]
     )
-    joined = pc.binary_join_element_wise(heads, messages, _NOTHING)
-    offsets = byte_offsets(joined)
+    in_turn = np.empty(2 * count, np.int32)  # Taking them so is thrice as fast as Arrow's own join.
+    in_turn[::2], in_turn[1::2] = np.arange(count), np.arange(count, 2 * count)
+    joined = pc.take(pa.concat_arrays([heads, messages]), in_turn, boundscheck=False)
+    offsets = byte_offsets(joined)[::2]
     return memoryview(joined.buffers()[2]).cast("B")[: offsets[-1]], offsets

@@ -11,7 +11,7 @@ small collector small, and klein and Cassandra's driver would install a reactor.
 import gc
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from twisted.internet.threads import deferToThread
 
@@ -26,6 +26,7 @@ from pbtwist.decoding.dialects.protobuf import Bare, Enveloped
 from pbtwist.decoding.dialects.ves_topics import VesOfAnyDomain
 from pbtwist.journal.journal import Journal
 from pbtwist.ops import manhole, rejects, watching
+from pbtwist.ops.backup import Backups
 from pbtwist.ops.control import ControlSocket
 from pbtwist.ops.manhole import ShellName
 from pbtwist.ops.reload import Reloader
@@ -43,6 +44,9 @@ from pbtwist.sources.listeners import Listeners
 from pbtwist.sources.senders import Senders
 from pbtwist.sources.subscriptions import Subscriptions
 from pbtwist.stores.contract import Store
+
+if TYPE_CHECKING:
+    from pbtwist.stores.embedded.store import EmbeddedStore
 
 __all__ = ["Options", "makeService"]
 
@@ -85,6 +89,7 @@ class Collector(Component):
         self.journal = Journal(self.context)
         self.senders = Senders(self.context, self.journal)
         has_rows = config.listeners or config.subscribe or config.consume or config.ves.rows
+        self._embedded: EmbeddedStore | None = None
         self.rows = RowSink(self.journal, self._store(), DIALECTS) if has_rows else None
         self.reloader = Reloader(self, load)
         for component in self.components():
@@ -98,10 +103,11 @@ class Collector(Component):
 
         yield from (
             DataFolder(context),
+            backups := Backups(journal, self._embedded),
             journal,
             self.senders,
             stranded,
-            ControlSocket(context, self._commands(stranded, subscriptions)),
+            ControlSocket(context, self._commands(stranded, subscriptions) | {"backup": backups.serve}),
         )
         if config.metrics != "off":
             from pbtwist.ops.health import Health
@@ -154,7 +160,8 @@ class Collector(Component):
             return CassandraStore(self.context)
         from pbtwist.stores.embedded.store import EmbeddedStore
 
-        return EmbeddedStore(self.context)
+        self._embedded = EmbeddedStore(self.context)
+        return self._embedded
 
     def _commands(self, stranded: Stranded, subscriptions: Subscriptions) -> dict[str, Callable[..., Awaitable[None]]]:
         return {

@@ -21,6 +21,7 @@ _MODULES = {
     "top": "watching",
     "rejects": "rejects",
     "discard": "discard",
+    "backup": "backup",
     "shell": "shell",
     "check": "check",
     "protos": "protos",

@@ -1,4 +1,4 @@
-"""The collector's private socket, for `pbtwist shell`, `tail`, `top`, `rejects` and `discard`.
+"""The collector's private socket, for `pbtwist shell`, `tail`, `top`, `rejects`, `discard` and `backup`.
 
 Each side writes lines of JSON. The client's first line names a command; the rest is up to that command.
 """
@@ -62,7 +62,9 @@ class Client(LineOnlyReceiver):
     async def _serve(self) -> None:
         try:
             request = await self.receive()
-            await self._socket.commands[request.pop("command")](self, **request)
+            if (name := request.pop("command")) not in self._socket.commands:
+                raise SetupError(f"the collector has no command {name!r}; restart it if pbtwist has been upgraded")
+            await self._socket.commands[name](self, **request)
             self.send({"done": True})
         except CancelledError:
             raise

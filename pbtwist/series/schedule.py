@@ -41,16 +41,17 @@ def tasks(
 ) -> Iterator[Task]:
     """Give tasks that share no bundle. A block with rows that arrived before `overdue` is rewritten without them.
 
-    `is_quiet` says whether a day's bundles have stopped changing. Blocks that span several days have the day None.
+    `is_quiet` says whether a day's bundles have stopped changing. Blocks that span several days have the day None,
+    and a pile counts as a day of its own.
     """
     days = defaultdict(list)
     for bundle in sorted(bundles, key=lambda each: (each.first, each.last)):
         if bundle.ready and not bundle.scattered:
-            days[day_of(bundle) if bundle.header else bundle.first // DAY].append(bundle)
+            days[bundle.pile or (day_of(bundle) if bundle.header else bundle.first // DAY)].append(bundle)
     newest = min(now, max((each.last for each in bundles), default=0))
     for day, own in days.items():
         quiet = is_quiet(day, own)
-        over = quiet or (day is not None and (day + 1) * DAY + _SETTLING <= newest)
+        over = quiet or (day is not None and day >= 0 and (day + 1) * DAY + _SETTLING <= newest)
         raw, blocks = [each for each in own if not each.header], [each for each in own if each.header]
         stale = [each for each in blocks if not in_order(each) or Header.parse(each.header).arrivals[0] < overdue]
         if stale:

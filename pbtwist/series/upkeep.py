@@ -37,10 +37,10 @@ class NoRoom(Interrupted):
 
 
 class Upkeep:
-    def __init__(self, series: SeriesStore, scratch: Path, retention: float | None, now: Callable[[], float]) -> None:
+    def __init__(self, series: SeriesStore, scratch: Path, now: Callable[[], float]) -> None:
         self.backlog: dict[TableName, int] = {}
         """This has the rows of each table that were due when it was last looked at."""
-        self._series, self._scratch, self._retention, self._now = series, scratch, retention, now
+        self._series, self._scratch, self._now = series, scratch, now
         self._next_release = 0.0
         self._unchanged: LRUCache[tuple[TableName, int | None], tuple[int, float]] = LRUCache(200_000)
         self._undecided: LRUCache[tuple[TableName, str], int] = LRUCache(100_000)
@@ -119,7 +119,9 @@ class Upkeep:
         bundles = [each for each in view.snapshot.bundles if (view.name, each.id) not in self._failed]
         if outstanding is not None:
             bundles = [replace(each, scattered=False) for each in bundles if each.header or each.id in outstanding]
-        overdue = view.snapshot.expired_until - int((self._retention or 0) * SECOND / 24)
+        overdue = view.snapshot.expired_until - int(
+            (self._series.store.retention.seconds(view.name) or 0) * SECOND / 24
+        )
         due = list(filter(is_worthwhile, tasks(bundles, view.in_order, int(self._now() * SECOND), overdue, is_quiet)))
         self.backlog[view.name] = sum(each.rows for task in due for each in task.bundles)
         return due[0] if due else None

@@ -17,6 +17,7 @@ from pbtwist.core.batches import Batch
 from pbtwist.core.errors import IsolatedOutage
 from pbtwist.core.rows import LATEST_TIME, TIME, Column, Rows, TableName
 from pbtwist.runtime.component import Component
+from pbtwist.stores.retention import Retention
 
 
 class StoreAway(IsolatedOutage):
@@ -76,6 +77,11 @@ class Bundle:
     header: bytes = b""  # A block has the header that it was made with, of at most 1 KB. A bundle without one is *raw*.
     ready: bool = True  # It is unlikely to get more rows, and may be replaced.
     scattered: bool = False  # It is raw, and compaction has chosen to leave it so.
+    pile: int = 0
+    """If this is not 0, the store keeps these rows apart from their days, as their times are all over the place.
+
+    Such bundles are replaced only together with others of the same pile, and by one block. A pile's number is negative.
+    """
 
 
 class NewBlock(NamedTuple):
@@ -106,6 +112,11 @@ class Snapshot(ABC):
 
 class Store(Component, ABC):
     """Each of these methods may fail with StoreAway."""
+
+    @property
+    def retention(self) -> Retention:
+        """A reload may change it."""
+        return Retention.of(self.context.config)
 
     # These are called on the reactor's thread, one at a time.
 
@@ -159,7 +170,7 @@ class Store(Component, ABC):
         """Have later snapshots give the new blocks in place of the old bundles, all at once or not at all.
 
         Return whether that was done, which it is not if an old bundle has changed or gone. Old bundles that all lie in
-        one day become one block.
+        one day, or in one pile, become one block.
         """
 
     @abstractmethod

@@ -21,7 +21,7 @@ def count(frame, event, function):
 
 
 store = make_store(None, data_dir=folder)
-upkeep = Upkeep(SeriesStore(store), folder / "compaction", None, time.time)
+upkeep = Upkeep(SeriesStore(store), folder / "compaction", time.time)
 (table,) = store.tables()
 sys.setprofile(count)
 outstanding = upkeep.outstanding(table.name)

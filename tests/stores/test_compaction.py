@@ -36,9 +36,9 @@ def write(store, batch, rows=600, ports=20, start=NOON, arrived=None):
     store.write(make_rows(columns | {ARRIVED: [arrived or now()] * rows}, batch=batch + 1))
 
 
-def upkeep_of(store, folder, retention=None):
+def upkeep_of(store, folder):
     folder.mkdir(exist_ok=True)
-    return Upkeep(store.series, folder / "compaction", retention, time.time)
+    return Upkeep(store.series, folder / "compaction", time.time)
 
 
 def finish(upkeep):
@@ -196,7 +196,7 @@ def test_rows_in_a_block_expire_by_their_own_arrival_and_then_leave_the_disk(ope
     store = open_embedded(retention=10 * 86400)
     assert [each.rows for each in bundles(store)] == [1200]
     assert store.read(COUNT) == list(range(600, 1200))
-    assert upkeep_of(store, tmp_path, 10 * 86400).step(TABLE, lambda: None) == 600
+    assert upkeep_of(store, tmp_path).step(TABLE, lambda: None) == 600
     assert [each.rows for each in bundles(store)] == [600]
     assert len(list(tmp_path.glob("rows/*/*"))) == 1
 

@@ -52,7 +52,7 @@ def store(tmp_path):
 
 
 def expire(store, before):
-    for name in store._change(lambda database: database.discard_expired(before)):
+    for name in store._change(lambda database: database.discard_expired(lambda _: before)):
         store._change(lambda database, name=name: database.trim(name, before))
 
 

@@ -77,8 +77,8 @@ def plain(table: pa.Table) -> pa.Table:
 class ScanFilter:
     """What a scan wants of a chunk."""
 
-    def __init__(self, entry: Entry, scan: Scan) -> None:
-        self._scan = scan
+    def __init__(self, entry: Entry, scan: Scan, expired_until: int) -> None:
+        self._scan, self._expired_until = scan, expired_until
         self._schema = scan.schema
         self._wanted = [entry.field(column) for column in scan.columns]
         usable = len(scan.tags) <= 16 and all(scan.tags)
@@ -86,7 +86,7 @@ class ScanFilter:
             {entry.field(column): pa.scalar(value, column.type) for column, value in tags.items()}
             for tags in (scan.tags if usable else ())
         ]
-        self.fields = sorted(filter(None, {TIME_FIELD, *self._wanted, *(name for tags in self._tags for name in tags)}))
+        self._fields = {TIME_FIELD, *self._wanted, *(name for tags in self._tags for name in tags)}
         compared = {name for tags in self._tags for name, value in tags.items() if name and value.type == pa.string()}
         self._encoded = {entry.field(column) for column in scan.columns if scan.encoded and column.is_text_tag}
         self.dictionaries = sorted(filter(None, compared | self._encoded))
@@ -95,14 +95,20 @@ class ScanFilter:
     def overlaps(self, first_time: int, last_time: int) -> bool:
         return last_time >= self._scan.start and first_time <= self._scan.end
 
-    def needed(self, table: pa.Table) -> pa.Table:
-        return table.select(sorted(set(self.fields).intersection(table.column_names)))
+    def fields(self, extent: Extent) -> list[str]:
+        """Return the fields to read of these rows. Their times of arrival matter only if some have expired."""
+        return sorted(filter(None, {*self._fields, *[ARRIVED_FIELD] * (extent.oldest < self._expired_until)}))
+
+    def needed(self, table: pa.Table, extent: Extent) -> pa.Table:
+        return table.select(sorted(set(self.fields(extent)).intersection(table.column_names)))
 
     def apply(self, tables: Iterable[pa.Table], extent: Extent) -> Iterator[pa.RecordBatch]:
         start, end = self._scan.start, self._scan.end
         for table in tables:
             if self._tags:
                 table = self._tagged(table)
+            if extent.oldest < self._expired_until:
+                table = table.filter(pc.greater_equal(table[ARRIVED_FIELD], self._expired_until))
             if extent.first_time < start or extent.last_time > end:
                 table = table.filter(
                     pc.and_(pc.greater_equal(table[TIME_FIELD], start), pc.less_equal(table[TIME_FIELD], end))

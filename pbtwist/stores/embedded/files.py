@@ -93,7 +93,8 @@ def read(folder: Path, file: File, selection: ScanFilter | None = None) -> Itera
         names, groups, encoded = None, list(range(metadata.num_row_groups)), []
         if selection:
             present = metadata.schema.names
-            names, encoded = selection.fields, [name for name in selection.dictionaries if name in present]
+            names = selection.fields(file.extent)
+            encoded = [name for name in selection.dictionaries if name in present]
             times = [metadata.row_group(group).column(present.index(TIME_FIELD)).statistics for group in groups]
             groups = [group for group in groups if selection.overlaps(times[group].min, times[group].max)]
         with pq.ParquetFile(

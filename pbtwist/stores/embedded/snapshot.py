@@ -31,13 +31,13 @@ class EmbeddedSnapshot(Snapshot):
             self.bundles.append(Bundle(f"t{entry.id}/{self._recent}", min(first), max(last), sum(rows), ready=False))
 
     def scan(self, raw: Sequence[Bundle], scan: Scan) -> Generator[pa.RecordBatch, None, None]:
-        selection = chunks.ScanFilter(self._entry, scan)
+        selection = chunks.ScanFilter(self._entry, scan, self.expired_until)
         try:
             for bundle in raw:
                 if file := self._files.get(bundle.id):
                     yield from selection.apply(files.read(self._folder, file, selection), file.extent)
                 elif wanted := [data for extent, data in self._pieces if selection.overlaps(*extent[:2])]:
-                    tables = [selection.needed(recent.unpack(data)) for data in wanted]
+                    tables = [selection.needed(recent.unpack(data), self._recent) for data in wanted]
                     yield from selection.apply([chunks.joined(tables)], self._recent)
         except files.Unreadable as error:
             raise StoreAway(str(error)) from None

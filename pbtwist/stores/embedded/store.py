@@ -27,6 +27,7 @@ from pbtwist.stores.embedded.writing import EmbeddedDatabase, first_line
 T = TypeVar("T")
 
 _LARGEST_WRITE = 512 << 20
+_EXPIRE_EVERY = 300
 _CAUSED_BY_ROWS = (duckdb.OutOfMemoryException, duckdb.InvalidInputException, duckdb.DataError)
 """Any other error of DuckDB's is about its file, which may be damaged or have no room to grow."""
 
@@ -53,8 +54,8 @@ class EmbeddedStore(Store):
         keep_reserve(self._reserve)
 
     def start(self) -> None:
-        if retention := self.context.config.retention:
-            self.every(min(300, retention / 10), partial(self._expire, retention))
+        self._expired_at = self.reactor.seconds()
+        self.every(0.5, self._expire_if_due)
 
     async def close(self) -> None:
         await self._thread(self._close_when_idle)
@@ -89,8 +90,7 @@ class EmbeddedStore(Store):
                 listed.sort(key=lambda file: (file.extent.oldest, file.number))
                 latest = self._opened().catalogue.get(table)  # A write may have added columns meanwhile.
                 entry = latest if latest and latest.id == entry.id else entry
-            retention = self.context.config.retention
-            expired_until = int((self.context.now() - retention) * 1e6) if retention else 0
+            expired_until = self.retention.expired_until(table, self.context.now())
             yield EmbeddedSnapshot(database.folder, entry or Entry(0, {}), listed, pieces, expired_until)
 
     @contextmanager
@@ -223,8 +223,11 @@ class EmbeddedStore(Store):
         with self._writing:
             self._close()
 
-    async def _expire(self, retention: float) -> None:
-        before = int((self.context.now() - retention) * 1e6)
+    async def _expire_if_due(self) -> None:
+        retention, now = self.retention, self.reactor.seconds()
+        if not retention.shortest or now < self._expired_at + min(_EXPIRE_EVERY, retention.shortest / 10):
+            return
+        self._expired_at, before = now, partial(retention.expired_until, now=self.context.now())
         with suppress(StoreAway):  # The next write reports it.
             for name in await self._thread(self._free, partial(EmbeddedDatabase.discard_expired, before=before)):
-                await self._thread(self._change, partial(EmbeddedDatabase.trim, name=name, before=before))
+                await self._thread(self._change, partial(EmbeddedDatabase.trim, name=name, before=before(name)))

@@ -1,7 +1,7 @@
 """The store as its one writer sees it. Every call blocks, and the caller makes one at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
@@ -154,16 +154,24 @@ class EmbeddedDatabase:
                 f"UPDATE files SET scattered = true WHERE table_id = {found[0].table_id} AND number IN ({numbers})"
             )
 
-    def discard_expired(self, before: int) -> list[TableName]:
-        """Unlist the files whose rows all arrived before then, which needs next to no room on the disk.
+    def discard_expired(self, before: Callable[[TableName], int]) -> list[TableName]:
+        """Unlist the files whose rows all arrived before their table's time, which needs next to no room on the disk.
 
         Return the tables that need `trim`, or may now be empty.
         """
+        limits = {entry.id: before(name) for name, entry in self.catalogue.items()}
+        by_limit = defaultdict(list)
+        for id, limit in limits.items():
+            by_limit[limit].append(id)
+        expired = " OR ".join(f"oldest < {limit} AND table_id IN {ids}" for limit, ids in by_limit.items())
         with self._transaction():
-            old = files.listed(self.db, f"oldest < {before}")
-            self._unlist([file for file in old if file.extent.newest < before])
+            old = files.listed(self.db, expired or "false")
+            self._unlist([file for file in old if file.extent.newest < limits[file.table_id]])
         touched = {file.table_id for file in old}
-        touched |= {id for id, waiting in self.recent.waiting.items() if waiting.oldest < before}
+        touched |= {id for id, waiting in self.recent.waiting.items() if waiting.oldest < limits[id]}
+        # A kill may have come between a table's last file and its `trim`.
+        with_files = {id for (id,) in self.db.execute("SELECT DISTINCT table_id FROM files").fetchall()}
+        touched |= limits.keys() - with_files - self.recent.waiting.keys()
         return [name for name, entry in self.catalogue.items() if entry.id in touched]
 
     def trim(self, name: TableName, before: int) -> None:

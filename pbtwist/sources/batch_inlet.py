@@ -14,9 +14,6 @@ class BatchInlet:
         self._journal, self._senders = journal, senders
         self.notes = journal.notes
         self.flow_watchers = journal.flow_watchers
-        counter = journal.context.metrics.counter
-        self._received = counter("pbtwist_messages_received", "Frames taken in, whole or broken")
-        self._received_bytes = counter("pbtwist_bytes_received", "Bytes in whole frames")
 
     def has_room(self, sinks: Sequence[str]) -> bool:
         """Such a source loses nothing by waiting, so it waits for each of its sinks."""
@@ -25,9 +22,7 @@ class BatchInlet:
     def add(self, additions: Additions) -> Deferred[int]:
         """The result fires when they are synced, all in one transaction."""
         synced = self._journal.add(additions)
-        self._received.inc(by=len(additions.rejects))
+        self._senders.saw_broken(len(additions.rejects))
         for batch, _ in additions.batches:
-            self._received.inc(by=len(batch))
-            self._received_bytes.inc(by=batch.frames["data"].total_values_length)
             self._senders.saw(batch)
         return synced

@@ -82,8 +82,6 @@ class Inlet(Component):
         self._notes: dict[tuple[str, str], bytes | None] = {}
         self._size = 0
         self._timer: IDelayedCall | None = None
-        self._received = self.context.metrics.counter("pbtwist_messages_received", "Frames taken in, whole or broken")
-        self._received_bytes = self.context.metrics.counter("pbtwist_bytes_received", "Bytes in whole frames")
         journal.flow_watchers.append(lambda: self._regulate(list(self._feeds)))
 
     @property
@@ -122,7 +120,7 @@ class Inlet(Component):
     def refuse(self, faults: Sequence[Fault], host: str, notes: Notes = NO_NOTES) -> None:
         """Count and keep what never became a whole frame. It is committed ahead of the batch that is being filled."""
         sender, now = plain_address(host), int(self.context.now() * 1e6)
-        self._received.inc(by=len(faults))
+        self._senders.saw_broken(len(faults))
         rejects = [Reject(each.reason, each.detail, sender, now, self.kind, each.data) for each in faults]
         self._submit(Additions(rejects=rejects, notes=notes))
 
@@ -144,8 +142,6 @@ class Inlet(Component):
         self._frames, self._reads, self._notes, self._size, self._timer = [], [], {}, 0, None
         synced = self._submit(additions)
         if batch:
-            self._received.inc(by=len(batch))
-            self._received_bytes.inc(by=batch.frames["data"].total_values_length)
             self._senders.saw(batch)
         return synced
 

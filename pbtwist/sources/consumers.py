@@ -22,6 +22,7 @@ from pbtwist.core.errors import SetupError
 from pbtwist.core.text import counted
 from pbtwist.runtime.component import Apply, Component, Context, Finding, Problem
 from pbtwist.runtime.kafka import Cluster
+from pbtwist.runtime.losses import LossKind
 from pbtwist.runtime.tasks import Signal, back_off
 from pbtwist.sources.batch_inlet import BatchInlet
 from pbtwist.sources.kafka_member import TIMEOUT, Fetched, Gap, Member, Past, connect
@@ -137,6 +138,7 @@ class Consumer(Component):
         if notes and not self._synced:
             text = "The topic {topic} has been made anew, and is read from its start; any unread records are lost"
             self.log.warn(text, topic=self.topic)
+            self._count_break("the topic was made anew")
         is_new, saved, self._synced = bool(notes) or self._was_missing, self._synced, {}
         unpacker = Unpacker(settings, self._formats, topic.id, self.context.now)
         past = Past(saved, is_new, await self._name(), plan.is_embedded)
@@ -197,6 +199,8 @@ class Consumer(Component):
             )
 
     def _tell_forgotten(self, plan: Plan, partition: int, offset: int) -> None:
+        if not plan.is_embedded:
+            self._count_break(f"the data folder is an older copy, which lacks records of partition {partition}")
         self.log.warn(
             "This collector had read partition {partition} of {topic} up to the offset {offset}, which its journal "
             "does not know, so its data folder is an older copy. {outcome}",
@@ -208,10 +212,14 @@ class Consumer(Component):
             else "It goes on from there, so any records that were waiting in the newer journal are lost",
         )
 
+    def _count_break(self, why: str) -> None:
+        self.context.losses.count(LossKind.SKIPPED, self.topic, detail=why)
+
     def _report(self, gap: Gap) -> None:
         where = {"topic": self.topic, "partition": gap.partition, "wanted": gap.wanted}
         if gap.wanted < gap.first:
             self._lost.inc(self.topic, by=gap.first - gap.wanted)
+            self.context.losses.count(LossKind.EXPIRED, self.topic, by=gap.first - gap.wanted)
             self.log.error(
                 "Lost {count} of {topic}, partition {partition}: Kafka deleted the offsets {wanted} to {last} before "
                 "they were read. Give the topic a longer retention, or the group more consumers",
@@ -220,6 +228,7 @@ class Consumer(Component):
                 **where,
             )
         else:
+            self._count_break(f"Kafka has lost the end of partition {gap.partition}")
             self.log.error(
                 "Partition {partition} of {topic} now ends before the offset {wanted}, which had been reached, so "
                 "Kafka has lost records. It is read again from its start, which may repeat rows",

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from pbtwist.config.listen import Listen
 from pbtwist.runtime.component import Component, Context
+from pbtwist.runtime.losses import LossKind
 from pbtwist.sources.acknowledging import Acknowledgements, FramedSource
 from pbtwist.sources.connections import PartialFrames
 from pbtwist.sources.dialout import DialoutSource
@@ -27,12 +28,18 @@ class Listeners(Component):
             return inlets[key]
 
         sockets = context.config.sockets
-        dropped = context.metrics.counter("pbtwist_udp_dropped", "Datagrams read and not taken in", "reason")
-        self._udp = [UdpSource(inlet(listen), listen, dropped) for listen in sockets if listen.udp]
+        self._udp = [UdpSource(inlet(listen), listen) for listen in sockets if listen.udp]
         acknowledgements = Acknowledgements(context, list({inlet(listen) for listen in sockets if listen.tcp}))
         tcp = [FramedSource(inlet(listen), partial, listen, acknowledgements) for listen in sockets if listen.tcp]
         grpc = [DialoutSource(inlet, partial, listen) for listen in sockets if listen.grpc]
         super().__init__(context, *inlets.values(), acknowledgements, *self._udp, *tcp, *grpc)
+        context.metrics.reading(
+            "pbtwist_udp_dropped",
+            "Datagrams read and not taken in",
+            lambda: context.losses.by_reason(LossKind.DROPPED),
+            "reason",
+            rising=True,
+        )
         context.metrics.reading(
             "pbtwist_udp_kernel_drops", "Datagrams that found the buffer full", self._kernel_drops, "port", rising=True
         )

@@ -13,6 +13,7 @@ from twisted.python.failure import Failure
 from pbtwist.config.listen import Listen
 from pbtwist.config.settings import Config
 from pbtwist.runtime.component import Apply
+from pbtwist.runtime.losses import LossKind
 from pbtwist.runtime.ports import TcpPort
 from pbtwist.runtime.tls import check_certificate, server_options
 from pbtwist.sources.connections import ConnectedSource, Connection, PartialFrames
@@ -71,8 +72,13 @@ class TcpSource(ConnectedSource):
         self.title = f"the listener on {self._port.title}"
         self.inlet = inlet
         self.closed = 0
-        metrics = self.context.metrics
-        self._refused = metrics.counter("pbtwist_connections_refused", "Connections closed unread", "reason")
+        self.context.metrics.reading(
+            "pbtwist_connections_refused",
+            "Connections closed unread",
+            lambda: self.context.losses.by_reason(LossKind.REFUSED),
+            "reason",
+            rising=True,
+        )
 
     def make_framer(self) -> Framer:
         raise NotImplementedError
@@ -98,8 +104,9 @@ class TcpSource(ConnectedSource):
             self.turn_away(connection.host, "tls", f"TLS failed: {reason.value}")
 
     def turn_away(self, host: str, reason: str, why: str) -> None:
-        self._refused.inc(reason)
-        self.throttled.warn("Refused a connection from {sender}: {why}", host, sender=plain_address(host), why=why)
+        sender = plain_address(host)
+        self.context.losses.count(LossKind.REFUSED, reason, sender=sender, detail=why)
+        self.throttled.warn("Refused a connection from {sender}: {why}", host, sender=sender, why=why)
 
     def _accept(self, address: IPv4Address | IPv6Address) -> IProtocol | None:
         if self.allows and not self.allows(address.host):

@@ -3,6 +3,7 @@
 import socket
 import struct
 import sys
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -12,7 +13,7 @@ from pbtwist.config.listen import Listen
 from pbtwist.config.settings import Config
 from pbtwist.runtime import twisted_internals
 from pbtwist.runtime.component import Apply
-from pbtwist.runtime.metrics import CounterMetric
+from pbtwist.runtime.losses import LossKind
 from pbtwist.runtime.ports import ListeningPort
 from pbtwist.sources.inlet import Feed, Inlet, allow_list, plain_address
 from pbtwist.wire.cisco_headers import open_datagram
@@ -32,9 +33,11 @@ class UdpSource(ListeningPort, DatagramProtocol, Feed):
     _resting = False
     _allows: Callable[[str], bool] | None
 
-    def __init__(self, inlet: Inlet, listen: Listen, dropped: CounterMetric) -> None:
+    def __init__(self, inlet: Inlet, listen: Listen) -> None:
         super().__init__(inlet.context, listen.interface, listen.udp or 0)
-        self._inlet, self._listen, self._dropped = inlet, listen, dropped
+        self._inlet, self._listen = inlet, listen
+        self._dropped: Counter[tuple[str, str]] = Counter()  # It goes by reason and host, and holds one read's.
+        self._kernel_drops = 0
         self._has_header = listen.framed_by == "cisco"
         self._asked = 0
 
@@ -60,6 +63,8 @@ class UdpSource(ListeningPort, DatagramProtocol, Feed):
 
     def start(self) -> None:
         self._inlet.attach(self)
+        if sys.platform == "linux":
+            self.every(1, self._count_kernel_drops)
         if self.receive_buffer() < min(self._asked, _SMALL_BUFFER):
             self.log.warn(
                 "UDP port {port} has a receive buffer of only {size} bytes, so the kernel may drop bursts. "
@@ -78,11 +83,9 @@ class UdpSource(ListeningPort, DatagramProtocol, Feed):
             self.listening.stopReading()  # What the socket holds now is still read.
             self.reactor.callLater(_REST, self._wake)
         if self.paused:
-            self._dropped.inc("journal_full")
+            self._dropped["journal_full", addr[0]] += 1
         elif self._allows and not self._allows(addr[0]):
-            self._dropped.inc("not_allowed")
-            sender = plain_address(addr[0])
-            self.throttled.warn("Dropped a datagram from {sender}: it is not in `allow`", sender, sender=sender)
+            self._dropped["not_allowed", addr[0]] += 1
         elif not self._has_header:
             self._inlet.add(self, [datagram], len(datagram), addr[0])
         elif isinstance(message := open_datagram(datagram), Fault):
@@ -101,6 +104,20 @@ class UdpSource(ListeningPort, DatagramProtocol, Feed):
         self._resting = False
         if self.running:
             self.listening.startReading()
+        if self._dropped:
+            self._count_dropped()
+
+    def _count_dropped(self) -> None:
+        dropped, self._dropped = self._dropped, Counter()
+        for (reason, host), count in dropped.items():
+            self.context.losses.count(LossKind.DROPPED, reason, by=count, sender=(sender := plain_address(host)))
+            if reason == "not_allowed":
+                self.throttled.warn("Dropped a datagram from {sender}: it is not in `allow`", sender, sender=sender)
+
+    def _count_kernel_drops(self) -> None:
+        before, self._kernel_drops = self._kernel_drops, self.kernel_drops()
+        if new := (self._kernel_drops - before) % (1 << 32):
+            self.context.losses.count(LossKind.KERNEL, str(self.number), by=new)
 
     def _size_buffer(self) -> None:
         """Linux caps the size silently, except for a privileged process. Other systems refuse one that is too large.

@@ -38,6 +38,20 @@ def _read_token(path: Path) -> bytes:
     return token.encode()
 
 
+def _given_token(request: Request) -> bytes:
+    scheme, _, bearer = (request.getHeader(b"authorization") or b"").partition(b" ")
+    return bearer.strip() if scheme.lower() == b"bearer" else request.getHeader(b"x-auth-token") or b""
+
+
+def _is(given: bytes, token: bytes | None) -> bool:
+    return token is not None and hmac.compare_digest(given, token)
+
+
+def may_see_all(request: Request, tokens: Tokens) -> bool:
+    """The token for reading shows senders' data, and nothing of how the collector is set up."""
+    return not any(tokens) or _is(_given_token(request), tokens.full)
+
+
 def refusal(request: Request, tokens: Tokens) -> tuple[int, str] | None:
     """Return the status and the text with which to refuse a request, or None if it may go on."""
 
@@ -46,9 +60,8 @@ def refusal(request: Request, tokens: Tokens) -> tuple[int, str] | None:
 
     if any(tokens):
         # A browser adds neither header by itself, so another site's page gains nothing from the user's.
-        scheme, _, bearer = header(b"authorization").partition(b" ")
-        given = bearer.strip() if scheme.lower() == b"bearer" else header(b"x-auth-token")
-        is_full, is_reading = (bool(token) and hmac.compare_digest(given, token or b"") for token in tokens)
+        given = _given_token(request)
+        is_full, is_reading = (_is(given, token) for token in tokens)
         if not (is_full or is_reading):
             request.setHeader(b"www-authenticate", b'Bearer realm="pbtwist"')
             return 401, "the token is wrong" if given else "this API needs a token: Authorization: Bearer TOKEN"

@@ -7,6 +7,7 @@ import codecs
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import wraps
+from ipaddress import ip_address
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -79,6 +80,19 @@ def details(request: Request, known: Collection[str]) -> set[str]:
     if unknown := wanted - set(known):
         raise QueryError(f"`with` takes {' and '.join(known)}, and has {unknown.pop()[:100]!r}")
     return wanted
+
+
+def sender_address(text: str) -> str:
+    """Spell an IP address as a socket does. A gNMI target that was never reached goes by its name."""
+    try:
+        return str(getattr(address := ip_address(text.strip()), "ipv4_mapped", None) or address)
+    except ValueError:
+        return text.strip()
+
+
+def reject_match(request: Request) -> dict[str, str]:
+    wanted = {"sender": sender_address(one(request, "sender")), "reason": one(request, "reason").strip()}
+    return {name: value for name, value in wanted.items() if value}
 
 
 def statement(request: Request) -> str:

@@ -1,0 +1,76 @@
+"""What has been stored since the start: each type's totals, and each sender's rows in each table.
+
+It is kept in arrays, as a round may have rows of thousands of senders in dozens of tables.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pbtwist.core.rows import ARRIVED, SOURCE, TIME, Rows, TableName
+
+MAX_PAIRS = 100_000
+"""This many pairs of a sender and a table are remembered. Those whose last rows arrived first are forgotten first."""
+
+_NUMBERS = ("table", "rows", "arrived", "time")
+_PAIRS = pa.schema([("sender", pa.string()), *((name, pa.int64()) for name in _NUMBERS)])
+_MAX_UNMERGED_PAIRS, _MAX_UNMERGED_PARTS = 100_000, 1000
+
+
+class TableShare(NamedTuple):
+    """One sender's part of one table. The times are those of its last row, in microseconds."""
+
+    table: TableName
+    rows: int
+    arrived: int
+    time: int
+
+
+class Written:
+    def __init__(self) -> None:
+        self.messages, self.rows = Counter[str](), Counter[str]()  # They go by type.
+        self._numbers: dict[TableName, int] = {}
+        self._merged = _PAIRS.empty_table()
+        self._unmerged: list[pa.RecordBatch] = []
+        self._unmerged_pairs = 0
+
+    def saw(self, written: Sequence[Rows]) -> None:
+        for part in written:
+            self.rows[part.table.stat_name] += part.size
+            self.messages[part.table.stat_name] += int(np.count_nonzero(part.positions["row"] == 0))
+            self._unmerged.append(pairs := self._pairs(part))
+            self._unmerged_pairs += len(pairs)
+            if self._unmerged_pairs > _MAX_UNMERGED_PAIRS or len(self._unmerged) > _MAX_UNMERGED_PARTS:
+                merged = _merge(self._all())
+                if len(merged) > MAX_PAIRS:
+                    merged = merged.take(np.sort(np.argpartition(merged["arrived"], -MAX_PAIRS)[-MAX_PAIRS:]))
+                self._merged, self._unmerged, self._unmerged_pairs = merged, [], 0
+
+    def of(self, sender: str) -> list[TableShare]:
+        tables, pairs = list(self._numbers), self._all().combine_chunks()
+        own = _merge(pairs.filter(pc.equal(pairs["sender"], sender)))
+        rows = zip(*(own[name].to_pylist() for name in _NUMBERS), strict=True)
+        return sorted(TableShare(tables[number], *rest) for number, *rest in rows)
+
+    def _all(self) -> pa.Table:
+        return pa.Table.from_batches([*self._merged.to_batches(), *self._unmerged], _PAIRS)
+
+    def _pairs(self, part: Rows) -> pa.RecordBatch:
+        """Sum up the rows of each sender that has any."""
+        sources, number = part.columns[SOURCE], self._numbers.setdefault(part.table, len(self._numbers))
+        sender_of = sources.indices.to_numpy()
+        counts = np.bincount(sender_of)
+        present, last = np.flatnonzero(counts), np.zeros(len(counts), np.intp)
+        np.maximum.at(last, sender_of, np.arange(len(sender_of)))
+        times = [part.columns[column].to_numpy()[last[present]] for column in (ARRIVED, TIME)]
+        columns = [sources.dictionary.take(present), np.full(len(present), number), counts[present], *times]
+        return pa.record_batch(columns, _PAIRS)
+
+
+def _merge(pairs: pa.Table) -> pa.Table:
+    totals = [("rows", "sum"), ("arrived", "last"), ("time", "last")]
+    return pairs.group_by(["sender", "table"], use_threads=False).aggregate(totals).rename_columns(_PAIRS.names)

@@ -176,7 +176,7 @@ def _column(flat: pa.StructArray, slot: Slot) -> pa.Array:
     """Return what ptars has read of a slot, with integers of 64 bits, and each sub-message in one piece.
 
     Pieces merge by being joined, and they lie end to end already. If three messages have the pieces [ab, c], [] and
-    [d], those start at [0, 2, 3] in "abcd", and the messages have the pieces from [0, 2, 2]. So they start at [0, 3, 3].
+    [d], the pieces start at [0, 2, 3] in "abcd". Each message's first is at [0, 2, 2], so they start at [0, 3, 3].
     """
     values = flat.field(f"f{slot.number}")
     if slot.inner:

@@ -3,8 +3,10 @@
 However the stream is split into reads, the same frames and faults come out, in time linear in its length.
 """
 
+import io
 import struct
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 MAX_FRAME = 16 << 20
@@ -74,46 +76,54 @@ class Framer:
 
 
 class _Prefix(NamedTuple):
-    """`read` returns a length alone in a tuple, and raises if the buffer ends first. A varint has no fixed `width`."""
+    """This is a way to put a length before a frame. The end of what has come so far may cut a prefix short."""
 
-    read: Callable[[bytes, int], tuple[int]]
     write: Callable[[int], bytes]
-    width: int = 0
+    taking: Callable[[io.BytesIO], Callable[[], bytes]]  # It makes the function that takes a stream's next prefix.
+    length: Callable[[bytes], int]  # That of a prefix which is cut short is within MAX_FRAME.
+    is_whole: Callable[[bytes], bool]
 
 
 def _fixed(layout: str) -> _Prefix:
-    number = struct.Struct(layout)
-    return _Prefix(number.unpack_from, number.pack, number.size)
+    width = (number := struct.Struct(layout)).size
+    return _Prefix(
+        number.pack, lambda stream: partial(stream.read, width), int.from_bytes, lambda own: len(own) == width
+    )
 
 
-def _read_varint(buffer: bytes, at: int) -> tuple[int]:
+def _take_varint(stream: io.BytesIO) -> bytes:
+    prefix = last = stream.read(1)
+    while last >= b"\x80" and len(prefix) < 5:
+        prefix += (last := stream.read(1))
+    return prefix
+
+
+def _varint_length(prefix: bytes) -> int:
+    if prefix[-1] >= 0x80:
+        return 1 << 35 if len(prefix) == 5 else 0
     length = 0
-    for place in range(5):
-        byte = buffer[at + place]
-        length |= (byte & 0x7F) << 7 * place
-        if byte < 0x80:
-            return (length,)
-    return (1 << 35,)
-
-
-def _varint_width(buffer: bytes, at: int) -> int:
-    width = 1
-    while width < 5 and buffer[at + width - 1] >= 0x80:
-        width += 1
-    return width
-
-
-def varint_frame(buffer: bytes, at: int) -> tuple[int, int]:
-    """Return where the bytes start and end whose length is the varint at `at`. It raises IndexError if that is cut."""
-    start = at + _varint_width(buffer, at)
-    return start, start + _read_varint(buffer, at)[0]
+    for byte in reversed(prefix):
+        length = length << 7 | byte & 0x7F
+    return length
 
 
 def _write_varint(length: int) -> bytes:
     return bytes([length]) if length < 0x80 else bytes([length & 0x7F | 0x80]) + _write_varint(length >> 7)
 
 
-PREFIXES = {"len32": _fixed(">I"), "len16": _fixed(">H"), "varint": _Prefix(_read_varint, _write_varint)}
+def varint_frame(buffer: bytes, at: int) -> tuple[int, int]:
+    """Return where the bytes start and end whose length is the varint at `at`. It raises IndexError if that is cut."""
+    prefix = _take_varint(io.BytesIO(buffer[at : at + 5]))
+    if len(prefix) < 5 and prefix[-1] >= 0x80:
+        raise IndexError
+    return at + len(prefix), at + len(prefix) + _varint_length(prefix)
+
+
+PREFIXES = {
+    "len32": _fixed(">I"),
+    "len16": _fixed(">H"),
+    "varint": _Prefix(_write_varint, partial(partial, _take_varint), _varint_length, lambda own: own[-1] < 0x80),
+}
 
 
 class LengthFramer(Framer):
@@ -121,24 +131,20 @@ class LengthFramer(Framer):
 
     def __init__(self, framing: str) -> None:
         super().__init__()
-        self._framing = framing
-        self._read, _, self._width = PREFIXES[framing]
+        self._framing, self._prefix = framing, PREFIXES[framing]
 
     def split(self, buffer: bytes, frames: list[bytes], faults: list[Fault]) -> tuple[int, int]:
-        read, width, append, size, at = self._read, self._width, frames.append, len(buffer), 0
-        try:
-            while True:
-                (length,) = read(buffer, at)
-                start = at + (width or _varint_width(buffer, at))
-                end = start + length
-                if length > MAX_FRAME:
-                    faults.append(self.oversize(length, buffer[at : at + KEPT_BYTES], self._framing))
-                    if self.broken:
-                        return at, 0
-                elif end > size:
-                    return at, end - at
-                else:
-                    append(buffer[start:end])
-                at = end
-        except (struct.error, IndexError):
-            return at, 0
+        """Only the last frame can be unfinished, so the loop does no sums, which would take as long as all the rest."""
+        stream = io.BytesIO(buffer)
+        read, length_of = stream.read, self._prefix.length
+        for prefix in iter(self._prefix.taking(stream), b""):
+            if (length := length_of(prefix)) <= MAX_FRAME:
+                frames.append(read(length))
+                continue
+            at = stream.tell() - len(prefix)
+            faults.append(self.oversize(length, buffer[at : at + KEPT_BYTES], self._framing))
+            if self.broken or stream.seek(stream.tell() + length) >= len(buffer):
+                return stream.tell(), 0
+        if (is_whole := self._prefix.is_whole(prefix)) and len(frames[-1]) == length:
+            return len(buffer), 0
+        return len(buffer) - len(frames.pop()) - len(prefix), len(prefix) + length * is_whole

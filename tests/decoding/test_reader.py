@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from pbtwist.decoding.reader import Reader, Slot
 from tests.support import Proto
 
-SCALARS = "int32 sint32 uint32 int64 sint64 uint64 fixed32 sfixed32 fixed64 sfixed64 bool bytes".split()
+INTEGERS = [f"{kind}{bits}" for kind in ("int", "sint", "uint", "fixed", "sfixed") for bits in (32, 64)]
 
 
 def varint(rng, number, most=10):
@@ -54,7 +54,7 @@ def expected(message, field):
 def proto():
     rng, types = random.Random(1), []
     for number in range(40):
-        kinds = [rng.choice([*SCALARS, "Opaque", "Opaque"]) for _ in range(6)]
+        kinds = [rng.choice([*INTEGERS, "bool", "bytes", "Opaque", "Opaque"]) for _ in range(6)]
         labels = ["optional" if kind == "Opaque" else rng.choice(["optional", "repeated"]) for kind in kinds]
         plain = " ".join(f"{labels[at]} {kinds[at]} f{at} = {at + 1};" for at in range(4))
         choice = f"oneof choice {{ {kinds[4]} f4 = 5; {kinds[5]} f5 = 6; }}"

@@ -19,7 +19,7 @@ from pbtwist.runtime.component import Component
 S = TypeVar("S", bound=Section)
 
 NEED_RESTART = (
-    *("port", "interface", "data_dir", "retention", "metrics", "api.listen", "manhole.ssh"),
+    *("port", "interface", "data_dir", "metrics", "api.listen", "manhole.ssh"),
     *("api.max_queries", "api.query_threads", "api.query_memory", "api.query_disk", "api.query_timeout"),
     *("cassandra", "ves.port", "ves.interface", "ves.rows", "ves.reread"),
 )

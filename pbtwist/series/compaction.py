@@ -72,11 +72,12 @@ def compact(view: View, bundles: Sequence[Bundle], scratch: Path, room: int) -> 
     """
     sources: dict[int | None, list[Ordered]] = defaultdict(list)
     used, load, paths = [], Load(), (scratch / str(number) for number in count())
+    is_pile = bool(bundles[0].pile)  # The store keeps these apart from their days, and takes one block for them.
     for bundle in bundles:
-        if view.in_order(bundle) and day_of(bundle) is not None:
+        if view.in_order(bundle) and (is_pile or day_of(bundle) is not None):
             block = view.block(bundle)
             if block.describes(view.identity.columns):  # Otherwise a newer schema has made a tag of one of its fields.
-                sources[day_of(bundle)].append(block)
+                sources[None if is_pile else day_of(bundle)].append(block)
                 used.append(bundle)
                 load = load.plus(Load.of(bundle))
 
@@ -84,7 +85,7 @@ def compact(view: View, bundles: Sequence[Bundle], scratch: Path, room: int) -> 
     for frame, taken in _chunks(view, rest):
         used += rest[: len(taken)]
         rest = rest[len(taken) :]
-        chunk = {day: _arranged(view, part) for day, part in _by_day(frame)}
+        chunk = {day: _arranged(view, part) for day, part in _by_day(frame, is_pile)}
         del frame
         load = reduce(Load.plus, map(Load.of_rows, chunk.values()), load)
         room -= sum(2 * int(rows.directory.bounds[-1]) * rows.width for rows in chunk.values())
@@ -121,10 +122,10 @@ def _drained(frames: list[Frame]) -> Frame:
     return pa.table({name: whole(pieces.pop(name)) for name in list(pieces)})
 
 
-def _by_day(frame: Frame) -> Iterator[tuple[int | None, Frame]]:
+def _by_day(frame: Frame, is_pile: bool) -> Iterator[tuple[int | None, Frame]]:
     days = whole(frame[T]).to_numpy() // DAY
-    if len(days) and days.min() == days.max():
-        yield int(days[0]), frame
+    if len(days) and (is_pile or days.min() == days.max()):
+        yield None if is_pile else int(days[0]), frame
         return
     found, counts = np.unique(days, return_counts=True)
     if (few := counts < _FEW_ROWS).sum() > _FEW_DAYS:

@@ -198,12 +198,12 @@ def test_a_reload_drops_nothing_and_applies_keys_and_allow_lists(start):
         assert "Reload failed, and the old settings stay" in collector.log
         assert collector.metric("pbtwist_config_ok") == 0
         collector.reload(
-            f'retention = "1d"\n{listen}allow = ["127.0.1.0/24"]\n[types.TestMessage]\nkeys = ["tm_counter"]'
+            f'api.max_queries = 3\n{listen}allow = ["127.0.1.0/24"]\n[types.TestMessage]\nkeys = ["tm_counter"]'
         )
         stop.set()
         sender.join()
         sock.sendall(len32([example(9)]))
-    assert "these settings need a restart: retention\n" in collector.log
+    assert "these settings need a restart: api.max_queries\n" in collector.log
     collector.send_udp(example(), port=port)
     collector.settle(sum(sent) + 1)
     assert len(counters(collector)) == sum(sent) + 1

@@ -19,6 +19,7 @@ from pbtwist.decoding.memory import Compiler, Memory
 from pbtwist.decoding.messages import decode
 from pbtwist.decoding.quota import Quota
 from pbtwist.decoding.unknown import UnknownFields
+from pbtwist.runtime.losses import Losses
 from pbtwist.runtime.metrics import Metrics
 from pbtwist.runtime.throttling import ThrottledLog
 from pbtwist.tap import DIALECTS
@@ -65,11 +66,11 @@ class Result(NamedTuple):
 class Decoder:
     def __init__(self, config: Config | None = None) -> None:
         self.clock: Any = Clock()
-        self.metrics = Metrics()
+        self.metrics, self.losses = Metrics(), Losses(self.clock.seconds)
         log = ThrottledLog("test", self.clock)
         library, compiler = Library.load(config or Config()), Compiler(self.clock.seconds)
         self.schemas = Schemas(DIALECTS, library, Memory({}, {}), compiler, log)
-        self._unknown = UnknownFields(self.metrics, log)
+        self.unknown = UnknownFields(self.metrics, self.losses, log)
         self.forget()
 
     def forget(self) -> None:
@@ -83,7 +84,7 @@ class Decoder:
     ) -> Result:
         """The frames are one batch."""
         batch = replace(make_batch(kind, frames, senders), retried=retried)
-        return Result(*_finish(decode([batch], replace(self.schemas), Budget(self._quota, self._unknown)))[:2])
+        return Result(*_finish(decode([batch], replace(self.schemas), Budget(self._quota, self.unknown)))[:2])
 
 
 def make_batch(kind: str, frames: Sequence[bytes], senders: Sequence[str] = ()) -> Batch:

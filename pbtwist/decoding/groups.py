@@ -17,6 +17,7 @@ from pbtwist.decoding.limits import MAX_EXPANSION, MAX_LEVELS, MAX_ROUND_EXPANSI
 from pbtwist.decoding.marking import roles_from_flags
 from pbtwist.decoding.quota import Quota
 from pbtwist.decoding.reader import Reader
+from pbtwist.decoding.schema import Layout
 from pbtwist.decoding.sequences import Numbered, is_numbered, numbered
 from pbtwist.decoding.times import Times
 from pbtwist.decoding.unknown import UnknownFields
@@ -87,8 +88,14 @@ class MessageGroup:
         self.refusals.update(dict.fromkeys(sorted(set(places[self.alive[places]].tolist())), refusal))
         self.alive[places] = False
 
-    def senders(self, owners: Indexes) -> list[str]:
-        return self._addresses.take(np.unique(self._origin.sender.take(owners))).to_pylist()
+    def sample_unknown(self, layout: Layout, data: pa.Array, owners: Indexes) -> None:
+        """Look for unknown fields in instances of a type. The owners of any that are malformed have been refused."""
+        if self.budget.unknown.is_due(layout) and (alive := self.alive[owners]).any():
+            self.budget.unknown.sample(
+                layout,
+                data if alive.all() else data.filter(alive),
+                lambda part: pa.DictionaryArray.from_arrays(self._origin.sender[owners[alive][part]], self._addresses),
+            )
 
     def some(self, messages: Indexes) -> pa.Array:
         """Return the messages at these ascending places."""

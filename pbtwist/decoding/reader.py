@@ -6,7 +6,6 @@ where there are such, upb first writes the messages afresh. Both work through ge
 sub-messages are bytes and enums are numbers, so neither descends nor checks UTF-8.
 """
 
-import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import lru_cache, reduce
@@ -30,8 +29,6 @@ Offsets = npt.NDArray[np.int32]
 
 _OPAQUE = {F.TYPE_STRING: F.TYPE_BYTES, F.TYPE_MESSAGE: F.TYPE_BYTES, F.TYPE_ENUM: F.TYPE_INT32}
 _WIDER = {F.TYPE_INT32: pa.int64(), F.TYPE_SINT32: pa.int64(), F.TYPE_ENUM: pa.int64(), F.TYPE_UINT32: pa.uint64()}
-_SAMPLE_BYTES = 32 << 10
-_LARGEST_SAMPLE = 1 << 20
 
 
 class Slot(NamedTuple):
@@ -107,13 +104,9 @@ class Reader:
         return self._read(as_list(pc.if_else(blank, b"", messages))[0], malformed)
 
     def unknown_fields(self, messages: pa.Array) -> Counter[int]:
-        """Count unknown field numbers in a sample of the messages."""
+        """Count the numbers of the messages' unknown fields. This takes Python for each, so give it only a few."""
         offsets = byte_offsets(messages)
-        first = random.randrange(len(messages)) if offsets[-1] - offsets[0] > _SAMPLE_BYTES else 0
-        last = max(first + 1, int(np.searchsorted(offsets, offsets[first] + _SAMPLE_BYTES, "right")) - 1)
-        if offsets[last] - offsets[first] > _LARGEST_SAMPLE:
-            return Counter()
-        merged = self._one.FromString(messages.buffers()[2][offsets[first] : offsets[last]].to_pybytes())
+        merged = self._one.FromString(messages.buffers()[2][offsets[0] : offsets[-1]].to_pybytes())
         groups = {slot.number for slot in self._slots if slot.type == F.TYPE_GROUP}
         return Counter(each.field_number for each in UnknownFieldSet(merged) if each.field_number not in groups)  # type: ignore[attr-defined]
 

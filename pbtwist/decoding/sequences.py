@@ -13,6 +13,7 @@ import pyarrow as pa
 from cachetools import LRUCache
 
 from pbtwist.decoding.values import is_set
+from pbtwist.runtime.losses import Losses, LossKind
 from pbtwist.runtime.metrics import Metrics
 from pbtwist.runtime.throttling import ThrottledLog
 
@@ -57,11 +58,11 @@ def numbered(
 class Gaps:
     """It remembers the highest number of each stream until the collector stops."""
 
-    def __init__(self, metrics: Metrics, log: ThrottledLog) -> None:
+    def __init__(self, metrics: Metrics, losses: Losses, log: ThrottledLog) -> None:
         self._counter = metrics.counter(
             "pbtwist_sequence_gaps", "Messages that a sender numbered and never came", "source"
         )
-        self._log = log
+        self._losses, self._log = losses, log
         self._highest: LRUCache[int, int] = LRUCache(_MAX_STREAMS)
 
     def count(self, found: Sequence[Numbered]) -> None:
@@ -74,6 +75,7 @@ class Gaps:
             if lost:
                 has_room = (sender,) in self._counter or len(self._counter) < _MAX_LABELS
                 self._counter.inc(sender if has_room else "other", by=lost)
+                self._losses.count(LossKind.GAP, by=lost, sender=sender)
                 text = (
                     "The sequence numbers of {sender} skip {lost} messages, which were lost on the way or dropped here"
                 )

@@ -1,7 +1,7 @@
 """Reading the settings again, on SIGHUP. If anything in the new ones is bad, none of them applies."""
 
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce
 from operator import attrgetter
 from typing import TypeVar
@@ -14,7 +14,7 @@ from pbtwist.config.settings import Config
 from pbtwist.config.values import Section
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import printable
-from pbtwist.runtime.component import Component
+from pbtwist.runtime.component import Component, Problem
 
 S = TypeVar("S", bound=Section)
 
@@ -42,6 +42,10 @@ class Reloader(Component):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # One that came during the start was held.
         if self.config.ves.reread:
             self.every(self.config.ves.reread, lambda: self.reload(if_changed=True))
+
+    def status(self) -> Iterator[Problem]:
+        if self._error:
+            yield Problem(f"the last reload failed, and the old settings stay: {self._error}")
 
     async def reload(self, if_changed: bool = False) -> None:
         async with self._one_at_a_time:

@@ -79,8 +79,8 @@ class RowSink(Sink):
         self._quota, self._quota_read = Quota(self.reactor.seconds), -math.inf
         self._opened = self._past_format_1 = False
         metrics = self.context.metrics
-        self._unknown = UnknownFields(metrics, self.throttled)
-        self._gaps = Gaps(metrics, self.throttled)
+        self._unknown = UnknownFields(metrics, self.context.losses, self.throttled)
+        self._gaps = Gaps(metrics, self.context.losses, self.throttled)
         self._told: set[str] = set()
         self._rows = metrics.counter("pbtwist_rows_written", "Rows that the store has confirmed")
         self._seconds = metrics.counter("pbtwist_stage_seconds", "Time spent making and writing rows", "stage")

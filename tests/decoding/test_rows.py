@@ -243,6 +243,17 @@ def test_unknown_fields_are_counted_by_type_and_number():
     assert counts == [({"type": "TestMessageInner", "number": "9"}, 1)]
 
 
+def test_unknown_fields_are_laid_only_to_the_senders_whose_messages_have_them():
+    decoder, senders = Decoder(), [f"10.0.0.{n}" for n in range(60)]
+    messages = [proto(EXAMPLE).envelope("TestMessage", b"\x0a\0\x22\2\x0a\0")] * 60
+    for inner in (b"\x48\1", b"\x50\1"):
+        messages[3] = proto(EXAMPLE).envelope("TestMessage", b"\xff")
+        messages[41] = proto(EXAMPLE).envelope("TestMessage", b"\x0a\0\x22\2\x0a\0\x22\4\x0a\0" + inner)
+        assert decoder.decode(*messages, senders=senders).reasons == {3: "malformed"}
+    found = [(each.sender, each.reason, each.detail) for each in decoder.losses.of_senders.values()]
+    assert found == [("10.0.0.41", "TestMessageInner", "field numbers 9, 10")]
+
+
 def test_unknown_and_mistyped_fields_change_no_value():
     """These reach ptars as they were sent."""
     kinds = ("double", "float", "int32", "sint64", "fixed32", "sfixed64", "bool", "string", "Each")

@@ -12,8 +12,6 @@ from pbtwist.decoding.groups import Budget
 from pbtwist.decoding.limits import MAX_COLUMNS, MAX_DEPTH, MAX_LEVELS, MAX_NAME, MAX_NAMES, SENDER_TABLES
 from pbtwist.decoding.messages import decode
 from pbtwist.decoding.trees import pivot
-from pbtwist.decoding.unknown import UnknownFields
-from pbtwist.runtime.metrics import Metrics
 from testbed.decoder import Decoder, _finish, make_batch
 from testbed.vendor_messages import NOW_MS, U32, as_json, cisco, gnmi, kv_row
 
@@ -82,7 +80,7 @@ def test_the_reactor_gets_a_turn_for_each_table_that_is_finished(decoder, monkey
     finished, made = [], groups.Rows
     monkeypatch.setattr(groups, "Rows", lambda *parts: finished.append(parts) or made(*parts))
     batch = make_batch("gnmi", [gnmi(f"t{n}", {"n": 1}) for n in range(20)])
-    work = decode([batch], decoder.schemas, Budget(None, UnknownFields(Metrics(), None)))
+    work = decode([batch], decoder.schemas, Budget(None, decoder.unknown))
     assert {len(finished) for _ in work} == set(range(21))
 
 
@@ -97,7 +95,7 @@ def test_events_with_any_subset_of_their_leaves_share_a_few_versions(decoder, re
     decoder.forget()
     messages = [cisco("events", kv_row({}, leaves)) for leaves in sent]
     if replay:
-        work = decode([make_batch("cisco", messages)], decoder.schemas, Budget(None, UnknownFields(Metrics(), None)))
+        work = decode([make_batch("cisco", messages)], decoder.schemas, Budget(None, decoder.unknown))
         parts = _finish(work).rows
     else:
         parts = decoder.decode(*messages, kind="cisco").parts

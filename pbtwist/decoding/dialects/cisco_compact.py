@@ -82,8 +82,7 @@ class _Walk:
         tree.spend(len(data) * max(1, len(layout.fields)))
         wrong = Refusal("malformed", f"a row is not a valid {layout.name}; is the schema that of the device's release?")
         columns = tree.group.read(layout.reader, data, nodes.owner, wrong)
-        if len(whole := data.filter(tree.group.alive[nodes.owner])):
-            tree.group.budget.unknown.sample(layout, whole, lambda: tree.group.senders(nodes.owner))
+        tree.group.sample_unknown(layout, data, nodes.owner)
         yield
         for field, values in zip(layout.fields, columns, strict=True):
             values = or_zero(values) if field.zero_if_unset else values

@@ -143,9 +143,7 @@ class Flattener(Dialect):
         reading = layout.reader.read(level.data)
         if reading.malformed:
             group.refuse(level.owners[reading.malformed], _malformed(level.path, layout.name))
-        whole = level.data.filter(group.alive[level.owners]) if reading.malformed else level.data
-        if len(whole):
-            group.budget.unknown.sample(layout, whole, lambda: group.senders(level.owners))
+        group.sample_unknown(layout, level.data, level.owners)
         read = []
         for field, values in zip(layout.fields, reading.columns, strict=True):
             if field.zero_if_unset:

@@ -24,16 +24,18 @@ class Kafka(jvm.Jvm):
     """Starts on entering a `with`; may be stopped, killed, paused and started again on the same folder and ports.
 
     `address` is open to all. `sasl` takes USER and PASSWORD by PLAIN or SCRAM, `sasl_tls` does so over TLS, and
-    `tls` wants a client certificate from `authority`. Topics are made only by `create_topic`.
+    `tls` wants a client certificate from `authority`. Topics are made only by `create_topic`. With `joins`, it is the
+    second broker of that one's cluster.
     """
 
-    def __init__(self, folder: Path, heap: str = "400m") -> None:
+    def __init__(self, folder: Path, heap: str = "400m", joins: "Kafka | None" = None) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.classpath = jvm.classpath(*ARTIFACTS)
         self.authority = Authority(folder)
         self.address, self.sasl, self.tls, self.sasl_tls, controller = (f"127.0.0.1:{free_port()}" for _ in range(5))
+        self.controller: str = joins.controller if joins else controller
         properties = folder / "server.properties"
-        properties.write_text(self._properties(folder, controller))
+        properties.write_text(self._properties(folder, is_first=not joins))
         java = [f"-Xmx{heap}", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", self.classpath]
         cluster = base64.urlsafe_b64encode(b"pbtwist-testbed!").decode().rstrip("=")
         users = [f"--add-scram=SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]" for bits in (256, 512)]
@@ -43,31 +45,31 @@ class Kafka(jvm.Jvm):
                 *java,
                 "kafka.tools.StorageTool",
                 "format",
-                "--standalone",
                 "-t",
                 cluster,
                 "-c",
                 properties,
-                *users,
+                *([] if joins else ["--standalone", *users]),
             ],
             check=True,
             capture_output=True,
         )
         super().__init__([*java, "kafka.Kafka", properties], folder / "kafka.log")
 
-    def _properties(self, folder: Path, controller: str) -> str:
+    def _properties(self, folder: Path, is_first: bool) -> str:
         cert, key = self.authority.issue("broker")
         (folder / "keystore.pem").write_text(key.read_text() + cert.read_text())
         listeners = {"PLAINTEXT": self.address, "SASL_PLAINTEXT": self.sasl, "SSL": self.tls, "SASL_SSL": self.sasl_tls}
         plain = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_{USER}="{PASSWORD}";'
         scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
         logins = {"plain": plain, "scram-sha-256": scram, "scram-sha-512": scram}
+        control = {"CONTROLLER": self.controller} if is_first else {}
         settings = {
-            "process.roles": "broker,controller",
-            "node.id": 1,
-            "controller.quorum.bootstrap.servers": controller,
+            "process.roles": "broker,controller" if is_first else "broker",
+            "node.id": 1 if is_first else 2,
+            "controller.quorum.bootstrap.servers": self.controller,
             "controller.listener.names": "CONTROLLER",
-            "listeners": ",".join(f"{name}://{at}" for name, at in (listeners | {"CONTROLLER": controller}).items()),
+            "listeners": ",".join(f"{name}://{at}" for name, at in (listeners | control).items()),
             "listener.security.protocol.map": ",".join(
                 [*(f"{name}:{name}" for name in listeners), "CONTROLLER:PLAINTEXT"]
             ),

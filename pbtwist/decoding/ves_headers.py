@@ -6,6 +6,7 @@ Java's parser refuses, bad UTF-8 included, must be refused here.
 
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from pbtwist.core.rows import byte_offsets
 from pbtwist.decoding.reader import as_list
 from pbtwist.decoding.values import is_set, or_zero
 from pbtwist.wire.protofiles import build_pool, message_class
+from pbtwist.wire.unknown_fields import as_java_writes
 from pbtwist.wire.ves import LISTENER_VERSION, REQUIRED, WRONG_LISTENER_VERSION, CommonEventHeader
 
 
@@ -55,6 +57,9 @@ _for_routing = _columns(*REQUIRED, "stndDefinedNamespace")
 _times = _columns("lastEpochMicrosec")
 _whole = _columns()
 _STANDARD = pa.scalar("stndDefined")
+
+_MOST_UNKNOWN_BYTES = 4096
+"""A header's unknown fields are sorted only up to this size, as that is done in Python and holds up the reactor."""
 
 
 class Headers(NamedTuple):
@@ -101,8 +106,15 @@ def read_headers(events: pa.Array) -> Headers:
 def read_keys(events: Sequence[pa.Array]) -> tuple[list[bytes], npt.NDArray[np.float64]]:
     """Return each valid event's header, written afresh as HV-VES writes a record's key, and its lastEpochMicrosec."""
     wire, _ = as_list(pa.concat_arrays(map(_without_payloads, events)))
-    written = _Events.FromString(wire).SerializeToString()
-    return _whole(written).to_pylist(), _times(written).field(0).to_numpy().astype(np.float64)
+    parsed = _Events.FromString(wire)
+    written = parsed.SerializeToString()
+    keys = _whole(written).to_pylist()
+    parsed.DiscardUnknownFields()
+    if len(known := parsed.SerializeToString()) < len(written):
+        # upb writes unknown fields last, as Java does, but in the order in which they came.
+        tidy = cache(lambda fields: as_java_writes(fields) if len(fields) <= _MOST_UNKNOWN_BYTES else fields)
+        keys = [start + tidy(key[len(start) :]) for start, key in zip(_whole(known).to_pylist(), keys, strict=True)]
+    return keys, _times(written).field(0).to_numpy().astype(np.float64)
 
 
 def _without_payloads(events: pa.Array) -> pa.Array:

@@ -107,8 +107,8 @@ def _varint_length(prefix: bytes) -> int:
     return length
 
 
-def _write_varint(length: int) -> bytes:
-    return bytes([length]) if length < 0x80 else bytes([length & 0x7F | 0x80]) + _write_varint(length >> 7)
+def write_varint(length: int) -> bytes:
+    return bytes([length]) if length < 0x80 else bytes([length & 0x7F | 0x80]) + write_varint(length >> 7)
 
 
 def varint_frame(buffer: bytes, at: int) -> tuple[int, int]:
@@ -122,7 +122,7 @@ def varint_frame(buffer: bytes, at: int) -> tuple[int, int]:
 PREFIXES = {
     "len32": _fixed(">I"),
     "len16": _fixed(">H"),
-    "varint": _Prefix(_write_varint, partial(partial, _take_varint), _varint_length, lambda own: own[-1] < 0x80),
+    "varint": _Prefix(write_varint, partial(partial, _take_varint), _varint_length, lambda own: own[-1] < 0x80),
 }
 
 

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from google.protobuf.descriptor_pb2 import DescriptorProto, EnumDescriptorProto, FileDescriptorProto, FileDescriptorSet
@@ -18,6 +19,7 @@ _WARNING = re.compile(r"^W\d|^WARNING|: warning:")
 _ALIKE = re.compile(
     r'(.+):\d+:\d+: (?:The default JSON name of field "(\w+)" .* conflicts with|Enum name (\w+) has the same name as)'
 )
+_IMPORT = re.compile(rb"""\bimport\s+(?:\w+\s+)?["']((?:\w[\w.-]*/)*\w[\w.-]*)["']""")
 _DISGUISE = re.compile(r"_pbtwist\d+x\Z")
 
 
@@ -33,6 +35,21 @@ class Compilation:
         self._disguised = 0
         for folder in self._copies.values():
             folder.mkdir(parents=True)
+
+    def mend_line_ends(self, names: list[str]) -> None:
+        """protoc ends a comment only at a line feed, so one would swallow the rest of a file of carriage returns."""
+        wanted, seen = list(names), set(names)
+        for name in wanted:
+            for root, copies in self._copies.items():
+                with suppress(OSError):  # If no folder has a file that can be read, protoc will say so.
+                    text, count = re.subn(rb"\r(?!\n)", b"\n", (root / name).read_bytes())
+                    if count:
+                        (copies / name).parent.mkdir(parents=True, exist_ok=True)
+                        (copies / name).write_bytes(text)
+                    imported = {each.decode() for each in _IMPORT.findall(text)} - seen
+                    wanted += imported
+                    seen |= imported
+                    break
 
     def add(self, names: list[str]) -> None:
         errors = self._run(names)
@@ -116,6 +133,7 @@ def main() -> None:
     builtin = Path(protoc.__file__).with_name("_proto")
     for place, job in enumerate(json.load(sys.stdin)):
         compilation = Compilation([*map(Path, job["roots"]), builtin], folder / str(place))
+        compilation.mend_line_ends(job["names"])
         compilation.add(job["names"])
         (folder / f"{place}.desc").write_bytes(FileDescriptorSet(file=compilation.files.values()).SerializeToString())
         failures.append(compilation.failures)

@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from pbtwist import ves
 from pbtwist.decoding.ves_headers import read_headers, read_keys
+from pbtwist.wire.unknown_fields import as_java_writes
 from tests.support import samples
 
 NEEDED = (1, 2, 4, 5, 6, 8, 9, 14, 16, 18)
@@ -65,6 +66,12 @@ def test_a_key_drops_zeros_and_keeps_fields_from_a_newer_sender():
     assert read_keys([pa.array([b"\x0a" + bytes([len(sent)]) + sent])])[0] == [header + newer]
 
 
+def plain_key(event):
+    whole = (header := ves.decode(event).commonEventHeader).SerializeToString()
+    header.DiscardUnknownFields()
+    return whole[: header.ByteSize()] + as_java_writes(whole[header.ByteSize() :])
+
+
 def test_damaged_events_are_judged_as_protobufs_own_parser_judges_them():
     chance = random.Random(2)
     fixed = {"eventId": "id", "lastEpochMicrosec": 1 << 50}
@@ -85,9 +92,7 @@ def test_damaged_events_are_judged_as_protobufs_own_parser_judges_them():
         assert routes(events) == expected
         valid = [event for event, route in zip(events, expected, strict=True) if route is not None]
         if valid:
-            assert read_keys([pa.array(valid)])[0] == [
-                ves.decode(each).commonEventHeader.SerializeToString() for each in valid
-            ]
+            assert read_keys([pa.array(valid)])[0] == list(map(plain_key, valid))
         verdicts.update(expected)
     assert {None, "", "perf3gpp", "beat"} <= verdicts
 

@@ -24,11 +24,11 @@ _PRODUCER = {
 
 
 class KafkaProducer:
-    """One idempotent producer. Only `close` blocks."""
+    """One idempotent producer. Only `explain` and `close` block."""
 
     def __init__(self, cluster: Cluster, batch_bytes: int) -> None:
         self.cluster = cluster
-        self.complaint = "no answer"
+        self._complaint = "no answer"
         """This is the latest trouble with the brokers."""
         self._failures: dict[int, KafkaError] = {}
         self._reporters: list[Callable[..., None]] = []
@@ -56,6 +56,26 @@ class KafkaProducer:
         failures, self._failures = self._failures, {}
         return failures
 
+    def explain(self, topic: str) -> str:
+        """Say why records are unanswered.
+
+        librdkafka tries again in silence when a broker refuses records for want of replicas, so that has to be seen
+        from the topic's state.
+        """
+        try:
+            partitions = self._producer.list_topics(topic, 1).topics[topic].partitions.values()
+        except KafkaException:
+            return self._complaint
+        worst = min(partitions, key=lambda each: (each.leader >= 0, len(each.isrs) - len(each.replicas)), default=None)
+        if worst and worst.leader < 0:
+            return f"partition {worst.id} of {topic} has no leader"
+        if worst and len(worst.isrs) < len(worst.replicas):
+            return (
+                f"partition {worst.id} of {topic} has only {len(worst.isrs)} of its {len(worst.replicas)} replicas in"
+                " sync, and takes nothing while that is below min.insync.replicas"
+            )
+        return self._complaint
+
     def close(self) -> None:
         self._producer.purge()
         self._producer.close()
@@ -66,4 +86,4 @@ class KafkaProducer:
 
     def _complain(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:  # That follows, and would hide, the error that says why.
-            self.complaint = error.str()
+            self._complaint = error.str()

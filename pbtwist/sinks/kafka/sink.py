@@ -92,14 +92,15 @@ class KafkaSink(Sink):
             self._unconfirmed = sorted(failures.keys() - hopeless.keys())
             if not self._unconfirmed:
                 return
-            await self.close()  # A new producer has no fatal error, and no stale word on the topic.
             error = failures[self._unconfirmed[0]]
+            timed_out = error.code() == KafkaError._MSG_TIMED_OUT
+            why = await self._thread(producer.explain, topic) if timed_out else error.str()
+            await self.close()  # A new producer has no fatal error, and no stale word on the topic.
             if any(failures[place].code() in _TOO_LARGE for place in self._unconfirmed):
                 self._batch_bytes = max(1, self._batch_bytes // 4)
             elif error.code() in TOPIC_TROUBLE:
                 raise IsolatedOutage(f"the topic {topic} {TOPIC_TROUBLE[error.code()]} on {cluster.brokers}")
             else:
-                why = producer.complaint if error.code() == KafkaError._MSG_TIMED_OUT else error.str()
                 raise Outage(f"Kafka at {cluster.brokers}: {why}")
 
     async def _answers(self, producer: KafkaProducer, records: Records) -> dict[int, KafkaError]:
@@ -112,7 +113,8 @@ class KafkaSink(Sink):
             self._sent, began = True, self.reactor.seconds()
             while producer.busy():
                 if (waited := self.reactor.seconds() - began) > PATIENCE:
-                    raise Outage(f"Kafka at {producer.cluster.brokers}: {producer.complaint}")
+                    why = await self._thread(producer.explain, self._in_use.topic)
+                    raise Outage(f"Kafka at {producer.cluster.brokers}: {why}")
                 await self.sleep(min(0.25, max(0.004, waited / 4)))
         except KafkaException:  # The producer has met a fatal error, and may have dropped the records.
             await self.close()

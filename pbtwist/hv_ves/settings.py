@@ -1,13 +1,14 @@
 """Reads settings from HV-VES's own files and environment variables.
 
-Its YAML file overrides its JSON file, key by key. Unknown keys are ignored, as HV-VES ignores them. No error made
-here quotes a value that could be a password.
+Its YAML file overrides its JSON file, key by key. Unknown keys are ignored, as HV-VES ignores them, unless one
+is plainly a known key in the wrong spelling. No error made here quotes a value that could be a password.
 """
 
 import json
+import os
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -24,7 +25,7 @@ from pbtwist.core.errors import SetupError
 from pbtwist.core.text import validation_text
 
 DEFAULT_YAML = "/app-config/application_config.yaml"
-_STORE_KEYS = ("keyStoreFile", "keyStorePasswordFile", "trustStoreFile", "trustStorePasswordFile")
+_STORE_KEYS = [f"security.keys.{store}Store{file}" for store in ("key", "trust") for file in ("File", "PasswordFile")]
 
 T = TypeVar("T")
 _Positive = Annotated[int, msgspec.Meta(gt=0)]
@@ -71,6 +72,14 @@ class _Document(Struct):
     streams_publishes: dict[str, dict[str, Any]] = {}
 
 
+_KEYS = [(key,) for key in (*_Document.__struct_encode_fields__, *_STORE_KEYS)]
+_STREAM_KEYS = [
+    *(("kafka_info", key) for key in _KafkaInfo.__struct_fields__),
+    *(("aaf_credentials", key) for key in _Credentials.__struct_fields__),
+    ("type",),
+]
+
+
 class _TextLoader(yaml.SafeLoader):
     """This loader leaves numbers and dates as they were typed, so that a password of 0123 stays that."""
 
@@ -81,9 +90,16 @@ for _kind in ("int", "float", "timestamp"):
 
 def load_hv_ves_config(file: Path, environ: Mapping[str, str]) -> Config:
     yaml_file = Path(environ.get("CBS_CLIENT_CONFIG_PATH") or DEFAULT_YAML)
-    settings = _read_json(file) | _read_yaml(yaml_file, environ)
+    settings: dict[str, object] = {}
+    for source, keys in ((file, _read_json(file)), (yaml_file, _read_yaml(yaml_file, environ))):
+        _check_spelling(keys, _KEYS, str(source))
+        settings |= keys
     files = f"{file} or {yaml_file}"
     document = _convert(settings, _Document, files)
+    for name, stream in document.streams_publishes.items():
+        if "kafka_info" in stream and loosely(stream.get("type")) not in ("kafka", "messagerouter", "datarouter"):
+            raise SetupError(f"the stream {name!r} of {yaml_file} has `kafka_info`, so it needs `type: kafka`")
+        _check_spelling(stream, _STREAM_KEYS, f"the stream {name!r} of {yaml_file}")
     streams = {
         name: _convert(stream, _Stream, f"the stream {name!r} of {yaml_file}")
         for name, stream in document.streams_publishes.items()
@@ -151,11 +167,31 @@ def _convert(value: object, kind: type[T], where: str) -> T:
         raise SetupError(f"{where}: {validation_text(error)}") from None
 
 
+def _check_spelling(table: Mapping[str, object], known: Sequence[tuple[str, ...]], where: str) -> None:
+    """Refuse a known key in another case or at another depth, as `server: {listenPort: 1}` for `server.listenPort`."""
+
+    def paths(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+        yield path
+        for key, item in value.items() if isinstance(value, Mapping) else ():
+            yield from paths(item, (*path, str(key)))
+
+    meant = {loosely(".".join(path)): path for path in known}
+    for path in paths(table, ()):
+        if (right := meant.get(loosely(".".join(path)), path)) != path:
+            raise SetupError(f"{where}: HV-VES would ignore `{': '.join(path)}`; write it as `{': '.join(right)}`")
+
+
 def _stores(settings: Mapping[str, object], folder: Path) -> JavaStores:
-    keys = [f"security.keys.{name}" for name in _STORE_KEYS]
-    if missing := [key for key in keys if not settings.get(key)]:
+    if missing := [key for key in _STORE_KEYS if not settings.get(key)]:
         raise ValueError(f"TLS needs {', '.join(missing)}; or set security.sslDisable to true")
-    return JavaStores(*(folder / str(settings[key]) for key in keys))
+    files = {key: folder / str(settings[key]) for key in _STORE_KEYS}
+    for key, file in files.items():
+        if not os.path.exists(file):  # noqa: PTH110 (Path.exists raises if a folder is closed to this user)
+            raise ValueError(
+                f"TLS is on, and its {key}, {file}, is missing or out of reach; for plain text, as HV-VES's own image"
+                " has by default, set security.sslDisable to true"
+            )
+    return JavaStores(*files.values())
 
 
 def _route(stream: _Stream, environ: Mapping[str, str]) -> Domain:

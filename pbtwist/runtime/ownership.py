@@ -1,22 +1,41 @@
-"""The data folder is private, and belongs to one collector at a time."""
+"""The data folder is private, lies on a disk that suits it, and belongs to one collector at a time."""
 
 import fcntl
 import os
 from pathlib import Path
 
+from pbtwist.config.settings import Config
 from pbtwist.core.errors import SetupError
 from pbtwist.runtime.component import Component
+from pbtwist.runtime.mounts import Mount
 
 
 class DataFolder(Component):
     title = "the data folder"
+
+    def prepare(self, config: Config) -> None:
+        """SQLite's write-ahead log needs a local file system, and the folder's lock would not hold across machines."""
+        if (mount := Mount.of(config.data_dir)).is_networked:
+            raise SetupError(
+                f"{config.data_dir} is on a network file system ({mount.kind}), where the journal could be corrupted;"
+                " put the data folder on a local disk or a block volume"
+            )
+
+    def start(self) -> None:
+        for warning in self._warnings():
+            self.log.warn("{warning}", warning=warning)
+
+    def _warnings(self) -> list[str]:
+        folder = self.context.config.data_dir
+        where = Mount.of(folder).fleeting
+        return [f"The journal, in {folder}, is {where}: mount a persistent volume there"] if where else []
 
     def check(self) -> str:
         folder = self.context.config.data_dir
         nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
             raise SetupError(f"{nearest} is not a folder that this user can write to")
-        return str(folder) if nearest == folder else f"{folder} will be made"
+        return "\n".join([str(folder) if nearest == folder else f"{folder} will be made", *self._warnings()])
 
     def claim(self) -> None:
         """Create and lock it. The lock lasts across a fork, until the process ends."""

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 
@@ -80,14 +79,23 @@ def test_files_saved_on_windows_mean_the_same(load):
     assert load(save=lambda text: f"\n{text}\n\n".replace("\n", "\r\n").encode("utf-8-sig")) == load()
 
 
-def test_tls_is_on_unless_turned_off(load):
+def test_a_streams_type_may_be_in_any_case(load):
+    assert load(YAML.replace("type: kafka", "type: Kafka")) == load()
+
+
+def test_tls_is_on_unless_turned_off(load, tmp_path):
     text = YAML.replace("security.sslDisable: true", "")
     with pytest.raises(SetupError, match=r"TLS needs security\.keys\.keyStoreFile"):
         load(text)
     names = ["keyStoreFile", "keyStorePasswordFile", "trustStoreFile", "trustStorePasswordFile"]
-    stores = load(text, {f"security.keys.{name}": f"/ssl/{name}" for name in names}).ves.java_stores
+    base = {f"security.keys.{name}": name for name in names}
+    with pytest.raises(SetupError, match=r"keyStoreFile, is missing.*set security\.sslDisable to true"):
+        load(text, base)
+    for name in names:
+        (tmp_path / name).touch()
+    stores = load(text, base).ves.java_stores
     assert [stores.key_store, stores.key_store_password_file, stores.trust_store, stores.trust_store_password_file] == [
-        Path("/ssl", name) for name in names
+        tmp_path / name for name in names
     ]
 
 
@@ -98,6 +106,13 @@ def test_tls_is_on_unless_turned_off(load):
         ({"text": YAML.replace("0123}", "0123: x: y}")}, "is not YAML, at line 7"),
         ({"text": YAML.replace("topic_name: BEATS", "")}, "'ves-3gpp-heartbeat'.*topic_name"),
         ({"text": YAML.replace("BEATS", "'a b'")}, "'a b' can't be a Kafka topic"),
+        ({"text": YAML + "server:\n  listenPort: 1"}, "ignore `server: listenPort`; write it as `server.listenPort`"),
+        ({"base": {"security": {"keys.keystorefile": "k"}}}, "base.json.* write it as `security.keys.keyStoreFile`"),
+        (
+            {"text": YAML.replace("max_payload_size_bytes", "maxPayloadSizeBytes")},
+            "`kafka_info: max_payload_size_bytes`",
+        ),
+        ({"text": YAML.replace("type: kafka", "type: kafak")}, "'perf3gpp'.* needs `type: kafka`"),
         ({"text": ""}, "has no route"),
         ({"text": "- a list"}, "Expected `object`"),
         ({"base": {"server.listenPort": "many"}}, r"server\.listenPort"),

@@ -34,9 +34,10 @@ def check(print_cql: bool, flags: Sequence[str]) -> None:
         raise click.UsageError(f"{error}; see twistd pbcollector --help") from None
     if print_cql:
         from pbtwist.stores.cassandra.cluster import schema_cql
+        from pbtwist.stores.retention import Retention
 
         config = options.load()
-        click.echo(schema_cql(config.cassandra, config.retention))
+        click.echo(schema_cql(config.cassandra, Retention.of(config).longest))
         return
     failed = False
     for component in Collector(options.load).walk():

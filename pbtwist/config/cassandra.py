@@ -23,6 +23,7 @@ class CassandraSettings(Section, frozen=True):
     local_dc: str | None = None
     replication: Replicas | dict[str, Replicas] | None = None  # A new keyspace gets these, locally or by centre.
     consistency: Consistency = "LOCAL_QUORUM"
+    expire_stored_rows: bool = False  # Today's retention also applies to rows that were stored under a longer one.
 
     def __post_init__(self) -> None:
         for host in self.hosts:

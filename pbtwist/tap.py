@@ -43,6 +43,7 @@ from pbtwist.sources.inlet import Inlet
 from pbtwist.sources.listeners import Listeners
 from pbtwist.sources.senders import Senders
 from pbtwist.sources.subscriptions import Subscriptions
+from pbtwist.status.overview import Overview
 from pbtwist.stores.contract import Store
 
 if TYPE_CHECKING:
@@ -100,6 +101,7 @@ class Collector(Component):
         context, config, journal = self.context, self.context.config, self.journal
         inlet, partial_frames = partial(Inlet, journal, self.senders), PartialFrames()
         stranded, subscriptions = Stranded(journal), Subscriptions(context, inlet, partial_frames)
+        overview = Overview(self, journal, self.senders, subscriptions, self.rows)
 
         yield from (
             DataFolder(context),
@@ -107,7 +109,8 @@ class Collector(Component):
             journal,
             self.senders,
             stranded,
-            ControlSocket(context, self._commands(stranded, subscriptions) | {"backup": backups.serve}),
+            overview,
+            ControlSocket(context, self._commands(stranded, overview) | {"backup": backups.serve}),
         )
         if config.metrics != "off":
             from pbtwist.ops.health import Health
@@ -128,7 +131,7 @@ class Collector(Component):
             if config.api.listen != "off":
                 from pbtwist.web.service import ApiService
 
-                yield ApiService(series, compactor, journal, self.senders)
+                yield ApiService(series, compactor, overview)
         if config.uses_kafka:
             from pbtwist.hv_ves.metrics import HvVesMetrics
             from pbtwist.sinks.kafka.routes import KafkaRoutes
@@ -163,12 +166,13 @@ class Collector(Component):
         self._embedded = EmbeddedStore(self.context)
         return self._embedded
 
-    def _commands(self, stranded: Stranded, subscriptions: Subscriptions) -> dict[str, Callable[..., Awaitable[None]]]:
+    def _commands(self, stranded: Stranded, overview: Overview) -> dict[str, Callable[..., Awaitable[None]]]:
         return {
             "shell": partial(manhole.shell, self._shell_names()),
             "tail": partial(watching.tail, self.rows),
-            "top": partial(watching.top, self, self.journal, self.senders, subscriptions, self.rows),
+            "top": partial(watching.top, overview),
             "rejects": partial(rejects.show, self.journal),
+            "reject_summary": partial(rejects.summary, overview),
             "dump": partial(rejects.dump, self.journal),
             "retry": partial(rejects.retry, self.journal),
             "discard": stranded.discard,

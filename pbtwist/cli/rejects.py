@@ -19,19 +19,28 @@ from pbtwist.cli.grid import local_time, show_grid
 @click.option("--limit", "-n", type=click.IntRange(1, 1 << 62), default=50, help="List this many of the newest.")
 @click.option("--dump", type=click.IntRange(1, 1 << 62), metavar="ID", help="Write its bytes; as hex on a terminal.")
 @click.option("--retry", is_flag=True, help="Feed all that match to the collector again, once.")
+@click.option("--summary", is_flag=True, help="Count them by sender and reason, and say what to do.")
 @json_option
 @data_dir_option
-def rejects(limit: int, dump: int | None, retry: bool, as_json: bool, data_dir: Path, **wanted: object) -> None:
+def rejects(
+    limit: int, dump: int | None, retry: bool, summary: bool, as_json: bool, data_dir: Path, **wanted: object
+) -> None:
     """List the messages that were refused, and why.
 
     \b
+      pbtwist rejects --summary
       pbtwist rejects --dump 7 | protoc --decode_raw
       pbtwist rejects --reason unknown_type --retry
     """
     match = {name: value for name, value in wanted.items() if value is not None}
     if dump and retry:
         raise click.UsageError("to retry one message, give --id and --retry")
-    if dump:
+    if summary and (dump or retry or "id" in match):
+        raise click.UsageError("--summary goes only with --sender, --reason and --limit")
+    if summary:
+        with Control(data_dir, "reject_summary", match=match, limit=limit) as control:
+            _summarise(control.receive(), as_json)
+    elif dump:
         with Control(data_dir, "dump", id=dump) as control:
             _dump(base64.b64decode(control.receive()["data"]))
     elif retry:
@@ -62,6 +71,30 @@ def _list(found: list[dict[str, Any]], as_json: bool) -> None:
             for each in found
         ]
         show_grid(["id", "arrived", "sender", "bytes", "reason", "detail"], rows, right=(0, 3))
+
+
+def _summarise(found: dict[str, Any], as_json: bool) -> None:
+    groups = found["groups"]
+    if as_json or not groups:
+        _list(groups, as_json)
+        return
+    rows = [
+        [
+            each["sender"],
+            each["reason"],
+            f"{each['messages']:,}",
+            str(each["id"]),
+            local_time(each["arrived"]),
+            each["detail"],
+        ]
+        for each in groups
+    ]
+    show_grid(["sender", "reason", "rejects", "newest", "arrived", "detail"], rows, right=(2, 3))
+    if found["group_count"] > len(groups):
+        click.echo(f"These are the newest {len(groups):,} of {found['group_count']:,} groups.")
+    click.echo()
+    for reason, advice in {each["reason"]: each["advice"] for each in groups if each["advice"]}.items():
+        click.echo(f"{reason}: {advice}")
 
 
 def _dump(data: bytes) -> None:

@@ -56,12 +56,12 @@ def _word(value: object) -> str:
 @click.command()
 @click.option("--interval", type=click.FloatRange(0.1), default=2.0, help="Seconds over which rates are taken.")
 @click.option("--count", "-n", type=click.IntRange(1), help="Stop after this many reports.")
-@click.option("--lines", type=click.IntRange(1), help="Senders, types and gNMI targets to list. [default: what fits]")
+@click.option("--lines", type=click.IntRange(1), help="Lines in each of the lists. [default: what fits]")
 @json_option
 @data_dir_option
 def top(interval: float, count: int | None, lines: int | None, as_json: bool, data_dir: Path) -> None:
-    """Show live rates by sender and type, the backlog, what was dropped, and the state of each gNMI target."""
-    lines = lines or max(3, (shutil.get_terminal_size().lines - 12) // 2)
+    """Show live rates by sender and type, the backlog, losses and their senders, and the state of each gNMI target."""
+    lines = lines or max(3, (shutil.get_terminal_size().lines - 14) // 3)
     with Control(data_dir, "top", interval=interval, lines=lines) as control:
         for report in islice(control, count):
             if as_json:
@@ -102,6 +102,10 @@ def _show(report: dict[str, Any]) -> None:
         for each in report["types"]
     ]
     show_grid(["type", "messages/s", "rows/s"], types, right=(1, 2))
+    if report["sender_losses"]:
+        click.echo()
+        losses = [[each["sender"], each["text"], local_time(each["last"])] for each in report["sender_losses"]]
+        show_grid(["sender", "loss", "last at"], losses)
     if report["targets"]:
         click.echo()
         targets = [

@@ -5,6 +5,7 @@ from pbtwist.core.errors import SetupError
 from pbtwist.journal.journal import Journal
 from pbtwist.journal.rejects import Match
 from pbtwist.ops.control import Client
+from pbtwist.status.overview import Overview
 
 _PAGE = 1000
 """The journal has one thread, and a long read would delay its syncs."""
@@ -19,6 +20,10 @@ async def show(journal: Journal, client: Client, match: Match, limit: int) -> No
         match = {**match, "up_to": page[-1][0] - 1}
     for id, size, reject in reversed(found):
         client.send({"id": id, **{name: getattr(reject, name) for name in _SHOWN}, "size": size})
+
+
+async def summary(overview: Overview, client: Client, match: Match, limit: int) -> None:
+    client.send(await overview.reject_groups(match, private=True, limit=min(limit, _PAGE)))
 
 
 async def dump(journal: Journal, client: Client, id: int) -> None:

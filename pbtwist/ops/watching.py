@@ -1,9 +1,7 @@
 """`pbtwist tail` and `pbtwist top`, from the collector's side. Each costs a bounded amount, and only while watched."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -16,35 +14,14 @@ from pbtwist.core.roles import is_marker
 from pbtwist.core.rows import ARRIVED, ID_HIGH, ID_LOW, SOURCE, Rows
 from pbtwist.core.text import spell_out
 from pbtwist.decoding.groups import Indexes
-from pbtwist.journal.journal import Journal
 from pbtwist.ops.control import Client
-from pbtwist.runtime.component import Component
 from pbtwist.sinks.rows import RowSink
-from pbtwist.sources.senders import Senders
-from pbtwist.sources.subscriptions import Subscriptions
+from pbtwist.status import wording
+from pbtwist.status.overview import Overview
 
 TAIL_CELLS = 20_000
 TAIL_BYTES = 1 << 20
 """A viewer is shown this much of one write to the store, and is told how many rows it missed."""
-
-_LOSSES = {
-    "pbtwist_messages_rejected": "rejected",
-    "pbtwist_udp_dropped": "UDP dropped",
-    "pbtwist_udp_kernel_drops": "dropped by the kernel, port",
-    "pbtwist_connections_refused": "connections refused",
-    "pbtwist_sequence_gaps": "missing from the sequence of",
-    "pbtwist_consumer_lost": "deleted by Kafka, unread, from",
-}
-
-
-@contextmanager
-def _watching(sink: RowSink | None, watcher: Callable[[Sequence[Rows]], None]) -> Iterator[None]:
-    watchers = sink.watchers if sink else []
-    watchers.append(watcher)
-    try:
-        yield
-    finally:
-        watchers.remove(watcher)
 
 
 async def tail(sink: RowSink | None, client: Client, table: str | None, sender: str | None) -> None:
@@ -71,9 +48,12 @@ async def tail(sink: RowSink | None, client: Client, table: str | None, sender: 
             client.send({"rows": [row for _, row in sorted(shown, key=lambda pair: pair[0])], "skipped": skipped})
             skipped = 0
 
-    with _watching(sink, show):
+    sink.watchers.append(show)
+    try:
         client.send({"rows": [], "skipped": 0})
         await Deferred()
+    finally:
+        sink.watchers.remove(show)
 
 
 def _from(rows: Rows, sender: str | None) -> Indexes:
@@ -110,63 +90,38 @@ def _plain(rows: Rows, which: Indexes) -> Iterator[tuple[int, dict[str, object]]
         yield high[place] << 64 | low[place], {"table": str(rows.table), "row": row}
 
 
-async def top(
-    collector: Component,
-    journal: Journal,
-    senders: Senders,
-    subscriptions: Subscriptions,
-    sink: RowSink | None,
-    client: Client,
-    interval: float,
-    lines: int,
-) -> None:
-    messages: Counter[str] = Counter()
-    rows: Counter[str] = Counter()
-
-    def count(written: Sequence[Rows]) -> None:
-        for part in written:
-            rows[part.table.stat_name] += part.size
-            if part.table.stat_attr == part.table.stat_name:
-                messages[part.table.stat_name] += int(np.count_nonzero(part.positions["row"] == 0))
-
-    with _watching(sink, count):
-        while True:
-            before = {address: sender.messages for address, sender in senders.by_address.items()}
-            messages.clear()
-            rows.clear()
-            began = collector.reactor.seconds()
-            await collector.sleep(interval)
-            if client.behind:
-                continue
-            seconds, now = collector.reactor.seconds() - began, collector.context.now()
-            by_sender = [
-                (max(0, each.messages - before.get(address, 0)) / seconds, address, each.messages, now - each.last_seen)
-                for address, each in senders.by_address.items()
-            ]
-            losses = collector.context.metrics.collect(*_LOSSES)
-            lags = collector.context.metrics.collect("pbtwist_consumer_lag")
-            client.send(
-                {
-                    "messages_per_second": sum(each[0] for each in by_sender),
-                    "rows_per_second": rows.total() / seconds,
-                    "senders": [
-                        {"sender": address, "messages_per_second": rate, "messages": total, "silent_seconds": silent}
-                        for rate, address, total, silent in sorted(by_sender, reverse=True)[:lines]
-                    ],
-                    "types": [
-                        {"type": name, "messages_per_second": messages[name] / seconds, "rows_per_second": n / seconds}
-                        for name, n in rows.most_common(lines)
-                    ],
-                    "targets": subscriptions.report()[:lines],
-                    "backlog": journal.pending(),
-                    "lag": {each.labels["topic"]: int(each.value) for family in lags for each in family.samples},
-                    "journal_bytes": journal.size,
-                    "losses": {
-                        f"{_LOSSES[family.name]} {' '.join(sample.labels.values())}": int(sample.value)
-                        for family in losses
-                        for sample in family.samples
-                        if sample.value
-                    },
-                    "trouble": [problem.text for problem in collector.problems()],
-                }
-            )
+async def top(overview: Overview, client: Client, interval: float, lines: int) -> None:
+    senders, written = overview.senders, overview.written
+    while True:
+        before = {address: sender.messages for address, sender in senders.by_address.items()}
+        messages, rows, began = written.messages.copy(), written.rows.copy(), overview.reactor.seconds()
+        await overview.sleep(interval)
+        if client.behind:
+            continue
+        seconds, now = overview.reactor.seconds() - began, overview.context.now()
+        messages, rows = written.messages - messages, written.rows - rows
+        by_sender = [
+            (max(0, each.messages - before.get(address, 0)) / seconds, address, each.messages, now - each.last_seen)
+            for address, each in senders.by_address.items()
+        ]
+        client.send(
+            {
+                "messages_per_second": sum(each[0] for each in by_sender),
+                "rows_per_second": rows.total() / seconds,
+                "senders": [
+                    {"sender": address, "messages_per_second": rate, "messages": total, "silent_seconds": silent}
+                    for rate, address, total, silent in sorted(by_sender, reverse=True)[:lines]
+                ],
+                "types": [
+                    {"type": name, "messages_per_second": messages[name] / seconds, "rows_per_second": n / seconds}
+                    for name, n in rows.most_common(lines)
+                ],
+                "targets": overview.targets()[:lines],
+                "backlog": overview.journal.pending(),
+                "lag": overview.lag(),
+                "journal_bytes": overview.journal.size,
+                "losses": {wording.label(loss): loss.count for loss in overview.losses()},
+                "sender_losses": overview.latest_losses(lines),
+                "trouble": overview.trouble(),
+            }
+        )

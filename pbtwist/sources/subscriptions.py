@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
@@ -16,7 +15,7 @@ from pbtwist.runtime.tasks import back_off
 from pbtwist.sources.connections import ConnectedSource, Connection, PartialFrames
 from pbtwist.sources.dialin import PATIENCE, Dial, Request, Watchdog
 from pbtwist.sources.grpc import GrpcConnection
-from pbtwist.sources.inlet import Inlet
+from pbtwist.sources.inlet import Inlet, plain_address
 from pbtwist.wire.grpc import Ending, GrpcClient
 
 LONGEST_WAIT = 30
@@ -48,6 +47,7 @@ class _DialledConnection(GrpcConnection):
         self._next_look = self.source.reactor.callLater(PATIENCE, self._look)
         super().connectionMade()
         self.host = self._tcp.getPeer().host
+        self.target.address = plain_address(self.host)
 
     def dataReceived(self, data: bytes) -> None:
         self._watchdog.silent = 0
@@ -74,6 +74,8 @@ class Target:
 
     def __init__(self, source: "Subscriptions", dial: Dial, inlet: Inlet) -> None:
         self.dial, self.inlet = dial, inlet
+        self.address = dial.address[0]
+        """Its messages come from this address. Until it has been reached, this may be a name."""
         self.number = 0
         """It belongs to this `[[subscribe]]`, counting from 1."""
         self.failures = 0
@@ -183,7 +185,7 @@ class Subscriptions(ConnectedSource):
         return apply
 
     def findings(self) -> Iterator[Finding]:
-        targets = list(self._targets.values())
+        targets = self.targets
         with ThreadPoolExecutor(_CHECK_THREADS) as pool:
             outcomes = pool.map(lambda target: target.dial.try_out(_CHECK_SECONDS), targets)
             for target, outcome in zip(targets, outcomes, strict=True):
@@ -204,20 +206,9 @@ class Subscriptions(ConnectedSource):
         if failed := sum(target.state == "failed" for target in self._targets.values()):
             yield Problem(f"{failed:,} of {counted(len(self._targets), 'gNMI target')} failed")
 
-    def report(self) -> list[dict[str, Any]]:
-        """Describe each target for `pbtwist top`, those in the worst state first."""
-        now = self.context.now()
-        return [
-            {
-                "target": target.dial.target,
-                "subscription": target.number,
-                "state": target.state,
-                "failures": target.failures,
-                "last_error": target.last_error and target.last_error.detail,
-                "error_seconds_ago": target.last_error and now - target.failed_at,
-            }
-            for target in sorted(self._targets.values(), key=lambda each: (STATES.index(each.state), -each.failed_at))
-        ]
+    @property
+    def targets(self) -> list[Target]:
+        return list(self._targets.values())
 
     def lost(self, connection: Connection, reason: Failure) -> None:
         assert isinstance(connection, _DialledConnection)

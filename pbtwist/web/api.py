@@ -18,7 +18,6 @@ from twisted.web.server import Request
 from werkzeug.exceptions import HTTPException
 
 from pbtwist.core.text import printable
-from pbtwist.journal.journal import Journal
 from pbtwist.query import layouts, listings, prometheus
 from pbtwist.query.emptiness import explained_answer
 from pbtwist.query.engine import Engine, Job, Limits
@@ -31,9 +30,10 @@ from pbtwist.query.sql.lookups import Lookup
 from pbtwist.query.times import SECOND
 from pbtwist.series.compactor import Compactor
 from pbtwist.series.views import SeriesStore
-from pbtwist.sources.senders import Senders
+from pbtwist.status.overview import Overview
 from pbtwist.stores.contract import StoreAway, Table
 from pbtwist.web import requests
+from pbtwist.web.access import Tokens, may_see_all
 from pbtwist.web.http import Outlet, as_error, as_json, base_url, chunks, hang_up, parameters
 from pbtwist.web.requests import takes
 from pbtwist.web.runner import Answer, KeptAnswers, QueryRunner
@@ -46,20 +46,18 @@ log = Logger()
 
 class Api:
     app = Klein()
-    lookups: Mapping[str, Lookup]  # A reload may change them.
+    lookups: Mapping[str, Lookup]  # A reload may change these, and the tokens.
+    tokens: Tokens
 
-    def __init__(
-        self, series: SeriesStore, compactor: Compactor, scratch: Path, journal: Journal, senders: Senders
-    ) -> None:
-        context, settings = journal.context, journal.context.config.api
+    def __init__(self, series: SeriesStore, compactor: Compactor, scratch: Path, overview: Overview) -> None:
+        context, settings = overview.context, overview.context.config.api
         limits = Limits(settings.query_memory, settings.query_disk, threads=settings.query_threads)
         self._reactor, self._time_of_day = context.reactor, context.now
         self._series, self._store, self._compactor = series, series.store, compactor
         self._engine = Engine(series, scratch, limits)
         self._runner = QueryRunner(context)
         self._kept = KeptAnswers(context.reactor, settings.query_disk)
-        self._journal = journal
-        self._senders = senders
+        self._overview = overview
         self._catalogue = context.worker(context.reactor, "catalogue", 2)  # A listing must not wait behind queries.
         self._listings = context.worker(context.reactor, "listings")  # Nor may a query wait behind a long listing.
         self._exports: WeakSet[Outlet] = WeakSet()
@@ -78,7 +76,7 @@ class Api:
     @app.route("/", methods=["GET"], strict_slashes=False)
     @takes()
     def index(self, request: Request) -> bytes:
-        names = ("tables", "query", "sql", "series", "prometheus", "export", "senders", "rejects")
+        names = ("tables", "query", "sql", "series", "prometheus", "export", "status", "senders", "rejects")
         return as_json(request, [{"name": name, "href": f"{base_url(request)}/analytics/{name}"} for name in names])
 
     # Queries.
@@ -207,24 +205,47 @@ class Api:
         plan = await self._plan(lambda: requests.values_query(request, self._now(), name, column))
         await self._reply(request, partial(self._engine.answer, plan, layouts.bare_values(plan)), layouts.JSON)
 
+    # Senders and losses.
+
     @app.route("/senders", methods=["GET"])
     @takes()
     def senders(self, request: Request) -> bytes:
         senders = [
             {"address": address, "last_seen": int(sender.last_seen * SECOND), "messages": sender.messages}
-            for address, sender in self._senders.by_address.items()
+            for address, sender in self._overview.senders.by_address.items()
         ]
         return as_json(request, senders)
 
     @app.route("/rejects", methods=["GET"])
-    @takes()
+    @takes("sender", "reason")
     async def rejects(self, request: Request) -> bytes:
-        shown = ("reason", "detail", "sender", "arrived")
-        rejects = [
-            {"id": number, "size": size} | {name: getattr(reject, name) for name in shown}
-            for number, size, reject in await self._journal.rejects({}, with_data=False)
-        ]
-        return as_json(request, rejects)
+        match = requests.reject_match(request)
+        return as_json(request, await self._overview.newest_rejects(match, may_see_all(request, self.tokens)))
+
+    @app.route("/status", methods=["GET"])
+    @takes()
+    def status(self, request: Request) -> bytes:
+        return as_json(request, self._overview.summary(may_see_all(request, self.tokens)))
+
+    @app.route("/status/senders", methods=["GET"])
+    @takes("search")
+    async def status_of_senders(self, request: Request) -> bytes:
+        search = requests.one(request, "search")
+        return as_json(request, await self._overview.list_senders(may_see_all(request, self.tokens), search))
+
+    @app.route("/status/senders/<path:address>", methods=["GET"])
+    @takes()
+    async def status_of_sender(self, request: Request, address: str) -> bytes:
+        if found := await self._overview.sender(requests.sender_address(address), may_see_all(request, self.tokens)):
+            return as_json(request, found)
+        why = "Check its destination and the path to it. Behind NAT or a proxy, it has another address."
+        return as_error(request, 404, f"Nothing is known of {address[:100]}. {why}")
+
+    @app.route("/status/rejects", methods=["GET"])
+    @takes("sender", "reason")
+    async def reject_groups(self, request: Request) -> bytes:
+        match = requests.reject_match(request)
+        return as_json(request, await self._overview.reject_groups(match, may_see_all(request, self.tokens)))
 
     async def stop(self) -> None:
         # The threads of exports may be waiting for a client to read.

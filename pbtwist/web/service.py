@@ -8,14 +8,13 @@ from twisted.protocols.tls import TLSMemoryBIOFactory
 from pbtwist.config.settings import Config
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import counted
-from pbtwist.journal.journal import Journal
 from pbtwist.query.sql.lookups import read_lookups
 from pbtwist.runtime.component import Apply, Component
 from pbtwist.runtime.ports import service_port
 from pbtwist.runtime.tls import check_certificate, server_options
 from pbtwist.series.compactor import Compactor
 from pbtwist.series.views import SeriesStore
-from pbtwist.sources.senders import Senders
+from pbtwist.status.overview import Overview
 from pbtwist.web import access
 from pbtwist.web.api import Api
 from pbtwist.web.http import Site
@@ -28,12 +27,12 @@ class ApiService(Component):
     title = "the API"
     _factory: IProtocolFactory  # A reload may change it, and with it the certificates, while the port stays open.
 
-    def __init__(self, series: SeriesStore, compactor: Compactor, journal: Journal, senders: Senders) -> None:
-        context, settings = journal.context, journal.context.config.api
+    def __init__(self, series: SeriesStore, compactor: Compactor, overview: Overview) -> None:
+        context, settings = overview.context, overview.context.config.api
         self._port = service_port(context, settings.listen, lambda peer: self._factory.buildProtocol(peer), self.title)
         super().__init__(context, self._port)
         self._scratch = context.config.data_dir / "queries"
-        self._api = Api(series, compactor, self._scratch, journal, senders)
+        self._api = Api(series, compactor, self._scratch, overview)
         self._root = Root(self._api.app.resource())
         self._site = Site(self._root, timeout=IDLE_SECONDS, reactor=self.reactor, parsePOSTFormSubmission=False)
 
@@ -46,7 +45,8 @@ class ApiService(Component):
         tls = settings.tls and TLSMemoryBIOFactory(server_options(settings.tls), False, self._site)
 
         def apply() -> None:
-            self._root.tokens, self._factory, self._api.lookups = tokens, tls or self._site, lookups
+            self._root.tokens = self._api.tokens = tokens
+            self._factory, self._api.lookups = tls or self._site, lookups
 
         return apply
 

@@ -83,7 +83,7 @@ class Backups(Component):
     # These are called in the thread.
 
     def _fix_moment(self, kept: ExitStack) -> tuple[Files, Files | None]:
-        kept.callback(self._release_journal)
+        kept.callback(self.reactor.callFromThread, self._journal.release)
         if not self._store:
             return self._hold_journal(), None
         kept.callback(self._clear)
@@ -94,9 +94,6 @@ class Backups(Component):
 
     def _hold_journal(self) -> Files:
         return self._named(blockingCallFromThread(self.reactor, self._journal.hold))
-
-    def _release_journal(self) -> None:
-        blockingCallFromThread(self.reactor, self._journal.release)
 
     def _copy_duckdb(self) -> Files:
         """Another process reads them, since this one would lose DuckDB's lock on a file by closing it."""

@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from typing import Any
 
 MAX_REASONS = 100
 """Senders choose some reasons, such as a type's name. Past this many of one kind, the totals say "other"."""
@@ -19,7 +20,7 @@ _LONGEST_REASON, _LONGEST_DETAIL = 200, 500
 
 
 class LossKind(StrEnum):
-    REJECTED = auto()  # The reason is that of the rejects.
+    REJECTED = auto()  # The reason is that of the rejects. A retry takes them off the count.
     EVICTED = auto()  # Rejects were deleted, to make room for newer ones.
     DROPPED = auto()  # Datagrams were read and not taken in.
     KERNEL = auto()  # Datagrams found the receive buffer full. The reason is the port.
@@ -61,5 +62,17 @@ class Losses:
             loss.count += by
             loss.last, loss.sender, loss.detail = now, sender, detail
 
+    def take_back(self, kind: LossKind, reason: str, *, by: int, sender: str) -> None:
+        """So many are lost no longer. Those of an earlier run were never counted, so no count falls below zero."""
+        _lower(self.totals[kind], reason, by)
+        _lower(self.of_senders, (sender, kind, reason), by)
+
     def by_reason(self, kind: LossKind) -> dict[str, int]:
         return {reason: loss.count for reason, loss in self.totals[kind].items()}
+
+
+def _lower(losses: dict[Any, Loss], key: object, by: int) -> None:
+    if loss := losses.get(key):
+        loss.count -= by
+        if loss.count <= 0:
+            del losses[key]

@@ -30,7 +30,9 @@ from pbtwist.ops.backup import Backups
 from pbtwist.ops.control import ControlSocket
 from pbtwist.ops.manhole import ShellName
 from pbtwist.ops.reload import Reloader
+from pbtwist.ops.retention import RetentionNotice
 from pbtwist.ops.stranded import Stranded
+from pbtwist.ops.systemd import SystemdNotifier
 from pbtwist.options import Options
 from pbtwist.runtime import process, twisted_internals
 from pbtwist.runtime.component import Component, Context, Problem, Severity
@@ -124,6 +126,7 @@ class Collector(Component):
             from pbtwist.series.compactor import Compactor
             from pbtwist.series.views import SeriesStore
 
+            yield RetentionNotice(context)
             yield Runner(journal, self.rows)
             series = SeriesStore(self.rows.store, lambda: context.config.types)
             yield (compactor := Compactor(series, journal, self.rows.is_adopting))
@@ -151,6 +154,7 @@ class Collector(Component):
         yield Listeners(context, inlet, partial_frames)
         yield subscriptions
         yield self.reloader
+        yield SystemdNotifier(context)
 
     def status(self) -> Iterator[Problem]:
         if not self.running:

@@ -2,7 +2,7 @@
 FROM python:3.11-slim
 
 COPY . /src
-RUN pip install --no-cache-dir /src
+RUN pip install --no-cache-dir --constraint /src/constraints.txt /src
 COPY etc/hv-ves/entry.sh etc/hv-ves/healthcheck.sh /opt/ves-hv-collector/
 COPY etc/hv-ves/base.json /etc/ves-hv/configuration/
 RUN install -d -o 1410 -g 1410 -m 1777 /var/lib/pbtwist

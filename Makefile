@@ -1,20 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
 # For twistd in `make run`, for pytest in `make test`, and for the other runs.
 FLAGS ?=
 
-.PHONY: run run-cassandra test test-cluster lint bench soak fuzz
+.PHONY: run run-cassandra test test-cluster lint bench soak fuzz constraints
 
-$(VENV)/installed: setup.cfg
+$(VENV)/installed: setup.cfg constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "pbtwist needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable .
+	$(INSTALL) --editable .
 	@touch $@
 
 $(VENV)/installed-dev: $(VENV)/installed
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(INSTALL) --editable '.[dev]'
 	@touch $@
 
 run: $(VENV)/installed
@@ -44,5 +45,12 @@ soak: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.endurance
 
 fuzz: $(VENV)/installed-dev
-	$(BIN)/pip install --quiet atheris
+	$(INSTALL) atheris
 	$(BIN)/python -m testbed.fuzz $(FLAGS)
+
+constraints:
+	$(PYTHON) -m venv --clear $(VENV)
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	sed '/make constraints/q' constraints.txt > $(VENV)/constraints.txt
+	$(BIN)/pip freeze --exclude-editable --exclude numpy --exclude ptars >> $(VENV)/constraints.txt
+	mv $(VENV)/constraints.txt constraints.txt

@@ -78,7 +78,8 @@ def test_the_dockerfile_names_what_is_there_and_its_context_installs(tmp_path):
     sent = [line[1:] for line in (ROOT / ".dockerignore").read_text().split() if line.startswith("!")]
     for path in sent:
         (shutil.copytree if (ROOT / path).is_dir() else shutil.copy)(ROOT / path, tmp_path / path)
-    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", tmp_path]
+    arguments = re.search(r"^RUN pip (.*)", text, re.MULTILINE)[1].replace("/src", str(tmp_path)).split()
+    install = [sys.executable, "-m", "pip", *arguments, "--no-deps", "--target", tmp_path / "site"]
     subprocess.run(install, check=True, capture_output=True)
     installed = ("twisted/plugins/pbcollector.py", "pbtwist/wire/ves.desc", "pbtwist/protos/VesEvent.proto")
     assert all((tmp_path / "site" / file).is_file() for file in installed)

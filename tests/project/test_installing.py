@@ -62,7 +62,7 @@ def installed(request, repository, wheel, tmp_path_factory):
     """The wheel gets its dependencies afresh, which shows that they are all declared. git borrows the tests'."""
     install = new_environment(folder := tmp_path_factory.mktemp(request.param))
     if request.param == "wheel":
-        run(*install, wheel)
+        run(*install, "--constraint", ROOT / "constraints.txt", wheel)
     else:
         run(*install, "--no-deps", "twisted", f"git+file://{repository}")
         next(folder.glob("lib/*/site-packages")).joinpath("borrowed.pth").write_text(sysconfig.get_path("purelib"))

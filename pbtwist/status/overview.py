@@ -34,7 +34,6 @@ BEHIND = 5
 
 MOST_SENDERS, MOST_GROUPS = 500, 200
 
-_CLOCK_TOLERANCE = 300_000_000
 _LOSSES_IN_A_LIST = 3
 _OWN_REASONS = ("crash", "store", "backlog", "kafka")  # The detail of these is an error of a sink, not of the sender.
 _WITHHELD = "The token for reading doesn't show why; `pbtwist top` and `pbtwist rejects` do."
@@ -45,7 +44,7 @@ class SenderState(IntEnum):
 
     LOSING = 0
     SILENT = 1
-    INCOMPLETE = 2  # It has unknown fields, rejects that are kept, or a loss that is no longer recent.
+    WARNING = 2  # It has unknown fields, rejects that are kept, a wrong clock, or a loss that is no longer recent.
     OK = 3
 
 
@@ -58,6 +57,7 @@ class _Known:
     losses: list[Loss] = field(default_factory=list)
     targets: list[Target] = field(default_factory=list)
     rejects: int = 0
+    clock_offset: int | None = None
 
     def state(self, now: float) -> SenderState:
         is_losing = any(now - loss.last < RECENT and loss.kind != LossKind.UNKNOWN_FIELDS for loss in self.losses)
@@ -65,7 +65,7 @@ class _Known:
             return SenderState.LOSING
         if not self.record or now - self.record.last_seen > RECENT:
             return SenderState.SILENT
-        return SenderState.INCOMPLETE if self.losses or self.rejects else SenderState.OK
+        return SenderState.WARNING if self.losses or self.rejects or self.clock_offset else SenderState.OK
 
     def rank(self, now: float) -> tuple[int, float, str]:
         """Of the silent, the latest to stop comes first. Of the others, the one that is closest to being silent."""
@@ -151,18 +151,9 @@ class Overview(Component):
     async def sender(self, address: str, private: bool) -> Json | None:
         if not (known := (await self._known(address)).get(address)):
             return None
-        groups, shares = await self.reject_groups({"sender": address}, private), self.written.of(address)
-        # A device dates some values by their last change, so it is the table that is least off that tells its clock.
-        offset = min((share.time - share.arrived for share in shares), key=abs, default=0)
-        return (
-            self._times()
-            | self._describe(known, private)
-            | {
-                "reject_groups": groups["groups"],
-                "tables": [share._asdict() | {"table": str(share.table)} for share in shares],
-                "clock_offset": offset if abs(offset) > _CLOCK_TOLERANCE else None,
-            }
-        )
+        groups = await self.reject_groups({"sender": address}, private)
+        tables = [share._asdict() | {"table": str(share.table)} for share in self.written.of(address)]
+        return self._times() | self._describe(known, private) | {"reject_groups": groups["groups"], "tables": tables}
 
     # These are about the rejects that are kept.
 
@@ -172,7 +163,7 @@ class Overview(Component):
             if match.get("sender", sender) == sender and match.get("reason", reason) == reason:
                 messages, count = messages + kept, count + 1
         described = [_describe_group(group, private) for group in groups]
-        return {"messages": messages, "group_count": count, "groups": described}
+        return self._times() | {"messages": messages, "group_count": count, "groups": described}
 
     async def newest_rejects(self, match: Match, private: bool) -> list[Json]:
         return [
@@ -226,6 +217,9 @@ class Overview(Component):
         for target in self._subscriptions.targets:
             if only in (None, target.address):
                 of(target.address).targets.append(target)
+        for address, offset in self.written.clock_offsets().items():
+            if address in known:
+                known[address].clock_offset = offset
         return known
 
     def _describe(self, known: _Known, private: bool, most_losses: int | None = None) -> Json:
@@ -237,15 +231,16 @@ class Overview(Component):
             "messages": record.messages if record else 0,
             "messages_per_second": self.senders.rate(known.address) if record else 0,
             "rejects": known.rejects,
+            "clock_offset": known.clock_offset,
             "loss_count": len(known.losses),
             "losses": self._describe_losses(known.losses, private, most_losses),
             "targets": self._describe_targets(known.targets, private),
         }
 
     def _describe_losses(self, losses: Sequence[Loss], private: bool, limit: int | None = None) -> list[Json]:
-        """Those that are going on come first, and keep their order from one answer to the next."""
-        since, kinds = self.context.now() - RECENT, list(LossKind)
-        ranked = sorted(losses, key=lambda loss: (loss.last < since, kinds.index(loss.kind), loss.reason))
+        """Those that are going on come first, and of those the largest. A count of samples says nothing of size."""
+        since = self.context.now() - RECENT
+        ranked = sorted(losses, key=lambda loss: (loss.kind == LossKind.UNKNOWN_FIELDS, loss.last < since, -loss.count))
         return [
             {
                 "kind": loss.kind.value,

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,6 +17,10 @@ from pbtwist.core.rows import ARRIVED, SOURCE, TIME, Rows, TableName
 MAX_PAIRS = 100_000
 """This many pairs of a sender and a table are remembered. Those whose last rows arrived first are forgotten first."""
 
+CLOCK_TOLERANCE = 300_000_000
+"""Rows that are dated within this many microseconds of their arrival show on a chart of the last minutes."""
+
+_LATELY = 600_000_000
 _NUMBERS = ("table", "rows", "arrived", "time")
 _PAIRS = pa.schema([("sender", pa.string()), *((name, pa.int64()) for name in _NUMBERS)])
 _MAX_UNMERGED_PAIRS, _MAX_UNMERGED_PARTS = 100_000, 1000
@@ -51,10 +56,26 @@ class Written:
                 self._merged, self._unmerged, self._unmerged_pairs = merged, [], 0
 
     def of(self, sender: str) -> list[TableShare]:
-        tables, pairs = list(self._numbers), self._all().combine_chunks()
+        tables, pairs = list(self._numbers), self._all()
         own = _merge(pairs.filter(pc.equal(pairs["sender"], sender)))
         rows = zip(*(own[name].to_pylist() for name in _NUMBERS), strict=True)
         return sorted(TableShare(tables[number], *rest) for number, *rest in rows)
+
+    def clock_offsets(self) -> dict[str, int]:
+        """Return by how many microseconds each sender dates its rows ahead of their arrival, where that is far.
+
+        A device dates some values by their last change. So the least offset of a sender's recent tables counts.
+        """
+        pairs = self._all()
+        suspects = pairs["sender"].filter(np.abs(_offsets(pairs)) > CLOCK_TOLERANCE).unique()
+        pairs = _merge(pairs.filter(pc.is_in(pairs["sender"], suspects)))
+        sender_of, arrived = pc.index_in(pairs["sender"], suspects).to_numpy(), pairs["arrived"].to_numpy()
+        offsets, latest = _offsets(pairs), np.zeros(len(suspects), np.int64)
+        np.maximum.at(latest, sender_of, arrived)
+        order = np.lexsort((np.abs(offsets), arrived < latest[sender_of] - _LATELY))
+        least = offsets[order[np.unique(sender_of[order], return_index=True)[1]]].tolist()
+        found = zip(suspects.to_pylist(), least, strict=True)
+        return {sender: offset for sender, offset in found if abs(offset) > CLOCK_TOLERANCE}
 
     def _all(self) -> pa.Table:
         return pa.Table.from_batches([*self._merged.to_batches(), *self._unmerged], _PAIRS)
@@ -69,6 +90,10 @@ class Written:
         times = [part.columns[column].to_numpy()[last[present]] for column in (ARRIVED, TIME)]
         columns = [sources.dictionary.take(present), np.full(len(present), number), counts[present], *times]
         return pa.record_batch(columns, _PAIRS)
+
+
+def _offsets(pairs: pa.Table) -> npt.NDArray[np.int64]:
+    return pairs["time"].to_numpy() - pairs["arrived"].to_numpy()
 
 
 def _merge(pairs: pa.Table) -> pa.Table:

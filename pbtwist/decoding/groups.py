@@ -60,7 +60,7 @@ class Origin(NamedTuple):
 
 
 class MessageGroup:
-    """Messages of one dialect, which are about 10 ms of work, and the rows that they have made so far.
+    """Messages of one dialect, which are about 20 ms of work, and the rows that they have made so far.
 
     `owners` is always an ascending array that gives, for each row or instance, the place of its message in `data`.
     A message may be refused at any point, and then none of its rows are kept.

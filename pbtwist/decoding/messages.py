@@ -12,8 +12,8 @@ from pbtwist.core.rows import Rows, byte_offsets
 from pbtwist.decoding.dialects.dialect import Dialect, Opened, Schemas
 from pbtwist.decoding.groups import Budget, Indexes, MessageGroup, Origin
 
-GROUP_BYTES = 1 << 20
-GROUP_MESSAGES = 16_384
+GROUP_BYTES = 2 << 20
+GROUP_MESSAGES = 32_768
 
 
 class Decoded(NamedTuple):

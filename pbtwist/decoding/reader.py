@@ -7,7 +7,7 @@ sub-messages are bytes and enums are numbers, so neither descends nor checks UTF
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple, Self
 
@@ -28,6 +28,7 @@ from pbtwist.wire.protofiles import build_pool, message_class
 Offsets = npt.NDArray[np.int32]
 
 _OPAQUE = {F.TYPE_STRING: F.TYPE_BYTES, F.TYPE_MESSAGE: F.TYPE_BYTES, F.TYPE_ENUM: F.TYPE_INT32}
+_NOT_PACKED = (F.TYPE_STRING, F.TYPE_BYTES, F.TYPE_MESSAGE)
 _WIDER = {F.TYPE_INT32: pa.int64(), F.TYPE_SINT32: pa.int64(), F.TYPE_ENUM: pa.int64(), F.TYPE_UINT32: pa.uint64()}
 
 
@@ -58,6 +59,12 @@ class Slot(NamedTuple):
         )
 
     @property
+    def is_simple(self) -> bool:
+        """This is true if upb checks the field as well by passing over it, which is quicker, as by reading it."""
+        has_parts = self.merges or self.map_of or self.inner or (self.repeated and self.type not in _NOT_PACKED)
+        return not has_parts and self.oneof is None
+
+    @property
     def merges(self) -> bool:
         """This is true if the field can hold a group, or a sub-message that arrives in pieces."""
         if self.map_of:
@@ -81,27 +88,22 @@ class Reader:
         self._is_beyond_ptars = self._has_map or any(slot.type == F.TYPE_GROUP for slot in every)
         file = FileDescriptorProto(name="level.proto", package="level")
         file.message_type.add(name="Unread")
-        _declare(file, "Merged", list(slots), merging=True)
+        _declare(file, "Checked", [slot for slot in slots if not slot.is_simple], merging=True)
         _declare(file, "Plain", [slot for slot in slots if slot.type != F.TYPE_GROUP], merging=False)
         pool = build_pool([file])
-        self._merged, self._plain = message_class(pool, "level.MergedList"), message_class(pool, "level.PlainList")
+        self._checked, self._plain = message_class(pool, "level.CheckedList"), message_class(pool, "level.PlainList")
         self._one = message_class(pool, "level.Plain")
-
-        # Arrow has no struct without fields, so a type with none gets one that is never sent.
-        file = FileDescriptorProto(name="shadow.proto", package="level")
-        _declare(file, "Shadow", list(_shadows(slots)) or [Slot(1, F.TYPE_BOOL)], merging=False)
-        shadow = build_pool([file]).FindMessageTypeByName("level.ShadowList")
-        self._to_arrow = HandlerPool([shadow.file]).get_for_message(shadow).array_to_record_batch
+        self._to_arrow = _ptars(_shadows(slots))
 
     def read(self, messages: pa.Array) -> Reading:
         """`messages` is a binary array without nulls."""
         wire, offsets = as_list(messages)
         try:
-            return self._read(wire, [])
+            return Reading(self._read(messages, wire), [])
         except DecodeError:
             malformed = list(self._malformed(wire, offsets, 0, len(messages)))
-        blank = np.isin(np.arange(len(messages)), malformed)
-        return self._read(as_list(pc.if_else(blank, b"", messages))[0], malformed)
+        messages = pc.if_else(np.isin(np.arange(len(messages)), malformed), b"", messages)
+        return Reading(self._read(messages, as_list(messages)[0]), malformed)
 
     def unknown_fields(self, messages: pa.Array) -> Counter[int]:
         """Count the numbers of the messages' unknown fields. This takes Python for each, so give it only a few."""
@@ -110,25 +112,25 @@ class Reader:
         groups = {slot.number for slot in self._slots if slot.type == F.TYPE_GROUP}
         return Counter(each.field_number for each in UnknownFieldSet(merged) if each.field_number not in groups)  # type: ignore[attr-defined]
 
-    def _read(self, wire: memoryview, malformed: list[int]) -> Reading:
+    def _read(self, messages: pa.Array, wire: memoryview) -> list[pa.Array]:
         if not self._is_beyond_ptars:
-            self._merged.FromString(wire)
-            if not _contested(self._slots, columns := self._columns(wire)):
-                return Reading(columns, malformed)
-        parsed = merged = self._merged.FromString(wire)
+            self._checked.FromString(wire)
+            if not _contested(self._slots, columns := self._columns(messages)):
+                return columns
+        parsed = merged = self._checked.FromString(wire) if self._merges or not self._has_map else None
         if self._has_map:  # upb turns a faulty entry into an unknown field, which ptars would take for an entry.
-            parsed = self._plain.FromString(merged.SerializeToString()) if self._merges else merged
+            parsed = self._plain.FromString(wire if merged is None else merged.SerializeToString())
             parsed.DiscardUnknownFields()  # In `merged`, this would empty the sub-messages too.
-        clean = parsed.SerializeToString(deterministic=True)
+        clean = pa.array([parsed.SerializeToString(deterministic=True)])
         del parsed
-        return Reading(self._columns(memoryview(clean), merged), malformed)
+        return self._columns(_from_list(clean)["f1"].values, merged)
 
-    def _columns(self, wire: memoryview, merged: Any = None) -> list[pa.Array]:
-        bounds = pa.py_buffer(np.array([0, len(wire)], np.int32))
-        flat = (
-            self._to_arrow(pa.Array.from_buffers(pa.binary(), 1, [None, bounds, pa.py_buffer(wire)])).column(0).values
-        )
-        return [_group(merged, slot) if slot.type == F.TYPE_GROUP else _column(flat, slot) for slot in self._slots]
+    def _columns(self, messages: pa.Array, merged: Any = None) -> list[pa.Array]:
+        flat = self._to_arrow(messages)
+        return [
+            _group(merged, slot) if slot.type == F.TYPE_GROUP else _column(flat.column(f"f{slot.number}"), slot)
+            for slot in self._slots
+        ]
 
     def _malformed(self, wire: memoryview, offsets: Offsets, first: int, end: int) -> Iterator[int]:
         """Yield the places of the messages that don't parse.
@@ -139,7 +141,7 @@ class Reader:
         for start in range(first, end, step):
             stop = min(start + step, end)
             try:
-                self._merged.FromString(wire[offsets[start] : offsets[stop]])
+                self._checked.FromString(wire[offsets[start] : offsets[stop]])
             except DecodeError:
                 yield from [start] if stop - start == 1 else self._malformed(wire, offsets, start, stop)
 
@@ -165,15 +167,22 @@ def _shadows(slots: tuple[Slot, ...]) -> tuple[Slot, ...]:
     )
 
 
-def _column(flat: pa.StructArray, slot: Slot) -> pa.Array:
+def _ptars(slots: tuple[Slot, ...]) -> Callable[[pa.Array], pa.RecordBatch]:
+    """Arrow has no struct without fields, so a type with none gets one that is never sent."""
+    file = FileDescriptorProto(name="shadow.proto", package="level")
+    _declare(file, "Shadow", list(slots) or [Slot(1, F.TYPE_BOOL)], merging=False)
+    shadow = build_pool([file]).FindMessageTypeByName("level.Shadow")
+    return HandlerPool([shadow.file]).get_for_message(shadow).array_to_record_batch
+
+
+def _column(values: pa.Array, slot: Slot) -> pa.Array:
     """Return what ptars has read of a slot, with integers of 64 bits, and each sub-message in one piece.
 
     Pieces merge by being joined, and they lie end to end already. If three messages have the pieces [ab, c], [] and
     [d], the pieces start at [0, 2, 3] in "abcd". Each message's first is at [0, 2, 2], so they start at [0, 3, 3].
     """
-    values = flat.field(f"f{slot.number}")
     if slot.inner:
-        columns = [_column(values, inner) for inner in slot.inner]
+        columns = list(map(_column, map(values.field, values.type.names), slot.inner))
         return pa.StructArray.from_arrays(columns, values.type.names, mask=values.is_null())
     if slot.merges and not slot.repeated:
         firsts = values.offsets.to_numpy()
@@ -230,6 +239,10 @@ def _add_field(
     else:
         field.type = _OPAQUE.get(type, type)
     return field
+
+
+_from_list = _ptars((Slot(1, F.TYPE_BYTES, repeated=True),))
+"""This undoes `as_list`."""
 
 
 def _group(merged: Any, slot: Slot) -> pa.Array:

@@ -55,10 +55,10 @@ def proto():
     rng, types = random.Random(1), []
     for number in range(40):
         kinds = [rng.choice([*INTEGERS, "bool", "bytes", "Opaque", "Opaque"]) for _ in range(6)]
-        labels = ["optional" if kind == "Opaque" else rng.choice(["optional", "repeated"]) for kind in kinds]
+        labels = ["optional" if kind == "Opaque" else rng.choice(["optional"] * 3 + ["repeated"]) for kind in kinds]
         plain = " ".join(f"{labels[at]} {kinds[at]} f{at} = {at + 1};" for at in range(4))
         choice = f"oneof choice {{ {kinds[4]} f4 = 5; {kinds[5]} f5 = 6; }}"
-        types.append(f"message M{number} {{ {plain} {choice} }}")
+        types.append(f"message M{number} {{ {plain} {choice * (number % 2)} }}")
     return Proto(f'syntax = "proto2"; message Opaque {{}} {" ".join(types)}')
 
 

@@ -37,7 +37,7 @@ class Cisco(Dialect):
 class _Telemetry(Dialect):
     library: Library
     type_index: TypeIndex
-    group_scale = 4
+    group_scale = 2
 
     def unpack(self, group: MessageGroup) -> Iterator[None]:
         refuse_json(group, _JSON)

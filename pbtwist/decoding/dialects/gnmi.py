@@ -51,7 +51,7 @@ class Gnmi(Dialect):
 @dataclass(frozen=True)
 class _Responses(Dialect):
     keys: frozenset[str]
-    group_scale = 4
+    group_scale = 2
 
     def unpack(self, group: MessageGroup) -> Iterator[None]:
         refuse_json(group, _JSON)

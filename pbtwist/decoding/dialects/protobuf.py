@@ -1,7 +1,10 @@
 """The two ways in which plain protobuf arrives: in self-describing envelopes, and bare, as messages of one type."""
 
+from functools import reduce
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from google.protobuf.descriptor import Descriptor
 
 from pbtwist.core.batches import Batch
@@ -73,13 +76,15 @@ def _resolve(
     the schemas [x, x, y] while B sends [x] in between, as A B A A, the leaders are the messages 0, 1 and 3, and message
     2 follows message 0.
     """
-    senders, sets, names = batch.frames["sender"], sets.dictionary_encode(), names.dictionary_encode()
-    sender_of, set_of, name_of = (each.indices.to_numpy()[whole] for each in (senders, sets, names))
-    id_of = ids.to_numpy()[whole]
+    senders = batch.frames["sender"]
+    heads, head_of = _heads(whole, senders.indices, sets, names, ids)
+    sets, names = sets.take(heads).dictionary_encode(), names.take(heads).dictionary_encode()
+    sender_of, set_of, name_of = senders.indices.to_numpy()[heads], sets.indices.to_numpy(), names.indices.to_numpy()
+    id_of = ids.to_numpy()[heads]
     pairs = sender_of.astype(np.int64) << 32 | name_of
     order = np.argsort(pairs, kind="stable")
     changes = np.r_[True, np.any([np.diff(each[order]) != 0 for each in (pairs, set_of, id_of)], axis=0)]
-    leader = np.empty(len(whole), np.int64)
+    leader = np.empty(len(heads), np.int64)
     leader[order] = order[changes][np.cumsum(changes) - 1]
     leaders = np.sort(order[changes])
 
@@ -104,7 +109,19 @@ def _resolve(
             for user in (address, program)[: 1 + bool(id)] if own else ():
                 if not (batch.retried and memory.last(user, type_name)):  # A retried message is not the newest.
                     memory.remember(user, type_name, own)
-    return found, np.searchsorted(leaders, leader)
+    return found, np.searchsorted(leaders, leader).take(head_of)
+
+
+def _heads(places: Indexes, *columns: pa.Array) -> tuple[Indexes, Indexes]:
+    """Return those of the places at which a run of equal messages starts, and the run that each place is in.
+
+    Comparing a schema with the one before it is four times as quick as hashing it.
+    """
+    differs = reduce(pc.or_, (pc.not_equal(each[1:], each[:-1]) for each in columns))
+    starts = np.append(True, differs.to_numpy(zero_copy_only=False)).take(places)
+    starts[1:] |= np.diff(places) > 1
+    starts[0] = True
+    return places[starts], np.cumsum(starts) - 1
 
 
 def _dialect(name: str, files: bytes | None, listener: str, schemas: Schemas, payer: str | None) -> Dialect | Refusal:

@@ -117,7 +117,8 @@ class Reader:
             self._checked.FromString(wire)
             if not _contested(self._slots, columns := self._columns(messages)):
                 return columns
-        parsed = merged = self._checked.FromString(wire) if self._merges or not self._has_map else None
+        merged: Any = self._checked.FromString(wire) if self._merges or not self._has_map else None
+        parsed = merged
         if self._has_map:  # upb turns a faulty entry into an unknown field, which ptars would take for an entry.
             parsed = self._plain.FromString(wire if merged is None else merged.SerializeToString())
             parsed.DiscardUnknownFields()  # In `merged`, this would empty the sub-messages too.

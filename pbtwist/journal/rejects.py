@@ -46,6 +46,11 @@ def insert_many(db: sqlite3.Connection, insert: str, rows: Sequence[Sequence[obj
         db.execute(f"{insert} VALUES {marks}", list(chain(*some)))
 
 
+def matches(match: Match, sender: str, reason: str) -> bool:
+    """Say whether a group of rejects is wanted by a match that names a sender, a reason, both or neither."""
+    return match.get("sender", sender) == sender and match.get("reason", reason) == reason
+
+
 def _weight(reject: Reject) -> int:
     """Weigh a reject that is not yet in the table, as `_WEIGHT` does one that is."""
     return max(len(reject.data), _LEAST_WEIGHT)
@@ -115,12 +120,12 @@ class RejectTable:
         return dict(self._contents.counts)
 
     def groups(self, match: Match, limit: int) -> list[RejectGroup]:
-        """Return the groups with the newest rejects, newest first. `match` may name a sender and a reason."""
+        """Return the groups with the newest rejects, newest first."""
         contents, found = self._contents, []
         wanted = [
             (last_id, sender, reason)
             for (sender, reason), last_id in contents.last_ids.items()
-            if match.get("sender", sender) == sender and match.get("reason", reason) == reason
+            if matches(match, sender, reason)
         ]
         for last_id, sender, reason in heapq.nlargest(limit, wanted):
             ((id, _, newest),) = self.newest({"sender": sender, "reason": reason, "up_to": last_id}, 1, False)

@@ -79,7 +79,8 @@ class Senders(Component):
 
     def rate(self, address: str) -> float:
         """Return its messages a second. That of a new sender is the mean since it was first heard."""
-        sender = self.by_address[address]
+        if not (sender := self.by_address.get(address)):
+            return 0
         if len(self._marks) == self._marks.maxlen and sender.counted_from < self._marks[0][0]:
             (began, before), (ended, after) = self._marks[0], self._marks[-1]
             return (after[address] - before[address]) / (ended - began)

@@ -4,18 +4,18 @@ Its answers are ready to become JSON, with times in microseconds by the collecto
 leaves out all text about the collector's own set-up, which may name its files, servers and accounts.
 """
 
-import heapq
 import shlex
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import islice
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
 
 from pbtwist.core.text import counted
 from pbtwist.journal.journal import Journal
-from pbtwist.journal.rejects import Match, RejectGroup
+from pbtwist.journal.rejects import Match, RejectGroup, matches
 from pbtwist.runtime.component import Component
 from pbtwist.runtime.losses import Loss, LossKind
 from pbtwist.sinks.rows import RowSink
@@ -24,6 +24,7 @@ from pbtwist.sources.subscriptions import STATES, Subscriptions, Target
 from pbtwist.status import wording
 from pbtwist.status.written import Written
 
+T = TypeVar("T")
 Json = dict[str, Any]
 
 RECENT = 600
@@ -35,6 +36,7 @@ BEHIND = 5
 MOST_SENDERS, MOST_GROUPS = 500, 200
 
 _LOSSES_IN_A_LIST = 3
+_ITEMS_IN_A_TURN = 2000
 _OWN_REASONS = ("crash", "store", "backlog", "kafka")  # The detail of these is an error of a sink, not of the sender.
 _WITHHELD = "The token for reading doesn't show why; `pbtwist top` and `pbtwist rejects` do."
 
@@ -139,13 +141,14 @@ class Overview(Component):
 
     async def list_senders(self, private: bool, search: str = "", limit: int = MOST_SENDERS) -> Json:
         known, now = await self._known(), self.context.now()
-        search = search.strip().lower()
-        ranked = [(each.rank(now), each) for each in known.values() if not search or each.matches(search)]
-        states = Counter(rank[0] for rank, _ in ranked)
-        worst = [each for _, each in heapq.nsmallest(limit, ranked)]
+        search, states, worst = search.strip().lower(), Counter[int](), list[tuple[tuple[int, float, str], _Known]]()
+        async for some in self._in_turns(known.values()):
+            ranked = [(each.rank(now), each) for each in some if not search or each.matches(search)]
+            states.update(rank[0] for rank, _ in ranked)
+            worst = sorted(worst + ranked, key=itemgetter(0))[:limit]
         return self._times() | {
             "states": {state.name.lower(): states[state] for state in SenderState},
-            "senders": [self._describe(each, private, _LOSSES_IN_A_LIST) for each in worst],
+            "senders": [self._describe(each, private, _LOSSES_IN_A_LIST) for _, each in worst],
         }
 
     async def sender(self, address: str, private: bool) -> Json | None:
@@ -159,9 +162,9 @@ class Overview(Component):
 
     async def reject_groups(self, match: Match, private: bool, limit: int = MOST_GROUPS) -> Json:
         groups, messages, count = await self.journal.reject_groups(match, limit), 0, 0
-        for (sender, reason), kept in (await self.journal.reject_counts()).items():
-            if match.get("sender", sender) == sender and match.get("reason", reason) == reason:
-                messages, count = messages + kept, count + 1
+        async for some in self._in_turns((await self.journal.reject_counts()).items()):
+            own = [n for (sender, reason), n in some if matches(match, sender, reason)]
+            messages, count = messages + sum(own), count + len(own)
         described = [_describe_group(group, private) for group in groups]
         return self._times() | {"messages": messages, "group_count": count, "groups": described}
 
@@ -197,6 +200,13 @@ class Overview(Component):
             if lag and all(moment.lag.get(topic) for moment in self._moments):
                 yield {"topic": topic, "messages": lag}
 
+    async def _in_turns(self, items: Iterable[T]) -> AsyncIterator[list[T]]:
+        """Give a few items in each turn of the reactor, so that looking at a flood of senders loses no datagram."""
+        rest = iter(items)
+        while some := list(islice(rest, _ITEMS_IN_A_TURN)):
+            yield some
+            await self.sleep(0)
+
     async def _known(self, only: str | None = None) -> dict[str, _Known]:
         counts, known = await self.journal.reject_counts(), dict[str, _Known]()
 
@@ -205,19 +215,22 @@ class Overview(Component):
                 address, _Known(address, self.senders.by_address.get(address))
             )
 
-        for address in self.senders.by_address:
-            if only in (None, address):
-                of(address)
-        for (address, _, _), loss in self._losses.of_senders.items():
-            if only in (None, address):
-                of(address).losses.append(loss)
-        for (address, _), count in counts.items():
-            if only in (None, address):
-                of(address).rejects += count
+        async for addresses in self._in_turns(list(self.senders.by_address)):
+            for address in addresses:
+                if only in (None, address):
+                    of(address)
+        async for losses in self._in_turns(list(self._losses.of_senders.values())):
+            for loss in losses:
+                if only in (None, loss.sender):
+                    of(loss.sender).losses.append(loss)
+        async for groups in self._in_turns(counts.items()):
+            for (address, _), count in groups:
+                if only in (None, address):
+                    of(address).rejects += count
         for target in self._subscriptions.targets:
             if only in (None, target.address):
                 of(target.address).targets.append(target)
-        for address, offset in self.written.clock_offsets().items():
+        for address, offset in self.written.clock_offsets(only).items():
             if address in known:
                 known[address].clock_offset = offset
         return known
@@ -229,7 +242,7 @@ class Overview(Component):
             "state": known.state(self.context.now()).name.lower(),
             "last_seen": record and _microseconds(record.last_seen),
             "messages": record.messages if record else 0,
-            "messages_per_second": self.senders.rate(known.address) if record else 0,
+            "messages_per_second": self.senders.rate(known.address),
             "rejects": known.rejects,
             "clock_offset": known.clock_offset,
             "loss_count": len(known.losses),

@@ -56,17 +56,16 @@ class Written:
                 self._merged, self._unmerged, self._unmerged_pairs = merged, [], 0
 
     def of(self, sender: str) -> list[TableShare]:
-        tables, pairs = list(self._numbers), self._all()
-        own = _merge(pairs.filter(pc.equal(pairs["sender"], sender)))
+        tables, own = list(self._numbers), _merge(self._all(sender))
         rows = zip(*(own[name].to_pylist() for name in _NUMBERS), strict=True)
         return sorted(TableShare(tables[number], *rest) for number, *rest in rows)
 
-    def clock_offsets(self) -> dict[str, int]:
+    def clock_offsets(self, only: str | None = None) -> dict[str, int]:
         """Return by how many microseconds each sender dates its rows ahead of their arrival, where that is far.
 
         A device dates some values by their last change. So the least offset of a sender's recent tables counts.
         """
-        pairs = self._all()
+        pairs = self._all(only)
         suspects = pairs["sender"].filter(np.abs(_offsets(pairs)) > CLOCK_TOLERANCE).unique()
         pairs = _merge(pairs.filter(pc.is_in(pairs["sender"], suspects)))
         sender_of, arrived = pc.index_in(pairs["sender"], suspects).to_numpy(), pairs["arrived"].to_numpy()
@@ -77,11 +76,12 @@ class Written:
         found = zip(suspects.to_pylist(), least, strict=True)
         return {sender: offset for sender, offset in found if abs(offset) > CLOCK_TOLERANCE}
 
-    def _all(self) -> pa.Table:
-        return pa.Table.from_batches([*self._merged.to_batches(), *self._unmerged], _PAIRS)
+    def _all(self, only: str | None = None) -> pa.Table:
+        pairs = pa.Table.from_batches([*self._merged.to_batches(), *self._unmerged], _PAIRS)
+        return pairs if only is None else pairs.filter(pc.equal(pairs["sender"], only))
 
     def _pairs(self, part: Rows) -> pa.RecordBatch:
-        """Sum up the rows of each sender that has any."""
+        """Sum up the rows of each sender that has any. With the senders [1, 1, 0, 1], `last` becomes [2, 3]."""
         sources, number = part.columns[SOURCE], self._numbers.setdefault(part.table, len(self._numbers))
         sender_of = sources.indices.to_numpy()
         counts = np.bincount(sender_of)

@@ -1,6 +1,6 @@
 """The way into the journal for a source whose messages come in batches, with senders, times and ids of their own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from twisted.internet.defer import Deferred
 
@@ -18,6 +18,11 @@ class BatchInlet:
     def has_room(self, sinks: Sequence[str]) -> bool:
         """Such a source loses nothing by waiting, so it waits for each of its sinks."""
         return not any(self._journal.flow.must_pause({sink}) for sink in sinks)
+
+    def delivery(self, sinks: Sequence[str]) -> Callable[[], bool]:
+        """Return a function that says whether these sinks have confirmed all that has been synced for them by now."""
+        journal, before = self._journal, {sink: self._journal.accepted(sink) for sink in sinks}
+        return lambda: all(journal.backlog(sink).messages <= journal.accepted(sink) - n for sink, n in before.items())
 
     def add(self, additions: Additions) -> Deferred[int]:
         """The result fires when they are synced, all in one transaction."""

@@ -6,6 +6,7 @@ An offset commits with its batch, as a note, and goes to Kafka only after that.
 import hashlib
 import secrets
 import socket
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, suppress
 from typing import NamedTuple
@@ -34,6 +35,7 @@ _LEAVING = 4
 _LOOK_EVERY = 2
 _PATIENCE = 2
 """After waiting so many seconds for the journal, a consumer pauses its partitions, and answers its group meanwhile."""
+_MOST_UNDELIVERED = 1000
 
 
 class Plan(NamedTuple):
@@ -58,6 +60,7 @@ class Consumer(Component):
         self._member: Member | None = None
         self._synced: Positions = {}
         self._unsynced = 0
+        self._undelivered: deque[tuple[Callable[[], bool], Positions]] = deque()
         self._changed = Signal()
         inlet.flow_watchers.append(self._changed.notify)
         self._unreachable: str | None = None
@@ -140,6 +143,7 @@ class Consumer(Component):
             self.log.warn(text, topic=self.topic)
             self._count_break("the topic was made anew")
         is_new, saved, self._synced = bool(notes) or self._was_missing, self._synced, {}
+        self._undelivered = deque([(self._inlet.delivery(settings.sinks), saved)])
         unpacker = Unpacker(settings, self._formats, topic.id, self.context.now)
         past = Past(saved, is_new, await self._name(), plan.is_embedded)
         self._member = member = Member(watch, settings, topic, past, unpacker)
@@ -148,11 +152,11 @@ class Consumer(Component):
             while self.running and self.plan == plan and self._seen and self._seen[1].id == topic.id:
                 synced, self._synced, before = self._synced, {}, set(member.owned)
                 schema_ids = unpacker.schema_ids
-                fetched = await self._thread(member.fetch, synced, has_room())
+                fetched = await self._thread(member.fetch, synced, self._delivered(), has_room())
                 if unpacker.schema_ids != schema_ids:
                     self._tell_schemas(settings, unpacker.schema_ids)
-                for partition, offset in fetched.forgotten.items():
-                    self._tell_forgotten(plan, partition, offset)
+                for partition, (reached, resumed) in fetched.forgotten.items():
+                    self._tell_forgotten(partition, reached, resumed)
                 if member.owned:
                     self._failure, self._was_missing = None, False
                     if member.owned.keys() != before:
@@ -178,6 +182,9 @@ class Consumer(Component):
         def synced(_: object) -> None:
             self._synced |= fetched.positions
             self._unsynced -= 1
+            # In a long outage the last entries become one, which only makes them count as delivered later.
+            earlier = self._undelivered.pop()[1] if len(self._undelivered) >= _MOST_UNDELIVERED else {}
+            self._undelivered.append((self._inlet.delivery(settings.sinks), earlier | fetched.positions))
             self._changed.notify()
 
         notes = {(noted, str(each)): f"{topic.id} {offset}".encode() for each, offset in fetched.positions.items()}
@@ -187,6 +194,13 @@ class Consumer(Component):
         self._tombstones.inc(self.topic, by=fetched.tombstones)
         for gap in fetched.gaps:
             self._report(gap)
+
+    def _delivered(self) -> Positions:
+        """Return the new positions up to which records have left the journal."""
+        positions: Positions = {}
+        while self._undelivered and self._undelivered[0][0]():
+            positions |= self._undelivered.popleft()[1]
+        return positions
 
     def _tell_schemas(self, settings: Consume, schema_ids: Collection[int]) -> None:
         if len(schema_ids) > 1 and settings.type and not settings.schema_ids:
@@ -198,18 +212,14 @@ class Consumer(Component):
                 type=settings.type,
             )
 
-    def _tell_forgotten(self, plan: Plan, partition: int, offset: int) -> None:
-        if not plan.is_embedded:
-            self._count_break(f"the data folder is an older copy, which lacks records of partition {partition}")
+    def _tell_forgotten(self, partition: int, reached: int, resumed: int) -> None:
         self.log.warn(
-            "This collector had read partition {partition} of {topic} up to the offset {offset}, which its journal "
-            "does not know, so its data folder is an older copy. {outcome}",
+            "This collector had read partition {partition} of {topic} up to the offset {reached}, which its journal "
+            "does not know, so its data folder is an older copy. It reads on from {resumed}, so that nothing is lost",
             topic=self.topic,
             partition=partition,
-            offset=offset,
-            outcome="What the copy lacks is read again"
-            if plan.is_embedded
-            else "It goes on from there, so any records that were waiting in the newer journal are lost",
+            reached=reached,
+            resumed=resumed,
         )
 
     def _count_break(self, why: str) -> None:

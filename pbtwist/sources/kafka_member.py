@@ -48,7 +48,7 @@ _CONSUMER = {
     "topic.metadata.refresh.interval.ms": 10_000,  # This is how soon it learns of new partitions.
 }
 _MARK = "pbtwist topic "
-"""A committed offset has this, the topic's id and its member's name as its metadata."""
+"""A committed offset's metadata has this, the topic's id, its member's name, and perhaps how far that has delivered."""
 _OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION)
 
 
@@ -66,7 +66,8 @@ class Fetched(NamedTuple):
     positions: Positions  # These have moved.
     tombstones: int
     gaps: list[Gap]
-    forgotten: Positions  # This very collector committed these, and yet its journal is behind them.
+    forgotten: dict[int, tuple[int, int]]
+    """For each partition, an offset that this very collector committed and its journal lacks, and where it resumes."""
 
 
 class Past(NamedTuple):
@@ -95,6 +96,7 @@ class Member:
         """It has the synced position of each partition that is being read. Another thread may look at it."""
         self._read, self._synced = dict(past.positions), dict(past.positions)
         self._committed: Positions = {}
+        self._delivered: Positions = {}
         self._from_latest = settings.start == "latest" and not (past.positions or past.is_new)
         self._past, self._unpacker = past, unpacker
         self._assigned: list[int] = []
@@ -107,12 +109,14 @@ class Member:
         self._client = connect(watch.cluster, settings, own)
         self._client.subscribe([settings.topic], on_assign=self._assign, on_revoke=self._revoke, on_lost=self._lose)
 
-    def fetch(self, synced: Positions, has_room: bool) -> Fetched:
-        """Take note of what is `synced`, and wait briefly for records. Without room, it only stays in the group.
+    def fetch(self, synced: Positions, delivered: Positions, has_room: bool) -> Fetched:
+        """Take note of the journal's progress, and wait briefly for records. Without room, it only stays in the group.
 
         After a KafkaException or a SetupError, the member must be closed.
         """
         self._note(synced)
+        self._delivered |= delivered
+        self._committed = {each: offset for each, offset in self._committed.items() if each not in delivered}
         if time.monotonic() >= self._next_commit:
             self._commit()
         fetched = Fetched([], [], {}, 0, [], {})
@@ -191,16 +195,19 @@ class Member:
         found = [each for each in _checked(self._client.committed(every, TIMEOUT)) if each.offset >= 0]
         # Another program, or Kafka's own tool, commits without the id.
         self._committed = {each.partition: each.offset for each in found if _mark(each)[:1] in ([], [self.topic.id])}
-        own = {each.partition for each in found if _mark(each) == [self.topic.id, self._past.name]}
+        own = {each.partition: _mark(each)[2:] for each in found if _mark(each)[:2] == [self.topic.id, self._past.name]}
+        self._delivered |= {partition: int(said[0]) for partition, said in own.items() if said}
         if self._from_latest and not found:  # The whole group starts here, so that no later member skips more.
             self._committed = {each.partition: self._bounds(each.partition)[1] for each in every}
             _checked(self._client.commit(offsets=self._partitions(self._committed), asynchronous=False))
         self._from_latest = False
         for partition in self._assigned:
             position = max(self._read.get(partition, -1), self._committed.get(partition, -1))
-            if partition in own and position > self._read.get(partition, position):
-                fetched.forgotten[partition] = position
-                position = self._read[partition] if self._past.is_embedded else position
+            if partition in own and position > self._read.get(partition, -1):  # The data folder is an older copy.
+                # What the newer journal had delivered is safe, unless it went to a store in that same folder.
+                safe = -1 if self._past.is_embedded else self._delivered.get(partition, -1)
+                if (resumed := min(position, max(self._read.get(partition, -1), safe))) >= 0:
+                    fetched.forgotten[partition], position = (position, resumed), resumed
             if position < 0 or partition in self._out_of_range:
                 first, end = self._bounds(partition)
                 if not first <= position <= end:
@@ -242,7 +249,8 @@ class Member:
 
     def _partitions(self, positions: Positions) -> list[TopicPartition]:
         topic, mark = self.settings.topic, f"{_MARK}{self.topic.id} {self._past.name}"
-        return [TopicPartition(topic, partition, offset, mark) for partition, offset in positions.items()]
+        marks = {partition: f"{mark} {offset}" for partition, offset in self._delivered.items()}
+        return [TopicPartition(topic, each, offset, marks.get(each, mark)) for each, offset in positions.items()]
 
     # The client calls these, from within `consume` or `close`.
 
@@ -272,7 +280,7 @@ class Member:
 
 
 def _mark(committed: TopicPartition) -> list[str]:
-    """Return the topic's id and the member's name, if pbtwist committed this offset."""
+    """Return the words that follow _MARK, if pbtwist committed this offset."""
     return mark.removeprefix(_MARK).split() if (mark := committed.metadata or "").startswith(_MARK) else []
 
 

@@ -77,7 +77,9 @@ def rows(collector, name, *columns, table="other.Reading.other.Reading"):
 
 def expect(collector, name, numbers, **table):
     def stored():
-        return sorted(row["n"] for row in rows(collector, name, **table))
+        """A query gives equal rows as one, so only their count shows a repeat."""
+        found = rows(collector, name, "COUNT(*)", **table)
+        return sorted(row["n"] for row in found for _ in range(row["COUNT(*)"]))
 
     wait_for(
         lambda: len(stored()) >= len(numbers), lambda: f"{name}, with {len(stored())}:\n{collector.log}", every=0.1
@@ -265,7 +267,8 @@ def test_it_starts_at_the_later_offset_and_says_what_expired_or_was_made_anew(co
     admin.delete_topics([topic])[topic].result(30)
     kafka.create_topic(topic, partitions=1)
     produce(kafka, topic, [reading("anew", n) for n in range(1, 21)])
-    expect(collector, "anew", range(1, 21))
+    # What it reads of the new topic before it has noticed the change may be read again.
+    wait_for(lambda: sorted(row["n"] for row in rows(collector, "anew")) == list(range(1, 21)), "the new topic")
     assert f"The topic {topic} has been made anew" in collector.log
 
 

@@ -54,9 +54,12 @@ class Stranded(Component):
         config = self.context.config
         store = config.data_dir / EMBEDDED_STORE
         if (config.cassandra.hosts or STORE not in self._journal.flow.sinks) and store.exists():
+            way_out = "To use them, start with a listener and without Cassandra"
+            if config.cassandra.hosts:
+                way_out = "To copy them to Cassandra, run `pbtwist move` with this collector's flags"
             yield Problem(
-                f"The rows of the embedded store are stranded, and no query sees them. To use them, start with a "
-                f"listener and without Cassandra; to delete them, remove {store}* and {store.with_suffix('')}/"
+                f"The rows of the embedded store are stranded, and no query sees them. {way_out}; "
+                f"to delete them, remove {store}* and {store.with_suffix('')}/"
             )
 
     async def discard(self, client: Client, sink: str) -> None:

@@ -17,7 +17,7 @@ from pbtwist.wire.framing import Fault
 
 BATCH_DELAY = 0.05
 """This is half of the 100 ms within which a frame is synced."""
-BATCH_BYTES = 1 << 20
+BATCH_BYTES = 4 << 20
 BATCH_FRAMES = 8192
 
 MAX_PAUSED = 12_288

@@ -12,8 +12,14 @@ from pbtwist.cli.control import Control, data_dir_option, json_option, sender_op
 from pbtwist.cli.grid import local_time, show_grid
 
 
+def _reason(text: str) -> str:
+    return "_".join(text.lower().replace("-", " ").split())
+
+
 @click.command()
-@click.option("--reason", help="Only those refused for this reason, such as unknown_type.")
+@click.option(
+    "--reason", type=_reason, metavar="REASON", help="Only those refused for this reason, such as unknown_type."
+)
 @sender_option
 @click.option("--id", type=click.IntRange(1, 1 << 62), help="Only this one.")
 @click.option("--limit", "-n", type=click.IntRange(1, 1 << 62), default=50, help="List this many of the newest.")

@@ -13,6 +13,7 @@ from rich.filesize import decimal
 
 from pbtwist.cli.control import Control, data_dir_option, json_option, sender_option
 from pbtwist.cli.grid import local_time, show_grid
+from pbtwist.cli.parameters import seconds
 from pbtwist.core.text import printable
 
 
@@ -54,7 +55,7 @@ def _word(value: object) -> str:
 
 
 @click.command()
-@click.option("--interval", type=click.FloatRange(0.1), default=2.0, help="Seconds over which rates are taken.")
+@click.option("--interval", type=seconds(0.1), default="2s", help="The time over which rates are taken.")
 @click.option("--count", "-n", type=click.IntRange(1), help="Stop after this many reports.")
 @click.option("--lines", type=click.IntRange(1), help="Lines in each of the lists. [default: what fits]")
 @json_option

@@ -95,6 +95,7 @@ class JournalDatabase:
         self._old_files: list[int] = []
         self._new_rejects: list[Reject] = []
         self.evicted = Counter[str]()  # The last commit pushed out this many rejects of each sender.
+        self.retried = Counter[tuple[str, str]]()  # And it fed in this many again, by sender and reason.
         try:
             with self._db:
                 results = [change() for change in changes]
@@ -146,6 +147,7 @@ class JournalDatabase:
         groups = defaultdict(list)
         for reject in self.rejects.take({**match, "retryable": True}):
             groups[reject.kind, reject.sink].append(reject)
+            self.retried[reject.sender, reject.reason] += 1
         for (_, sink), rejects in groups.items():
             self._append(Batch.retrying(rejects), [sink])
         return sum(map(len, groups.values()))

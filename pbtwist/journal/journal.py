@@ -327,6 +327,8 @@ class Journal(Component):
         for sender, count in self._db.evicted.items():
             self._evicted.inc(by=count)
             self.context.losses.count(LossKind.EVICTED, by=count, sender=sender)
+        for (sender, reason), count in self._db.retried.items():
+            self.context.losses.take_back(LossKind.REJECTED, reason, by=count, sender=sender)
         for change, result in zip(changes, results, strict=True):
             change.done.callback(result or 0)
         return None

@@ -13,7 +13,7 @@ done
 
 volume=${PBTWIST_VOLUME:-/var/lib/pbtwist}
 if [ ! -w "$volume" ]; then
-    # ONAP's chart has no volume, and evicts a pod that puts more than 128 MiB in /tmp.
+    # A writable folder that is no volume is pbtwist's to warn of. ONAP's chart evicts a pod with over 128 MiB in /tmp.
     echo "$volume can't be written, so the journal is small and goes when the pod does: mount a volume there" >&2
     volume=${TMPDIR:-/tmp}
     export PBTWIST_JOURNAL_MAX_SIZE="${PBTWIST_JOURNAL_MAX_SIZE:-32MiB}"

@@ -31,7 +31,7 @@ def check(print_cql: bool, flags: Sequence[str]) -> None:
     try:
         options.parseOptions(flags)
     except UsageError as error:
-        raise click.UsageError(f"{error}; see twistd pbcollector --help") from None
+        raise click.UsageError(f"{printable(str(error))}; see twistd pbcollector --help") from None
     if print_cql:
         from pbtwist.stores.cassandra.cluster import schema_cql
         from pbtwist.stores.retention import Retention

@@ -6,10 +6,11 @@ that tell a person what to write instead. A setting gets a form from its type, a
 
 import math
 import re
+import socket
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from decimal import Decimal
-from ipaddress import ip_network
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -132,9 +133,13 @@ def _network(value: object) -> str:
 
 
 def _interface(value: object) -> str:
-    """An empty result stands for every address."""
+    """A device's name, such as eth0, is refused, since it would be looked up as a host's."""
     text = _text(value)
-    return "" if text.lower() in ("*", "all", "any") else text
+    if text.lower() in ("*", "all", "any"):
+        return "::" if socket.has_dualstack_ipv6() else "0.0.0.0"
+    if not re.fullmatch(r"|[\w.-]*[a-z][\w.-]*", text, re.IGNORECASE) or text in dict(socket.if_nameindex()).values():
+        ip_address(text.strip("[]"))
+    return text
 
 
 def _place(value: object) -> str:
@@ -144,7 +149,7 @@ def _place(value: object) -> str:
         text = url[1]
     if ":" not in text:
         raise ValueError
-    return text.removeprefix("*")
+    return re.sub(r"^\w+:", lambda start: start[0].lower(), text.removeprefix("*"))
 
 
 SWITCH = _words("true or false", {_YES: True, (*_NO, "0"): False})
@@ -160,7 +165,7 @@ _PLACE = Form('HOST:PORT, or a Twisted endpoint such as "tcp:6060"', _place)
 Port = Annotated[int, PORT]
 PortOrOff = Annotated[int | Literal["off"], any_of(OFF, PORT)]
 Place = Annotated[int | str, any_of(OFF, whole_number(1, 65535, "a port on loopback"), _PLACE)]
-Interface = Annotated[str, Form("an address of this machine", _interface)]
+Interface = Annotated[str, Form('an IP address or host name of this machine, with no port, or "all"', _interface)]
 Network = Annotated[str, Form('an address or a network, such as "192.0.2.1" or "10.0.0.0/8"', _network)]
 Word = Annotated[str, TEXT]  # Unlike plain text, several of these may be given in one string.
 LowerCase = Annotated[str, Form(TEXT.wanted, lambda value: _text(value).lower())]

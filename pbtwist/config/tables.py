@@ -99,7 +99,7 @@ class TableReader(NamedTuple):
     def homes_of(self, name: str) -> str:
         """Say where the settings of this name go, if there are any."""
         homes = [
-            f"in [{header}]" if header else "at the top of the file, before any [table]"
+            f"in [{header}]" if header else "at the top of the file (before any [table])"
             for header, section in table_names(self.top)
             if loosely(name) in map(loosely, settings_of(section))
         ]
@@ -149,10 +149,11 @@ class TableReader(NamedTuple):
             raise ValueError(f"{where}: {error}" if str(where) else error) from None
 
     def _hint(self, key: str, known: list[str]) -> str:
-        if close := get_close_matches(key.lower(), known, 1, cutoff=0.75):
+        longer = [name for name in known if name.startswith(f"{key.lower()}_")]
+        if close := get_close_matches(key.lower(), known, 1, cutoff=0.75) or longer:
             return f"is `{close[0]}` meant?"
         homes = self.homes_of(key)
-        return f"that goes {homes}. " * bool(homes) + f"{'Here' if homes else 'here'} there are {', '.join(known)}"
+        return f"here there are {', '.join(known)}" + f". A setting of that name goes {homes}" * bool(homes)
 
 
 def _parts(text: str) -> list[str]:

@@ -25,7 +25,9 @@ from pbtwist.runtime.component import Apply, Component, Context
 Accept = Callable[[Any], IProtocol | None]
 """It is given a peer's address, and returns the connection's protocol, or None to close the connection."""
 
-_HOST_AND_PORT = re.compile(r"(localhost|[\w-]+(?:\.[\w-]+)+|\[[\w:.%]+\]|):(\d{1,5})", re.IGNORECASE)
+_HOST_AND_PORT = re.compile(
+    r"(?!(?:tcp6?|ssl|unix|systemd|haproxy):)([\w-]+(?:\.[\w-]+)*|\[[\w:.%]+\]|):(\d{1,5})", re.IGNORECASE
+)
 
 
 def is_loopback(host: str) -> bool:

@@ -270,6 +270,9 @@ def test_it_starts_at_the_later_offset_and_says_what_expired_or_was_made_anew(co
     # What it reads of the new topic before it has noticed the change may be read again.
     wait_for(lambda: sorted(row["n"] for row in rows(collector, "anew")) == list(range(1, 21)), "the new topic")
     assert f"The topic {topic} has been made anew" in collector.log
+    losses = json.loads(collector.cli("top", "--json", "-n", 1, "--interval", 0.1).stdout)["losses"]
+    assert losses[f"deleted by Kafka, unread, from {topic}"] == 2
+    assert losses[f"breaks in the reading of {topic}"] >= 1
 
 
 def test_it_finds_schemas_that_went_by_before_its_first_record(collector, kafka):

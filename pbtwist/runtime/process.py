@@ -8,6 +8,19 @@ import pyarrow as pa
 
 from pbtwist.runtime.ownership import make_files_private
 
+_UNUSED = ("pandas", "pyarrow._s3fs", "pyarrow._azurefs", "pyarrow._gcsfs")
+
+
+class _Hiding:
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name in _UNUSED:
+            raise ModuleNotFoundError(f"{name} is hidden from the collector", name=name)
+
+
+def hide_unused_modules() -> None:
+    """Call this before Arrow is used. It would load the SDKs of three clouds, and any pandas, which take 60 MB."""
+    sys.meta_path.insert(0, _Hiding())
+
 
 def tune() -> None:
     make_files_private()
@@ -16,9 +29,6 @@ def tune() -> None:
     bytes(30 << 20)
     # Arrow's own allocator would hold a second stock of freed memory beside that one, and is no faster.
     pa.set_memory_pool(pa.system_memory_pool())
-    # Importing Parquet would otherwise load the SDKs of three clouds, which take 12 MB and are never used.
-    for name in ("pyarrow._s3fs", "pyarrow._azurefs", "pyarrow._gcsfs"):
-        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
     # The usual soft limit is 1,024 open files.
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # macOS has no hard limit, and won't take that as a soft one.

@@ -8,6 +8,9 @@ class _CollectorMaker(ServiceMaker):
     def options(self):
         """This is the first that twistd asks of the plugin that it is to run. SIGHUP waits until that has started."""
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+        from pbtwist.runtime.process import hide_unused_modules
+
+        hide_unused_modules()
         return super().options
 
 

@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from pbtwist.query.database import LocalDatabase, LocalDatabases
 from pbtwist.query.isolation.channel import PIECE_BYTES, Channel, Message
+from pbtwist.runtime.process import hide_unused_modules
 
 _LONGEST_ERROR = 10_000
 
@@ -107,6 +108,7 @@ def _mapped() -> int:
 
 
 def main(descriptor: int, memory: int, allowance: int, threads: int) -> None:
+    hide_unused_modules()
     _end_with_the_collector()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(OSError):  # If the whole machine runs short, the kernel should choose this process.

@@ -48,6 +48,7 @@ def test_an_outage_past_the_producers_timeout_and_a_kill_lose_nothing(collect, k
     before, during, later, after = (events(5000, "a") for _ in range(4))
     send(collector, wire(before), port)
     reach(collector, 5000, SENT)
+    earlier = collector.log.count("is held up")  # On a busy machine, a broker that is up can miss so short a timeout.
 
     kafka.stop()
     try:
@@ -56,7 +57,7 @@ def test_an_outage_past_the_producers_timeout_and_a_kill_lose_nothing(collect, k
         send(collector, wire(later), port)
         reach(collector, 10_000, PENDING, sink="kafka:a")
         assert collector.health("ready") == 200
-        assert collector.log.count("is held up") == 1
+        assert collector.log.count("is held up") == earlier + 1
         assert "Connection refused" in collector.log
         collector.kill()
         collector.start()

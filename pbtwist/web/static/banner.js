@@ -7,7 +7,7 @@ import { counted } from "./format.js";
 import { isUrgent, lossTable, moment } from "./losses.js";
 import { sentence } from "./parts.js";
 
-const MOST_NAMED = 3;
+const MOST_NAMED = 2;
 
 const loadStatus = (_, signal) => get("status", signal);
 

@@ -1,7 +1,6 @@
 """Serves the page's files, and passes requests under /analytics to the API once their access is checked."""
 
 import time
-from importlib.util import find_spec
 from pathlib import Path
 
 from twisted.web.resource import IResource, Resource, getChildForRequest
@@ -13,7 +12,7 @@ from pbtwist.web.http import as_error, as_text
 
 _STATIC = Path(__file__).parent / "static"
 _HEADERS = {
-    # Plotly writes its own style sheet.
+    # A chart's tip and bars are placed by `style` attributes.
     "content-security-policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'",
     "cross-origin-resource-policy": "same-origin",
@@ -34,10 +33,7 @@ class Root(Resource):
         super().__init__()
         self._api = api
         self._files = Resource()
-        plotly = find_spec("plotly")  # It is not imported, as only its JavaScript is used.
-        assert plotly and plotly.origin
-        files = {path.name: path for path in _STATIC.iterdir()}
-        files |= {"": files["index.html"], "plotly.min.js": Path(plotly.origin).parent / "package_data/plotly.min.js"}
+        files = {path.name: path for path in _STATIC.iterdir()} | {"": _STATIC / "index.html"}
         for name, path in files.items():
             self._files.putChild(name.encode(), File(str(path)))
 

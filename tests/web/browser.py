@@ -1,14 +1,17 @@
-"""A real Chromium. `python -m tests.web.browser` takes the screenshots in docs/."""
+"""A real Chromium, and what the tests of the page do in it."""
 
+import os
 import shutil
-import tempfile
+import subprocess
 from contextlib import contextmanager
-from pathlib import Path
+from datetime import UTC, datetime
+from urllib.parse import parse_qs, urlencode, urlsplit
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
-from testbed.collector import Collector
-from tests.support import ROOT
+from tests.support import need
+
+expect.set_options(timeout=30_000)
 
 
 def find_chromium():
@@ -17,23 +20,86 @@ def find_chromium():
 
 @contextmanager
 def chromium():
+    need(find_chromium(), "Chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=find_chromium(), args=["--disable-quic"])
         yield browser
         browser.close()
 
 
-def main():
-    with tempfile.TemporaryDirectory() as folder, Collector(Path(folder)) as collector, chromium() as browser:
-        collector.cli("demo", "--to", f"127.0.0.1:{collector.port}", "--count", 2).check_returncode()
-        for scheme, name in (("light", "page.png"), ("dark", "page-dark.png")):
-            page = browser.new_page(color_scheme=scheme, viewport={"width": 1400, "height": 860})
-            page.goto(collector.api)
-            page.get_by_role("button", name="in_octets").click()
-            page.get_by_label("Function").select_option("BITS")
-            page.wait_for_selector("#plot[aria-busy=false] #legend b:has-text('G')")
-            page.screenshot(path=ROOT / "docs" / name)
+@contextmanager
+def watched_page(browser, **options):
+    """Fail if a script throws, breaks the page's policy, or asks another host for anything."""
+    context = browser.new_context(**options)
+    page, faults = context.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error.stack))
+    page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
+    page.on("request", lambda request: "http://127.0.0.1:" in request.url[:22] or faults.append(request.url))
+    try:
+        yield page
+    finally:
+        context.close()
+        assert not faults
 
 
-if __name__ == "__main__":
-    main()
+def visit(page, collector, table="", *columns, **state):
+    """Open a view, and wait for its answer. `table` is a path such as "Link" or "Shelf.fan"."""
+    if table:
+        state |= {
+            "table": f"StatTable.{table.split('.')[0]}.{table}",
+            "column": [f"{table}.{each}" for each in columns],
+        }
+    page.goto(f"{collector.api}/#{urlencode(state, doseq=True)}")
+    settled(page)
+
+
+def settled(page):
+    page.evaluate("new Promise((resolve) => setTimeout(resolve))")  # A change of the URL is drawn in a task of its own.
+    page.wait_for_selector("main")
+    expect(page.locator(".waiting")).to_have_count(0)
+
+
+def state_of(page):
+    return parse_qs(urlsplit(page.evaluate("location.href")).fragment)
+
+
+def between(start, end):
+    return {name: datetime.fromtimestamp(at, UTC).isoformat() for name, at in (("from", start), ("to", end))}
+
+
+def cells(page, selector):
+    """Return a table's rows, each as a dict by the columns' titles."""
+    return page.locator(f"{selector} tbody tr").evaluate_all(
+        "(rows) => rows.map((row) => Object.fromEntries([...row.cells].map((td) => [td.dataset.title, td.innerText])))"
+    )
+
+
+def names(page):
+    return page.locator("#legend td.name")
+
+
+def figures(page, column):
+    """Return that column of the legend with every digit, as its cells' tooltips have it."""
+    titles = page.locator(f"#legend td.{column} span").evaluate_all("(cells) => cells.map((cell) => cell.title)")
+    return list(map(number, titles))
+
+
+def number(text):
+    return float(text.split()[0].replace(",", ""))
+
+
+def point_at(page, across, down=0.4):
+    """Move the mouse to that share of the first plot's width and height."""
+    box = page.locator(".plot > svg").first.bounding_box()
+    page.mouse.move(box["x"] + box["width"] * across, box["y"] + box["height"] * down)
+
+
+def copied(page, button):
+    page.get_by_role("button", name=button).click()
+    return page.evaluate("navigator.clipboard.readText()")
+
+
+def run(collector, command):
+    """Run a command that the page has written, in a shell, as someone who pastes it does."""
+    env = os.environ | {"PATH": f"{collector.bin}:/bin"}
+    return subprocess.check_output(["bash", "-ec", command], cwd=collector.folder, env=env, text=True)

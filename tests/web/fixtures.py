@@ -1,6 +1,7 @@
 import pytest
 
 from testbed.collector import Collector
+from tests.web.browser import chromium, watched_page
 from tests.web.support import fill
 
 
@@ -11,3 +12,15 @@ def filled(tmp_path_factory):
         collector.moments = fill(collector)
         yield collector
         assert "Traceback" not in collector.log
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    with watched_page(browser, timezone_id="Asia/Kolkata", permissions=["clipboard-read", "clipboard-write"]) as page:
+        yield page

@@ -1,202 +1,468 @@
-"""The page, in Chromium."""
+"""The views Explore and SQL, in Chromium, on one collector that the tests only read."""
 
-import os
+# ruff: noqa: RUF001 (The page has these very characters.)
+
+import csv
+import json
+import math
 import re
-import subprocess
 import threading
-import time
+from datetime import datetime
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import need, proto
-from tests.web.browser import chromium, find_chromium
-from tests.web.support import BASE, MARKUP, RATES, body, get, report
+from tests.web.browser import (
+    between,
+    cells,
+    copied,
+    figures,
+    names,
+    number,
+    point_at,
+    run,
+    settled,
+    state_of,
+    visit,
+    watched_page,
+)
+from tests.web.page_data import CLOCKS_GO_BACK, INGRESS, LINKS, LONG_TEXT, PORTS, QUEUES, ROUTERS, network, true_bits
+from tests.web.support import MARKUP, body, get
 
-expect.set_options(timeout=30_000)
-LINES = "Object.fromEntries(chart.data.map(line => [line.name, line.y]))"
+SYSTEM = "TelemetryStream.system_id"
+INTERFACE = INGRESS.replace("ingress_stats", "if_name")
+SHOWN_MARKUP = json.dumps(MARKUP)  # It has a control character, so it is shown in quotes.
+LOOKS = "(marks) => marks.map((mark) => [getComputedStyle(mark).stroke, getComputedStyle(mark).strokeDasharray])"
 
 
 @pytest.fixture(scope="module")
-def browser():
-    need(find_chromium(), "Chromium")
-    with chromium() as browser:
-        yield browser
+def collector(tmp_path_factory):
+    with network(tmp_path_factory.mktemp("network")) as collector:
+        yield collector
+        assert "Traceback" not in collector.log
 
 
-@pytest.fixture
-def page(browser):
-    """It fails a test in which a script throws, breaks the page's policy, or asks another host for anything."""
-    context = browser.new_context(timezone_id="Asia/Kolkata", permissions=["clipboard-read", "clipboard-write"])
-    page, faults = context.new_page(), []
-    page.on("pageerror", lambda error: faults.append(error.stack))
-    page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-    page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url))
-    yield page
-    context.close()
-    assert not faults
+def click(page, name):
+    """Click a column or a table in the tree."""
+    page.locator(f"#tree button[title$='{name}']").click()
+    settled(page)
 
 
-def legend(page):
-    return page.locator("#legend span")
+def chart_links(page, collector, **state):
+    visit(page, collector, "Link", "in_octets", **{"fn": "RATE", "split": "Link.name", "last": "1h"} | state)
 
 
-def chart_octets(page, collector):
-    page.goto(collector.api)
-    page.get_by_role("button", name="octets").click()
-    expect(legend(page)).to_have_count(3)
+def add_filter(page, value):
+    page.get_by_label("Value", exact=True).fill(value)
+    page.get_by_role("button", name="Add filter").click()
+    settled(page)
 
 
-def test_from_nothing_to_a_live_chart_in_one_click(page, start):
-    collector = start()
-    page.goto(re.search(r"Charts and queries are at (\S+)", collector.log)[1])
-    expect(page.get_by_role("heading", name="No rows yet")).to_be_visible()
-    advice = page.locator("#empty pre").last.inner_text() + f" --to 127.0.0.1:{collector.port}"
-    subprocess.run(["bash", "-ec", advice], cwd=collector.folder, env={"PATH": f"{collector.bin}:/bin"}, check=True)
+def run_sql(page, text):
+    page.get_by_label("SQL").fill(text)
+    page.keyboard.press("Control+Enter")
+    settled(page)
 
-    page.get_by_role("button", name="qps").click()
-    expect(legend(page)).to_have_text(["web1"])
-    assert page.evaluate(LINES) == {"web1": [3]}
-    subprocess.run(
-        ["bash", "-ec", advice.replace("web1", "web2")],
-        cwd=collector.folder,
-        env={"PATH": str(collector.bin) + ":/bin"},
+
+# Charts.
+
+
+def test_inbound_and_outbound_share_a_chart_and_a_named_unit(page, collector):
+    visit(page, collector, last="1h", where="name==ams1")
+    click(page, "Link.in_octets")
+    click(page, "Link.out_octets")
+    assert [(row["Line"], row["Mean"]) for row in cells(page, "#legend")] == [
+        ("in_octets", "8 kb/s"),
+        ("out_octets", "24 kb/s"),
+    ]
+    expect(page.locator(".values text")).to_have_text(["0 b/s", *(f"{n} kb/s" for n in range(5, 30, 5))])
+    point_at(page, 0.95, 0.05)
+    expect(page.locator(".tip b")).to_have_text(["24,000 b/s", "8000 b/s"])
+
+    page.get_by_role("button", name="Add speed_mbps to the chart").click()
+    expect(page.locator(".plot h2")).to_have_text(["in_octets, out_octets", "speed_mbps"])
+    click(page, "Link.in_octets")
+    expect(names(page)).to_have_text(["out_octets", "speed_mbps"])
+    click(page, "Worker.pid")
+    expect(page.locator("h1")).to_have_text("Worker › pid")
+
+
+def test_junos_has_inbound_and_outbound_in_two_tables(page, collector):
+    visit(
+        page, collector, where=["if_name==xe-0/0/2", "Source==127.0.0.2"], **between(collector.now - 900, collector.now)
     )
-    expect(legend(page)).to_have_text(["web1", "web2"])
+    click(page, ".ingress_stats.if_octets")
+    click(page, ".egress_stats.if_octets")
+    expect(names(page)).to_have_text(["ingress_stats › if_octets", "egress_stats › if_octets"])
+    inbound = true_bits([1], [2], collector.now - 900, collector.now)
+    assert figures(page, "mean") == pytest.approx([inbound, 2 * inbound], rel=0.01)
 
 
-def test_a_counter_is_drawn_as_a_rate_and_markup_stays_text(page, filled):
-    chart_octets(page, filled)
-    assert {value for values in page.evaluate(LINES).values() for value in values} == set(RATES.values())
-    expect(legend(page).first).to_have_text(MARKUP)
-    newest = page.locator("#rows tbody tr").first.locator("td")
-    expect(newest.nth(3)).to_have_text(MARKUP)
-    expect(newest.nth(4)).to_have_text(str(BASE + filled.moments[-1] * 2000))
+@pytest.mark.parametrize(
+    ("column", "ports"),
+    [(".ingress_stats.if_octets", range(len(PORTS))), (".bytes_received", (0, 1)), (".counters.in_octets", (0, 1))],
+    ids=["junos", "cisco", "gnmi"],
+)
+def test_the_total_of_staggered_routers_is_the_true_traffic_at_every_zoom(page, collector, column, ports):
+    visit(page, collector, zone="utc", **between(collector.now - 4 * 3600, collector.now + 60))
+    click(page, column)
+    while (chips := page.locator("#split [aria-pressed=true]")).count():
+        chips.first.click()
+        settled(page)
 
-    page.evaluate("Plotly.Fx.hover(chart, [{curveNumber: 0, pointNumber: 5}])")
-    expect(page.locator(".hovertext")).to_contain_text("<a href='/x'>a</a> &amp; it's")
-    legend(page).first.click()
-    expect(legend(page)).to_have_count(1)
-    expect(page.locator("#terms")).to_contain_text("onerror")
-    assert page.locator("main img, main a").count() == 0
+    def check(across):
+        point_at(page, across)
+        day, start = page.locator(".tip p").first.inner_text().split()[:2]
+        at = datetime.fromisoformat(f"{day}T{start}Z").timestamp()
+        truth = true_bits(range(len(ROUTERS)), ports, at, at + 1)
+        assert number(page.locator(".tip b").inner_text()) == pytest.approx(truth, rel=0.01)
+
+    buckets = []
+    for _ in range(5):
+        buckets.append(page.locator("#subtitle").inner_text().split("every ")[1])
+        for across in (0.1, 0.6, 0.99):
+            check(across)
+        start, end = (datetime.fromisoformat(state_of(page)[name][0]).timestamp() for name in ("from", "to"))
+        mean = true_bits(range(len(ROUTERS)), ports, max(start, collector.now - 3 * 3600), end)
+        assert figures(page, "mean") == [pytest.approx(mean, rel=0.01)]
+        point_at(page, 0.6)
+        page.mouse.down()
+        point_at(page, 0.8)
+        page.mouse.up()
+        settled(page)
+    assert buckets == ["5 min", "30 s", "10 s", "2 s", "1 s"]
+
+
+def test_the_legend_is_ranked_and_its_figures_are_the_commands(page, collector):
+    start, end = collector.now - 3600, collector.now
+    visit(page, collector, INGRESS, "if_octets", fn="BITS", split=[SYSTEM, INTERFACE], top=50, **between(start, end))
+    command, field = copied(page, "Copy as command") + " --format json", "RATE(if_octets) * 8"
+    points, totals = (
+        list(map(json.loads, run(collector, each).splitlines())) for each in (command, command.replace("T=30 ", ""))
+    )
+    assert len(totals) == 50
+    expect(names(page)).to_have_text([f"{row['system_id']} · {row['if_name']}" for row in totals])
+    assert figures(page, "mean") == [row[field] for row in totals] == sorted(figures(page, "mean"), reverse=True)
+    whole = [point for point in points if start <= point["T="] / 1e6 <= end - 30]
+    lines = [
+        [each[field] for each in whole if (each["system_id"], each["if_name"]) == (row["system_id"], row["if_name"])]
+        for row in totals
+    ]
+    assert figures(page, "max") == list(map(max, lines))
+    assert figures(page, "p95") == [sorted(line)[math.ceil(len(line) * 0.95) - 1] for line in lines]
+    assert figures(page, "last") == [line[-1] for line in lines]
+    expect(page.locator("#legend > p")).to_contain_text("top 50 by if_octets; there are more")
+
+    assert len(set(map(tuple, page.locator("#legend .swatch path").evaluate_all(LOOKS)))) == 50
+    assert not names(page).evaluate_all("(cells) => cells.some((cell) => cell.scrollWidth > cell.clientWidth)")
+    names(page).nth(3).hover()
+    expect(page.locator(".highlighting .line.strong")).to_have_count(1)
+    page.get_by_role("button", name="Max", exact=True).click()
+    page.get_by_role("button", name="Max", exact=True).click()
+    expect(page.locator("th[aria-sort=ascending]")).to_have_text("Max")
+    assert figures(page, "max") == sorted(map(max, lines))
+
+
+def test_an_unfinished_bucket_is_marked_and_left_out_of_the_legend(page, collector):
+    end = collector.now // 60 * 60 - 35
+    chart_links(page, collector, fn="INCREASE", where="name==ams1", points=5, **between(end - 205, end))
+    expect(page.locator("#subtitle")).to_contain_text("every 1 min")
+    assert figures(page, "last") == figures(page, "mean") == [60 * LINKS["ams1"]]
+    point_at(page, 0.98)
+    expect(page.locator(".tip")).to_contain_text("part of a bucket")
+    assert number(page.locator(".tip b").inner_text()) <= 30 * LINKS["ams1"]
+    expect(page.locator(".line .faint")).to_have_count(1)
+
+
+def test_the_legend_says_what_all_lines_share_and_keeps_large_numbers_short(page, collector):
+    visit(page, collector, last="1h", top=5)
+    click(page, f"{QUEUES}.tail_drop_packets")
+    expect(page.locator("#legend > p")).to_contain_text("All these lines have queue_number = 3.")
+    assert cells(page, "#legend")[0]["Mean"] == "13 packets/s"
+    click(page, "Wide.huge")
+    assert cells(page, "#legend")[0]["Max"] == "1e300"
+    assert max(map(len, page.locator(".values text").all_text_contents())) < 10
+
+
+def test_last_values_percentiles_and_a_typed_expression(page, collector):
+    visit(page, collector, "Night", "minute", "minute", fn=["P95", "LAST"], split="Night.name", last="all")
+    expect(names(page)).to_have_text(["minute (p95)", "minute (last)"])
+    assert figures(page, "overall") == [226, 238]  # Of 0, 2, ... 238, the 114th is 226.
+    expect(page.get_by_role("status").filter(has_text="not their sum")).to_contain_text("split by Source")
+
+    chart_links(page, collector)
+    suggestion = page.locator("#formulas option").first.get_attribute("value")
+    for text, error in (("in_octets * 8", "needs a function"), ("RATE(in_octet)", "nearest are"), (suggestion, None)):
+        page.get_by_label(re.compile("^(New e|E)xpression")).first.fill(text)
+        page.keyboard.press("Enter")
+        if error:
+            expect(page.locator("#result .error")).to_contain_text(error)
+    page.get_by_role("button", name="Remove in_octets").click()
+    expect(page.locator("#legend td.mean")).to_have_text(["6.4 %", "3.2 %", "1.6 %", "0.8 %"])
+
+
+def test_a_rate_of_what_is_not_one_counter_has_a_warning_until_the_function_changes(page, collector):
+    visit(page, collector, "Worker", "served", fn="RATE", last="1h")
+    expect(page.locator("#warnings")).to_contain_text("pid would tell them apart")
+    page.get_by_label("Function of served").select_option("AVG")
+    expect(page.locator("#warnings")).to_be_empty()
+
+
+def test_markup_stays_text_and_a_click_on_a_line_keeps_only_that(page, collector):
+    chart_links(page, collector)
+    point_at(page, 0.95, 0.05)
+    expect(page.locator(".tip .nearest span")).to_have_text(SHOWN_MARKUP)
+    names(page).first.get_by_role("button").click()
+    expect(page.locator("#legend td.mean")).to_have_text(["8 kB/s"])
+    expect(page.locator("#filters .chip")).to_contain_text("onerror")
+    command = copied(page, "Copy as command")
+    assert command.isprintable()
+    assert {json.loads(line)["name"] for line in run(collector, f"{command} -f json").splitlines()} == {MARKUP}
+    assert page.locator("main img, main a[href='/x']").count() == 0
     assert page.evaluate("window.hacked") is None
 
 
-def test_search_split_filter_and_share(page, filled):
-    page.goto(filled.api)
-    page.get_by_label("Search").fill("OCT")
-    expect(page.locator("#tree button")).to_have_text(["octetscounter"])
-    page.locator("#tree button").click()
-    page.get_by_label("Function").select_option("BITS")
-    page.locator("#split").get_by_text("port").click()
-    expect(page.locator("#legend button")).to_have_text(["sw148k"])
-
-    page.get_by_label("Tag").select_option("port")
-    page.get_by_label("Comparison").select_option("is not")
-    page.get_by_label("Value").focus()
-    expect(page.locator("#values option")).to_have_count(3)
-    page.get_by_label("Value").fill(MARKUP)
-    page.get_by_role("button", name="Add filter").click()
-    expect(page.locator("#legend button")).to_have_text(["sw132k"])
-    expect(page.locator("#rows")).not_to_contain_text("onerror")
-
-    page.get_by_role("button", name="Copy link").click()
-    other = page.context.new_page()
-    other.goto(page.evaluate("navigator.clipboard.readText()"))
-    expect(other.locator("#legend button")).to_have_text(["sw132k"])
+def test_a_failed_query_leaves_no_old_chart_under_the_new_title(page, collector):
+    chart_links(page, collector)
+    page.get_by_label("Comparison").select_option("matches regex")
+    add_filter(page, "ams(")
+    expect(page.locator("#result .error")).to_contain_text("regular expression")
+    assert page.locator("#chart, #legend").count() == 0
     page.go_back()
-    expect(page.locator("#legend button")).to_have_text(["sw148k"])
+    expect(names(page)).to_have_count(4)
 
 
-def test_zoom_and_copy_as_command(page, filled):
-    chart_octets(page, filled)
-    legend(page).first.click()
-    expect(legend(page)).to_have_count(1)
-    box = page.locator(".nsewdrag").bounding_box()
-    began = time.time()
-    page.mouse.move(box["x"] + box["width"] * 0.7, box["y"] + 50)
-    page.mouse.down()
-    page.mouse.move(box["x"] + box["width"] * 0.85, box["y"] + 50, steps=4)
-    page.mouse.up()
-    expect(page.locator("#subtitle")).to_contain_text("a point every 1 s")
-    expect(page.locator("#plot")).to_have_attribute("aria-busy", "false")
-    start = page.evaluate("Date.parse(new URLSearchParams(location.hash.slice(1)).get('from')) / 1000")
-    assert start == pytest.approx(began - 180, abs=25)
+@pytest.mark.parametrize(
+    "state", [{"last": "soon"}, {"where": "what"}, {"top": "x"}, {"from": "a", "to": "b"}, {"fn": "NO"}, {"split": "x"}]
+)
+def test_a_link_that_makes_no_sense_says_so_and_keeps_its_controls(page, collector, state):
+    chart_links(page, collector, **state)
+    expect(page.locator("#result .error")).to_contain_text(re.compile("makes no sense|here is no"))
+    expect(page.get_by_label("Time range")).to_be_visible()
 
-    page.get_by_role("button", name="Copy as command").click()
-    command = page.evaluate("navigator.clipboard.readText()")
-    assert command.isprintable()
-    env = os.environ | {"PATH": f"{filled.bin}:/bin", "TZ": "IST-5:30"}
-    _, *lines = subprocess.check_output(["bash", "-c", command], env=env, text=True).splitlines()
-    assert lines
-    assert [line[:19] for line in lines] == [moment[:19] for moment in page.evaluate("chart.data[0].x")]
-    assert all(line.endswith(" 2000.000") for line in lines)
 
+# Time.
+
+
+def test_a_link_from_a_paused_view_gives_the_same_chart(page, collector):
+    visit(page, collector, INGRESS, "if_octets", fn="BITS", split=[SYSTEM, INTERFACE], top=20, last="1h")
+    page.get_by_label("Lines").select_option("10")
+    page.get_by_label("Live").uncheck()
+    settled(page)
+    other = page.context.new_page()
+    other.clock.set_fixed_time(collector.now + 86400)
+    other.goto(copied(page, "Copy link"))
+    expect(other.locator(".line")).to_have_count(10)
+    for part in ("#subtitle", "#chart", "#legend"):
+        assert other.locator(part).inner_html() == page.locator(part).inner_html()
+
+
+def test_typed_times_are_one_step_and_must_be_in_order(page, collector):
+    chart_links(page, collector, zone="utc", **between(CLOCKS_GO_BACK, CLOCKS_GO_BACK + 3600))
+    start, end = page.get_by_label("From", exact=True), page.get_by_label("To", exact=True)
+    start.fill("2025-10-27T01:00")
+    end.fill("2025-10-26T05:00")
+    page.keyboard.press("Enter")
+    expect(page.locator("#result")).to_have_text("From must be before To.")
+    end.fill("2025-10-28T05:00")
+    page.go_back()
+    expect(page.locator("#subtitle")).to_contain_text("2025-10-26 01:00:00 to 02:00:00 UTC")
+    assert (start.input_value(), end.input_value()) == ("2025-10-26T01:00", "2025-10-26T02:00")
     page.get_by_role("button", name="Zoom out").click()
-    expect(page.locator("#subtitle")).to_contain_text("a point every 2 s")
-
-
-def test_old_rows_are_a_click_away(page, filled):
-    page.goto(filled.api)
-    page.get_by_role("button", name="tm_inner_counter").click()
+    expect(page.locator("#subtitle")).to_contain_text("00:30:00 to 02:30:00 UTC")
     page.get_by_role("button", name="Show that range").click()
-    expect(legend(page)).to_have_count(2)
-    expect(page.locator("#rows")).to_contain_text("1970-01-01 05:32:03.456")
+    expect(names(page)).to_have_count(4)
 
 
-def test_senders_and_rejects(page, filled):
-    page.goto(filled.api)
-    page.get_by_role("button", name="Senders").click()
-    expect(page.locator("#status tbody tr")).to_have_text([re.compile(r"127\.0\.0\.1.* ago.*32$")])
-    page.get_by_role("button", name="Rejects").click()
-    expect(page.locator("#status tbody tr")).to_have_text([re.compile(r"127\.0\.0\.1malformed.*16$")])
+def test_the_line_runs_on_through_the_night_that_clocks_go_back(browser, collector):
+    with watched_page(browser, timezone_id="Europe/Amsterdam") as page:
+        visit(page, collector, "Night", "minute", **between(CLOCKS_GO_BACK - 5400, CLOCKS_GO_BACK + 5400))
+        across = [float(x) for x in re.findall(r"[ML]([\d.]+)", page.locator(".line .solid").get_attribute("d"))]
+        assert len(across) > 80
+        assert all(before < after for before, after in pairwise(across))
+        labels = " ".join(page.locator(".times text").all_text_contents())
+        assert labels == "01:30 2025-10-26 UTC+02:00 02:00 02:30 02:00 UTC+01:00 02:30 03:00 03:30"
+        page.get_by_title("Switch between your time zone and UTC").click()
+        expect(page.locator(".times text").first).to_have_text("23:30")
 
 
-def test_it_asks_for_the_token_and_says_when_the_collector_is_gone(page, start, tmp_path):
-    (tmp_path / "token").write_text("sesame")
-    collector = start(config='[api]\ntoken_file = "token"')
-    collector.send_tcp(report(int(time.time())))
-    page.goto(collector.api)
-    for token, text in (("wrong", "That token is wrong"), ("sesame", "Click a number")):
-        page.get_by_label("Token").fill(token)
-        page.get_by_role("button", name="Sign in").click()
-        expect(page.get_by_text(text)).to_be_visible()
-    collector.kill()
-    expect(page.get_by_role("alert")).to_have_text("The collector does not answer.")
+# Filters and search.
 
 
-def test_another_sites_page_gets_nothing(page, filled, tmp_path):
+def test_a_filter_means_what_was_meant(page, collector):
+    chart_links(page, collector)
+    means = page.locator("#legend td.mean")
+    for empty in ("", "  "):
+        add_filter(page, empty)
+        assert "where" not in state_of(page)
+    expect(page.locator("#values option")).to_have_count(len(LINKS))
+    add_filter(page, "ams1 ")
+    expect(means).to_have_text(["1 kB/s"])
+    add_filter(page, "fra1")
+    expect(means).to_have_text(["4 kB/s", "1 kB/s"])
+    page.get_by_role("button", name="name is ams1").click()
+    add_filter(page, "ams*")
+    expect(means).to_have_text(["4 kB/s", "2 kB/s", "1 kB/s"])
+    page.get_by_label("Comparison").select_option("is not")
+    add_filter(page, "*1")
+    expect(means).to_have_text(["2 kB/s"])
+    chart_links(page, collector, where="state==up")
+    expect(page.locator("#nothing")).to_contain_text('The nearest values of state are "UP"')
+
+
+def test_any_text_can_be_a_filter(page, collector):
+    for n, text in ((1, ""), (3, "ams1 "), (5, 'say "x" OR text=y')):
+        visit(page, collector, "Note", show="rows", last="1h", where=f"text=={text}")
+        assert [row["n"] for row in cells(page, "#rows")] == [str(n)]
+
+
+def test_the_tree_lists_every_table_and_search_finds_words_and_routers(page, collector):
+    visit(page, collector, last="1h")
+    listed = page.locator("#tree [title^=StatTable]").evaluate_all("(buttons) => buttons.map((each) => each.title)")
+    assert sorted(listed) == [table["name"] for table in get(collector, "/analytics/tables")]
+    click(page, "StatTable.Shelf.Shelf")
+    assert cells(page, "#latest")[0]["label"] == "top"
+
+    search, leaves = page.get_by_label("Search"), page.locator("#tree [aria-pressed] span")
+    search.fill("packet drops")
+    expect(leaves).to_have_text(["tail_drop_packets"])
+    search.fill("ingress packets")
+    expect(leaves).to_have_text(["if_pkts"])
+    search.fill("Core-Router-3")
+    expect(page.locator("#tree .value span")).to_have_text([ROUTERS[2]] * 3)
+    page.locator("#tree .value", has_text="system_id").click()
+    click(page, ".ingress_stats.if_octets")
+    expect(page.locator("#legend > p")).to_contain_text(f"system_id = {ROUTERS[2]}")
+    search.fill("zebra")
+    expect(page.locator("#tree")).to_have_text("Nothing matches.")
+
+
+# Tables.
+
+
+def test_every_value_can_be_read_exactly(page, collector):
+    visit(page, collector, "Note", show="rows", last="1h")
+    for summary in page.locator("#rows summary").all():
+        summary.click()
+    rows = [(row["text"].strip(), row["words"], row["bins"].strip()) for row in cells(page, "#rows")]
+    assert [text for text, _, _ in rows] == [LONG_TEXT, '""', "–", '"ams1 "', SHOWN_MARKUP, 'say "x" OR text=y']
+    assert rows[1][1] == '["a, b", "c"]'
+    assert rows[2][1:] == ('["a", "b", "c"]', str(list(range(200))))
+
+    visit(page, collector, "Night", show="rows", last="all")
+    expect(page.locator("#rows tbody tr")).to_have_count(100)
+    page.get_by_role("button", name="Show more").click()
+    expect(page.locator("#rows tbody tr")).to_have_count(120)
+    expect(page.locator("#rows tbody tr").nth(99)).to_be_in_viewport()
+    assert [row["minute"] for row in cells(page, "#rows")] == [str(n) for n in range(238, -1, -2)]
+
+
+def test_latest_values_have_every_series_with_its_state(page, collector):
+    visit(page, collector, "Link", show="latest", last="1h", where="state==DOWN")
+    (row,) = cells(page, "#latest")
+    assert (row["name"], row["state"], row["in_octets"]) == ("fra1", "DOWN", str(collector.now * LINKS["fra1"]))
+
+    visit(page, collector, INGRESS, show="latest", last="1h")
+    assert [(row["system_id"], row["if_name"]) for row in cells(page, "#latest")] == [
+        (router, port) for router in ROUTERS for port in PORTS
+    ]
+    visit(page, collector, INGRESS, show="latest", last="1h", rows=5, sort="-LAST(if_octets)")
+    answer = map(json.loads, run(collector, copied(page, "Copy as command") + " -f json -n 5").splitlines())
+    expect(page.locator("#latest td[data-title=if_octets]")).to_have_text(
+        [str(row["LAST(if_octets)"]) for row in answer]
+    )
+    assert [row["if_name"] for row in cells(page, "#latest")] == PORTS[:-6:-1]
+
+
+# SQL.
+
+
+def test_sql_gives_errors_in_place_a_table_a_file_and_a_link(page, collector):
+    visit(page, collector, view="sql")
+    run_sql(page, "SELECT name,\n  max(in_octet) FROM Link")
+    expect(page.locator("#result .error")).to_contain_text("in_octet")
+    run_sql(page, "SELECT name, max(T) AS heard, max(in_octets) AS top FROM Link GROUP BY ALL ORDER BY top")
+    expected = [(name, str(collector.now * rate)) for name, rate in LINKS.items()]
+    assert [(row["name"], row["top"]) for row in cells(page, "#rows")] == [
+        *expected[:3],
+        (SHOWN_MARKUP, expected[3][1]),
+    ]
+    assert datetime.fromisoformat(cells(page, "#rows")[0]["heard"] + "+05:30").timestamp() == collector.now
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download CSV").click()
+    with download.value.path().open(newline="") as file:
+        assert [(row["name"], row["top"]) for row in csv.DictReader(file)] == expected
+    assert expected[0][1] in run(collector, copied(page, "Copy as command"))
+
+    page.get_by_role("link", name="Chart").click()
+    expect(page.locator("#bars i")).to_have_count(4)
+    other = page.context.new_page()
+    other.goto(copied(page, "Copy link"))
+    expect(other.locator("#bars i")).to_have_count(4)
+    page.get_by_label("SQL").fill("SELECT 1")
+    expect(page.locator("#edited")).to_be_visible()
+
+
+def test_sql_draws_lines_and_its_examples_run(page, collector):
+    visit(page, collector, QUEUES, view="sql")
+    for label, count in (("newest rows", 100), ("95th percentile", 20), ("The rate of", 100)):
+        page.get_by_role("button", name=label).click()
+        settled(page)
+        expect(page.locator("#rows tbody tr")).to_have_count(count)
+    page.get_by_role("link", name="Chart").click()
+    run_sql(page, "SELECT T, name, rate * 8 AS in_bps FROM rates('Link', 'in_octets', '1m')")
+    expect(page.locator("#legend td.mean")).to_have_text(["64 kb/s", "32 kb/s", "16 kb/s", "8 kb/s"])
+    run_sql(page, "SELECT T, rate FROM rates('Link', 'in_octets', '1m')")
+    expect(page.locator("#result")).to_contain_text("Select what tells them apart")
+
+
+def test_sql_shows_the_start_of_an_answer_that_is_too_large(page, collector):
+    visit(page, collector, view="sql", sql="SELECT range AS n, repeat('x', 1000) AS text FROM range(12000)")
+    expect(page.locator("#result")).to_contain_text("this is only its start")
+    assert [row["n"] for row in cells(page, "#rows")] == list(map(str, range(100)))
+
+
+# Browsers.
+
+
+def test_a_phone_scrolls_past_the_chart_and_nothing_is_too_wide(browser, collector):
+    with watched_page(browser, viewport={"width": 375, "height": 700}, is_mobile=True, has_touch=True) as page:
+        visit(page, collector, last="1h")
+        click(page, ".ingress_stats.if_octets")
+        expect(page.locator("#tree")).to_be_hidden()
+        page.locator(".plot > svg").tap()
+        expect(page.locator(".tip")).to_be_visible()
+        box, before, url = page.locator(".plot > svg").bounding_box(), page.evaluate("scrollY"), page.url
+        touch = partial(page.context.new_cdp_session(page).send, "Input.dispatchTouchEvent")
+        for step, kind in enumerate(["touchStart", *["touchMove"] * 5]):
+            touch({"type": kind, "touchPoints": [{"x": 200 + step, "y": box["y"] + 180 - 30 * step}]})
+        touch({"type": "touchEnd", "touchPoints": []})
+        page.wait_for_function("(before) => scrollY > before + 50", arg=before)
+        assert page.url == url
+        for link in ("Chart", "Latest values", "Rows", "SQL"):
+            page.get_by_role("link", name=link).dispatch_event("click")
+            settled(page)
+            assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+def test_another_sites_page_gets_nothing(page, collector, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as site:
         threading.Thread(target=site.serve_forever).start()
         page.goto(f"http://127.0.0.1:{site.server_port}/")
         site.shutdown()
-    before = filled.metric("pbtwist_queries_total")
+    before, tables = collector.metric("pbtwist_queries_total"), get(collector, "/analytics/tables")
     outcomes = page.evaluate(
         """([api, query]) => Promise.allSettled([
             fetch(`${api}/analytics/tables`),
-            fetch(`${api}/analytics/series?table=ports&select=SUM(octets)`, {mode: "no-cors"}),
+            fetch(`${api}/analytics/series?table=Link&select=SUM(in_octets)`, {mode: "no-cors"}),
             fetch(`${api}/analytics/query`, {method: "POST", mode: "no-cors", body: JSON.stringify(query)}),
-            fetch(`${api}/analytics/table/StatTable.Switch.Switch`, {method: "DELETE"}),
+            fetch(`${api}/analytics/table/StatTable.Link.Link`, {method: "DELETE"}),
         ]).then(results => results.map(result => result.status))""",
-        [filled.api, body("ports", "T")],
+        [collector.api, body("Link", "T")],
     )
     assert outcomes == ["rejected"] * 4
-    assert filled.metric("pbtwist_queries_total") == before
-    assert len(get(filled, "/analytics/tables")) == 4
-
-
-def test_a_rate_of_what_is_not_one_counter_has_a_warning_until_the_function_changes(page, start):
-    collector, now = start(), int(time.time())
-    workers = proto('syntax = "proto3"; message Worker { string name = 1; uint32 pid = 2; uint64 served = 3; }')
-    reports = [{"name": MARKUP, "pid": 1 + n % 2, "served": 10**6 * (n % 2) + n} for n in range(1, 21)]
-    collector.send_tcp(*(workers.envelope("Worker", each, (now - 60 + n) * 10**6) for n, each in enumerate(reports)))
-    collector.settle(len(reports))
-    page.goto(collector.api)
-    page.get_by_role("button", name="served").click()
-    page.locator("#fn").select_option("RATE")
-    expect(page.locator("#warnings")).to_contain_text("pid would tell them apart")
-    assert page.locator("#warnings img").count() == 0
-    page.locator("#fn").select_option("AVG")
-    expect(page.locator("#warnings")).to_be_empty()
+    assert collector.metric("pbtwist_queries_total") == before
+    assert get(collector, "/analytics/tables") == tables

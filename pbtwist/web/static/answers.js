@@ -12,14 +12,15 @@ let onAnswer;
 // Returns {value, error, at, isLoading} for `load(question, signal)`, which is called if need be. `question` must hold, as
 // JSON, all that the answer depends on. After a failed refresh there is both an `error` and the `value` from the time `at`.
 // While the page is live, the question is asked again after `every` milliseconds.
-export function ask(load, question = null, { every = 2000 } = {}) {
+//
+// `detail`, which `load` gets as a third argument, is for what leaves the old answer true, such as a greater number of
+// rows. When it changes, the old answer stays until the new one comes.
+export function ask(load, question = null, { every = 2000, detail } = {}) {
   const key = `${load.name} ${JSON.stringify(question)}`;
-  if (!asked.has(key)) {
-    asked.set(key, { load, question, every, latest: {} });
-    start(asked.get(key));
-  }
-  const entry = asked.get(key);
-  entry.isShown = true;
+  const entry = asked.get(key) ?? { load, question, latest: {} };
+  const isNew = !asked.has(key) || JSON.stringify(detail) !== JSON.stringify(entry.detail);
+  asked.set(key, Object.assign(entry, { every, detail, isShown: true }));
+  if (isNew) start(entry);
   return entry.latest;
 }
 
@@ -28,7 +29,7 @@ async function start(entry) {
   const { signal } = (entry.loading = new AbortController());
   entry.latest = { ...entry.latest, isLoading: true };
   const began = performance.now(), at = now();
-  const outcome = await (async () => entry.load(entry.question, signal))().then(
+  const outcome = await (async () => entry.load(entry.question, signal, entry.detail))().then(
     (value) => ({ value, at, error: undefined }), (error) => ({ error }));
   if (signal.aborted) return;
   entry.latest = { ...entry.latest, ...outcome, isLoading: false };

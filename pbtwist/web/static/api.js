@@ -1,5 +1,7 @@
 // Calls to the collector, and its clock.
 
+export const QUERY_SECONDS = 3600; // It is the collector that limits a query, by `query_timeout`.
+
 export class NeedsToken extends Error {}
 export class Unreachable extends Error {}
 
@@ -34,7 +36,9 @@ export function signIn(token) {
   sessionStorage.setItem("token", token.trim());
 }
 
-async function exchange(url, { signal, seconds, body, method }) {
+const readText = async (response) => ({ text: await response.text() });
+
+async function exchange(url, { signal, seconds, body, method, read = readText }) {
   const token = sessionStorage.getItem("token");
   const deadline = AbortSignal.timeout(seconds * 1000);
   try {
@@ -43,14 +47,14 @@ async function exchange(url, { signal, seconds, body, method }) {
       headers: token ? { Authorization: `Bearer ${token}` } : {},
       signal: signal ? AbortSignal.any([signal, deadline]) : deadline,
     });
-    return { status: response.status, headers: response.headers, text: await response.text() };
+    return { status: response.status, headers: response.headers, ...await (response.ok ? read : readText)(response) };
   } catch {
     signal?.throwIfAborted();
     throw new Unreachable(deadline.aborted ? `The collector gave no answer in ${seconds} seconds.` : "The collector does not answer.");
   }
 }
 
-// Returns {text, headers}. `path` is under /analytics, and a `body` is posted as JSON.
+// Returns {text, headers}. `path` is under /analytics, and a `body` is posted as JSON. `read(response)` may give something other than the text.
 export async function request(path, { seconds = 20, ...options } = {}) {
   const answer = await exchange(`analytics/${path}`, { seconds, ...options });
   if (answer.status === 401) throw new NeedsToken(sessionStorage.getItem("token") ? "That token is wrong." : "");

@@ -23,6 +23,15 @@ export const preciseTime = (time) => new Date(time + offsetAt(time)).toISOString
 // "2026-05-17 14:30:00"
 export const dateTime = (time) => preciseTime(time).slice(0, -4);
 
+// Reads "2026-05-17T14:30:00" as a time in the shown zone.
+export const parseDateTime = (text) => Date.parse(isUtc ? `${text}Z` : text);
+
+// "5 min", in the largest unit that divides it.
+export function lengthInWords(seconds) {
+  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]].find(([size]) => seconds % size === 0);
+  return `${seconds / size} ${unit}`;
+}
+
 // "5 min", rounded down to the largest unit of which there are two.
 export function roughly(milliseconds) {
   const seconds = Math.max(0, milliseconds / 1000);

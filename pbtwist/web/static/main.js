@@ -4,14 +4,18 @@ import { askAgain, keepingOnlyAsked, refreshDue, tokenError, whenAnswered } from
 import { now, readClock, signIn } from "./api.js";
 import { banner } from "./banner.js";
 import { h, render } from "./dom.js";
+import { exploreView } from "./explore.js";
 import { dateTime, setZone, zoneAt } from "./format.js";
-import { message } from "./parts.js";
+import { message, tabs } from "./parts.js";
 import { rejectsView } from "./rejects.js";
 import { sendersView } from "./senders.js";
+import { sqlView } from "./sql.js";
 import { change, link, readState } from "./state.js";
 
 // A view takes the state, and returns {title, body}.
 const VIEWS = [
+  { name: "", label: "Explore", draw: exploreView },
+  { name: "sql", label: "SQL", draw: sqlView, isStill: true },
   { name: "senders", label: "Senders", draw: sendersView },
   { name: "rejects", label: "Rejects", draw: rejectsView },
 ];
@@ -27,15 +31,16 @@ let selectedAt;
 const isSelecting = () => performance.now() - selectedAt < SELECTION_MS;
 
 function header(state, view) {
-  const tab = ({ name, label }) => h("a", { href: link({ view: name, sort: "" }), "aria-current": name === view.name && "page" }, label);
   const isLive = state.live === "on";
+  // The time of a pause is in the URL, so that a link gives the same chart.
+  const onchange = () => change(isLive ? { live: "off", at: new Date(now()).toISOString() } : { live: "on", at: "" });
   return h("header", {},
     h("a", { class: "brand", href: "#" }, h("img", { src: "icon.svg", alt: "" }), h("span", {}, "pbtwist")),
-    h("nav", {}, VIEWS.map(tab)),
+    tabs(VIEWS, view.name, (name) => link({ view: name, sort: "", rows: undefined, sender: undefined, reason: undefined, find: undefined })),
     h("button", { class: "zone", title: "Switch between your time zone and UTC", onclick: () => change({ zone: state.zone ? "" : "utc" }) },
       zoneAt(now())),
-    h("label", { class: "live" },
-      h("input", { type: "checkbox", checked: isLive, onchange: () => change({ live: isLive ? "off" : "on" }) }),
+    !view.isStill && h("label", { class: "live" },
+      h("input", { type: "checkbox", checked: isLive, onchange }),
       "Live", isLive && isSelecting() && h("em", {}, "waits while text is selected")));
 }
 
@@ -70,13 +75,16 @@ function page(state) {
 }
 
 function draw() {
+  if (!contact) return;
   const isNewUrl = drawnUrl !== location.href;
-  if (!contact || (isPressed && !isNewUrl)) return; // What is under the pointer must stay there until the click is over.
   drawnUrl = location.href;
   const state = readState();
   setZone(state.zone);
   render(document.body, keepingOnlyAsked(() => page(state)), isNewUrl);
 }
+
+// What is under the pointer must stay there until the click is over.
+const drawUnlessPressed = () => isPressed || draw();
 
 // A query may rightly take minutes, so it is this small request that tells whether the collector hangs.
 async function pulse() {
@@ -89,7 +97,7 @@ async function pulse() {
   setTimeout(pulse, PULSE_MS);
 }
 
-whenAnswered(draw);
+whenAnswered(drawUnlessPressed);
 addEventListener("hashchange", draw);
 addEventListener("redraw", draw);
 addEventListener("pointerdown", (event) => { isPressed = event.button === 0 && !event.target.closest("select"); }, true);
@@ -99,7 +107,7 @@ for (const end of ["pointerup", "pointercancel", "blur"]) {
 document.addEventListener("selectionchange", () => {
   const was = isSelecting();
   selectedAt = getSelection().isCollapsed ? undefined : performance.now();
-  if (was !== isSelecting()) draw();
+  if (was !== isSelecting()) drawUnlessPressed();
 });
 setInterval(() => {
   if (!document.hidden && !contact?.error && !tokenError()) refreshDue(readState().live === "on" && !isSelecting());

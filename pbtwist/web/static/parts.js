@@ -4,8 +4,14 @@ import { dateTime, zoneAt } from "./format.js";
 import { h } from "./dom.js";
 import { change } from "./state.js";
 
+// Something in the URL makes no sense.
+export class Mistake extends Error {}
+
 // The API's messages start in lower case.
 export const sentence = (text) => text.replace(/^[a-z]+\b(?![_.(])/, (word) => word[0].toUpperCase() + word.slice(1));
+
+// This lets a long name break after an underscore or a dot.
+export const breakable = (name) => name.split(/(?<=[_.])/).map((part) => [part, h("wbr")]);
 
 // `kind` is "error" or "warning".
 export const message = (kind, ...children) => h("p", { class: kind, role: kind === "error" ? "alert" : "status" }, ...children);
@@ -17,6 +23,22 @@ export function answered({ value, error, at, isLoading }, draw) {
     error && message("error", sentence(error.message), hasValue && `\nWhat follows is from ${dateTime(at)} ${zoneAt(at)}.`),
     hasValue ? h("div", { class: error ? "answer stale" : "answer" }, draw(value)) : !error && h("p", { class: "waiting" }, "Loading…"));
 }
+
+// A <select> of [value, label] pairs. A link may ask for a value that is not among them, and `labelOf` names that.
+export function choice(label, value, options, choose, labelOf = String) {
+  const all = options.some(([own]) => own === value) ? options : [...options, [value, labelOf(value)]];
+  return h("select", { "aria-label": label, value, onchange: (event) => choose(event.target.value) },
+    all.map(([own, text]) => h("option", { key: own, value: own }, text)));
+}
+
+// `choices` are {name, label}.
+export const tabs = (choices, current, hrefOf) =>
+  h("nav", {}, choices.map(({ name, label }) => h("a", { href: hrefOf(name), "aria-current": name === current && "page" }, label)));
+
+export const rowsWanted = (state) => Math.max(1, Math.floor(state.rows) || 100);
+
+export const moreButton = (state, text) => h("div", { class: "controls" },
+  h("span", { class: "soft" }, text), h("button", { onclick: () => change({ rows: String(2 * rowsWanted(state)) }) }, "Show more"));
 
 const collator = new Intl.Collator("en", { numeric: true });
 

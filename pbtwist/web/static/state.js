@@ -2,7 +2,7 @@
 
 // A name whose default is a list may be repeated. A name that is not here is text, or else undefined.
 const DEFAULTS = {
-  view: "", live: "on", zone: "", last: "10m", from: "", to: "",
+  view: "", live: "on", at: "", zone: "", last: "10m", from: "", to: "",
   table: "", column: [], fn: [], formula: [], split: [], where: [], top: "10", points: "120", show: "", sort: "", sql: "",
 };
 

@@ -1,0 +1,25 @@
+// Buttons that copy the view as a link or as a command.
+
+import { h, redraw } from "./dom.js";
+
+let copied;
+
+export function shareButtons(command) {
+  const button = (label, text) => h("button", {
+    type: "button", disabled: !text,
+    onclick: () => { copied = { text, url: location.href, key: performance.now() }; redraw(); },
+  }, label);
+  return [button("Copy link", location.href), button("Copy as command", command)];
+}
+
+// The newer way to reach the clipboard works only on localhost and with https.
+function copy(box) {
+  box.select();
+  document.execCommand("copy");
+}
+
+export function copiedText() {
+  if (copied?.url !== location.href) return undefined;
+  return h("label", { id: "copied", key: copied.key }, h("span", { class: "soft" }, "Copied"),
+    h("textarea", { readonly: true, rows: 2, value: copied.text, onmount: copy }));
+}

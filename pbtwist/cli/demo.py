@@ -15,7 +15,7 @@ from typing import Any
 import click
 
 from pbtwist.cli.demo_vendors import send_as_cisco, send_as_gnmi
-from pbtwist.cli.parameters import destination_options
+from pbtwist.cli.parameters import destination_options, seconds
 from pbtwist.client import Sender
 from pbtwist.sending.destination import Destination
 from pbtwist.sending.event_sender import EventSender
@@ -119,12 +119,20 @@ class BaseStation:
 @click.option("--ves", is_flag=True, help="Send perf3gpp events from base stations, each on its own connection.")
 @click.option("--cisco", is_flag=True, help='Send IOS XR messages, to a listener of the format "cisco". Port: 57500.')
 @click.option("--gnmi", is_flag=True, help='Send gNMI notifications, to a listener of the format "gnmi". Port: 57501.')
-@click.option("--interval", type=click.FloatRange(0, min_open=True), default=2.0, help="Seconds between reports.")
-@click.option("--history", type=click.IntRange(0), default=600, help="First send this many seconds of the past.")
+@click.option("--interval", type=seconds(0.001), default="2s", help="The time between reports.")
+@click.option("--history", type=seconds(0), default="10m", help="First send this much of the past.")
 @click.option("--count", type=click.IntRange(0), help="Stop after this many live reports. [default: never]")
 @destination_options
 def demo(
-    size: int, ves: bool, cisco: bool, gnmi: bool, interval: float, history: int, count: int | None, to: str, **tls: Any
+    size: int,
+    ves: bool,
+    cisco: bool,
+    gnmi: bool,
+    interval: float,
+    history: float,
+    count: int | None,
+    to: str,
+    **tls: Any,
 ) -> None:
     """Send made-up router statistics, or VES events.
 
@@ -175,7 +183,7 @@ def demo(
                 device.send(moment - lead, interval)
 
 
-def _moments(interval: float, history: int, count: int | None) -> Iterator[float]:
+def _moments(interval: float, history: float, count: int | None) -> Iterator[float]:
     start, past = time.time(), int(history / interval)
     for step in itertools.count(-past) if count is None else range(-past, count):
         yield start + step * interval

@@ -45,7 +45,7 @@ class ListCommand(click.Command):
         option = None
         for word in words:
             if word.startswith("-"):
-                option = word if word in _LISTS else None
+                option = word if word.lower() in _LISTS else None
             elif option and spread[-1] != option:
                 spread.append(option)
             spread.append(word)

@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
+from pbtwist.cli.parameters import forgiving, tidy_word
 from pbtwist.core.errors import SetupError
-from pbtwist.core.text import printable
+from pbtwist.core.text import printable, suggestions
 
 _MODULES = {
     "send": "send",
@@ -34,8 +35,11 @@ class _Commands(click.Group):
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = _MODULES.get(cmd_name)
-        return getattr(importlib.import_module(f"{__name__}.{module}"), cmd_name) if module else None
+        if module := _MODULES.get(name := tidy_word(cmd_name)):
+            return forgiving(getattr(importlib.import_module(f"{__name__}.{module}"), name))
+        if not ctx.resilient_parsing:
+            ctx.fail(f"there is no command {cmd_name!r}; try {suggestions(name, list(_MODULES))}")
+        return None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -44,7 +48,10 @@ class _Commands(click.Group):
             raise click.ClickException(printable(str(error))) from None
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "token_normalize_func": tidy_word},
+)
 @click.version_option(package_name="pbtwist")
 def main() -> None:
     """Send to, query and look inside a collector. The collector itself is `twistd pbcollector`."""

@@ -7,12 +7,12 @@ import contextlib
 import json
 import socket
 from collections.abc import Iterator
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 
 import click
 
+from pbtwist.cli.parameters import IP_ADDRESS
 from pbtwist.core.errors import SetupError
 from pbtwist.runtime.datadir import CONTROL_SOCKET, DEFAULT_DATA_DIR
 
@@ -23,9 +23,7 @@ data_dir_option = click.option(
     envvar="PBTWIST_DATA_DIR",
     help="The collector's data folder.",
 )
-sender_option = click.option(
-    "--sender", type=lambda text: str(ip_address(text)), metavar="IP", help="Only those from this address."
-)
+sender_option = click.option("--sender", type=IP_ADDRESS, metavar="IP", help="Only those from this address.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print a JSON object on each line.")
 
 

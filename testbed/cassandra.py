@@ -92,6 +92,7 @@ class Cassandra(jvm.Jvm):
             "cassandra.skip_wait_for_gossip_to_settle": 0,
             "cassandra.superuser_setup_delay_ms": 0,
             "cassandra.ring_delay_ms": 1000,
+            "cassandra.streaminghistogram.roundseconds": 1,  # Or it sees only by the minute what has expired in a file.
             "jdk.attach.allowAttachSelf": "true",
             "logback.configurationFile": folder / "logback.xml",
         }

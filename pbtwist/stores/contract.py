@@ -182,4 +182,5 @@ class Store(Component, ABC):
         """Return the first and the last `T`, or None if there are no rows."""
 
     @abstractmethod
-    def drop(self, table: TableName) -> None: ...
+    def drop(self, table: TableName) -> str | None:
+        """Return anything that the operator should know about the rows' disk space."""

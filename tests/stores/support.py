@@ -4,7 +4,9 @@ import time
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
+from pbtwist.config.settings import TypeSettings
 from pbtwist.core.ids import PLACE_BITS, ROW_BITS, ROW_POSITION
 from pbtwist.core.rows import ARRIVED, ID_HIGH, ID_LOW, SOURCE, TIME, Column, Rows, TableName
 from pbtwist.stores.contract import Scan
@@ -59,6 +61,12 @@ class Probed(Driven):
         found = found.sort_by([("c0", "ascending"), ("c1", "ascending")])
         values = [column.to_pylist() for column in found.columns[2:]]
         return values[0] if len(columns) == 1 else list(zip(*values, strict=True))
+
+    def reload(self, retention=None, **by_name):
+        """In the names of types, write two underscores for a dot."""
+        types = {name.replace("__", "."): TypeSettings(retention=seconds) for name, seconds in by_name.items()}
+        context = self._store.context
+        context.config = replace(context.config, retention=retention, types=types)
 
     def columns(self, table=TABLE):
         return next((each.columns for each in self.tables() if each.name == table), None)

@@ -284,7 +284,7 @@ def test_a_warm_listing_is_one_query_and_a_write_has_only_its_day_read_again(col
     one.write(*(row(n, time=NOON + n * DAY) for n in range(50)))
     one.store.flush(TABLE)
     one.bundles()
-    one.store._connection._session.add_request_init_listener(queries.append)
+    one.store._connection.session.add_request_init_listener(queries.append)
     assert (len(one.bundles()), len(queries)) == (50, 1)
     one.write(row(50))
     queries.clear()
@@ -295,7 +295,7 @@ def test_a_day_that_is_one_block_is_listed_without_its_partitions_until_its_rows
     one, other, queries = collector(), collector(), []
     one.write(first := row(1), row(2))
     one.compact()
-    other.store._connection._session.add_request_init_listener(queries.append)
+    other.store._connection.session.add_request_init_listener(queries.append)
     assert (other.kinds(), len(queries)) == (["block"], 2)
     one.write(row(3))
     assert other.kinds() == ["block", "raw"]

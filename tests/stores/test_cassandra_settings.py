@@ -43,7 +43,7 @@ def test_hosts(text, address):
         ('hosts = [""]', "should be HOST or HOST:PORT"),
         ("keyspace = 'a\"; DROP'", "can't be a keyspace"),
         ('user = "me"', "go together"),
-        ('consistency = "most"', "one of LOCAL_QUORUM"),
+        ('consistency = "most"', "LOCAL_QUORUM"),
         ("replication = 0", "1 or more"),
         ("replication = {}", "1 or more"),
         ('server_name = "db"', "needs `tls`"),
@@ -68,11 +68,6 @@ def test_the_manuals_settings_load(tmp_path):
     assert all(f"`{name}`" in manual for name in CassandraSettings.__struct_fields__)
 
 
-def test_a_retention_that_cassandra_cannot_keep_is_refused_at_start():
-    with pytest.raises(SetupError, match=r"`retention` can be at most \d+d"):
-        cassandra_store(None, CassandraSettings(), 7300 * 86400)
-
-
 def test_check_says_when_nothing_listens():
     host = f"127.0.0.1:{free_port()}"
     with pytest.raises(SetupError, match=f"^can't reach Cassandra at {host}: Connection refused$"):
@@ -87,4 +82,4 @@ def test_the_printed_schema_follows_the_settings(load):
     )
     assert "'oslo': 3, 'l''aquila': 2}" in text
     assert "GRANT MODIFY ON KEYSPACE \"pbtwist\" TO 'o''neil';" in text
-    assert "'compaction_window_size': 30}" in text
+    assert "'compaction_window_size': '30'}" in text

@@ -167,9 +167,16 @@ def test_settings_that_do_not_fit_the_cluster_are_named(cassandra, settings, wor
         check(CassandraSettings(hosts=(cassandra.address,), keyspace="never_made", **settings), None)
 
 
-def test_the_consistency_is_used(open_cassandra):
+def test_the_consistency_is_used_for_rows_and_not_for_the_schema(open_cassandra, cql, own_keyspace):
+    """The keyspace has two replicas, of which this lone node can give one. three_nodes.py has enough of them."""
+    with pytest.raises(StoreAway, match=r"is TWO, which needs 2 replicas, but .* would have replication 1 in"):
+        open_cassandra(keyspace=own_keyspace, consistency="TWO")
+    cql.execute(
+        f"CREATE KEYSPACE {own_keyspace} WITH replication = {{'class': 'SimpleStrategy', 'replication_factor': 2}}"
+    )
     with pytest.raises(StoreAway, match=r"1 of the 2 replicas that TWO needs"):
-        open_cassandra(consistency="two").write(make_rows({N: [1]}))
+        open_cassandra(keyspace=own_keyspace, consistency="TWO")
+    assert cql.execute(f"SELECT COUNT(*) FROM {own_keyspace}.segments").one()[0] == 0  # It got as far as making this.
 
 
 def test_an_old_cassandra_is_named(open_cassandra, cql):

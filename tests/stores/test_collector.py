@@ -103,13 +103,6 @@ def test_a_far_future_time_harms_no_row(collector):
     assert {row["n"]: row["T"] for row in collector.query("Ahead.Ahead", "T", "n")} == dict(enumerate(times))
 
 
-def test_a_retention_of_twenty_years_works_or_is_refused_at_start(start, cassandra):
-    deliver(embedded := start(config='retention = "7300d"'), message("Kept", n=1))
-    assert embedded.query("Kept.Kept", "n") == [{"n": 1}]
-    with pytest.raises(RuntimeError, match=r"`retention` can be at most \d+d"):
-        start(*cassandra.flags(), config='retention = "7300d"')
-
-
 def test_a_common_tag_makes_no_huge_partition(collector, request):
     deliver(collector, *[message("Common", status="UP", q=[{"drops": 10**18 + q} for q in range(1000)])] * 1000)
     count = "COUNT(Common.q)"

@@ -1,16 +1,18 @@
 """Three nodes and two collectors. It needs 4 GB of memory, so it runs only when named: `make test-cluster`."""
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import get_args
 
 import pytest
 
-from pbtwist.config.cassandra import CassandraSettings
+from pbtwist.config.cassandra import CassandraSettings, Consistency
 from testbed import jvm
 from testbed.cassandra import cluster
 from testbed.collector import Collector, wait_for
 from testbed.stores import cassandra_store
 from tests.released import keyspaces
 from tests.released.support import read
+from tests.stores.support import N, check, make_rows
 from tests.stores.test_cassandra_migration import check_whole_and_compactable
 from tests.stores.traffic import Traffic, audit, wait_for_more
 from tests.support import need
@@ -69,3 +71,14 @@ def test_collectors_on_different_nodes_upgrade_together_and_compact_without_one(
         nodes[2].kill()
         with nodes[0].session() as session:
             check_whole_and_compactable(stores[1], session, keyspace, tmp_path)
+
+
+@pytest.mark.timeout(600)
+def test_every_consistency_works(tmp_path, reactor, opened):
+    need(jvm.available(), "Java and Maven, to run Cassandra")
+    with cluster(tmp_path) as nodes:
+        for run, level in enumerate(["THREE", *get_args(Consistency)]):
+            settings = CassandraSettings(hosts=(nodes[0].address,), consistency=level)
+            assert "replication 3" in check(settings, None)
+            (store := opened(cassandra_store(reactor, settings))).write(make_rows({N: [run]}, run=run))
+            wait_for(lambda store=store, run=run: store.read(N) == list(range(run + 1)), f"the row, at {level}")

@@ -14,6 +14,7 @@ from cassandra.query import BoundStatement
 from pbtwist.stores.cassandra import directory
 from pbtwist.stores.cassandra.connection import ClusterConnection
 from pbtwist.stores.cassandra.segments import TableDay
+from pbtwist.stores.cassandra.ttls import ttl_for
 
 CHUNK_BYTES = 64 << 10
 _SECTION = 256
@@ -68,7 +69,7 @@ def by_day(connection: ClusterConnection, days: Iterable[TableDay]) -> Iterator[
 
 
 def announce(connection: ClusterConnection, days: Iterable[TableDay]) -> None:
-    connection.run(directory.announcement(connection, day, connection.id, _ANNOUNCED_FOR) for day in days)
+    connection.run(directory.announcement(connection, day, connection.id, ttl_for(_ANNOUNCED_FOR)) for day in days)
 
 
 def begin(connection: ClusterConnection, block: StoredBlock, ttl: int) -> None:

@@ -38,11 +38,12 @@ class BlockBundle(Bundle):
 class RawBundle(Bundle):
     """This is one partition at one version, or all the scattered partitions of an hour."""
 
+    hour: int
     packed: bytes  # It has each partition's stretch and extent, in a tenth of the memory that objects would take.
 
     def partitions(self, table: TableName) -> Iterator[tuple[Partition, PartitionExtent]]:
         for stretch, extent in msgspec.msgpack.decode(self.packed):
-            yield Partition(table, self.first // HOUR, stretch), PartitionExtent(*extent)
+            yield Partition(table, self.hour, stretch), PartitionExtent(*extent)
 
 
 class Inputs(NamedTuple):
@@ -66,7 +67,8 @@ class DayView:
     def add_block(self, block: StoredBlock, manifest: Manifest) -> None:
         self._has_come(manifest.expires)
         ready = not self._has_come(manifest.ready_until)
-        self.bundles.append(BlockBundle(block.id, *manifest.times, manifest.rows, manifest.header, ready, stored=block))
+        described = block.id, *manifest.times, manifest.rows, manifest.header, ready
+        self.bundles.append(BlockBundle(*described, pile=block.day.pile, stored=block))
         self.inputs[block.id] = Inputs(manifest.inputs, manifest.expires, manifest.ready_until)
 
     def add_raw(self, partitions: Mapping[Partition, PartitionState]) -> None:
@@ -91,9 +93,8 @@ class DayView:
         versions = b"".join(each.version for each in partitions.values())
         packed = msgspec.msgpack.encode([(partition.stretch, each.extent) for partition, each in partitions.items()])
         first, last, _ = state.extent
-        self.bundles.append(
-            RawBundle(versions.hex(), first, last, state.rows, b"", ready, state.scattered, packed=packed)
-        )
+        described, one = (versions.hex(), first, last, state.rows, b"", ready, state.scattered), next(iter(partitions))
+        self.bundles.append(RawBundle(*described, pile=one.day.pile, hour=one.hour, packed=packed))
         # A block stays ready for longer than its inputs, so that the small ones that are made first can be merged.
         self.inputs[versions.hex()] = Inputs(versions, expires, expires - raw_end // 2)
 

@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
+from cassandra import ConsistencyLevel, RequestValidationException
 from cassandra.cluster import NoHostAvailable, Session
 from cassandra.encoder import cql_quote
+from cassandra.query import SimpleStatement
 from twisted.logger import Logger
 
 from pbtwist.config.cassandra import CassandraSettings
@@ -56,10 +59,7 @@ def survey(session: Session, settings: CassandraSettings, retention: float | Non
         raise StoreAway(f"Cassandra's `hosts` are in several data centres ({', '.join(sorted(given))}): set `local_dc`")
     local_dc = settings.local_dc or session.cluster.get_control_connection_host().datacenter
 
-    def look_up(columns: str, table: str) -> list[CqlRow]:
-        query = f"SELECT {columns} FROM system_schema.{table} WHERE keyspace_name = %s"
-        return list(session.execute(query, [settings.keyspace]))
-
+    look_up = partial(_look_up, session, settings.keyspace)
     present = {name for (name,) in look_up("index_name", "indexes")}
     alterations = []
     for name, comment in look_up("table_name, comment", "tables"):
@@ -73,9 +73,18 @@ def survey(session: Session, settings: CassandraSettings, retention: float | Non
         present.add("")
     if "" not in present:
         _check_replication(replication, nodes)
+    if (needed := {"TWO": 2, "THREE": 3}.get(settings.consistency, 0)) > sum(replication.values()):
+        has = f"the keyspace {settings.keyspace} {'has' if '' in present else 'would have'} {describe(replication)}"
+        raise StoreAway(f"`consistency` is {settings.consistency}, which needs {needed} replicas, but {has}")
     definitions = schema.definitions(settings.keyspace, replication, retention)
     missing = {name: statement for name, statement in definitions.items() if name not in present}
     return Survey(version, local_dc, nodes, replication, missing, alterations)
+
+
+def _look_up(session: Session, keyspace: str, columns: str, table: str) -> list[CqlRow]:
+    """Each node has a schema of its own, which therefore has one replica, whatever `consistency` is."""
+    query = f"SELECT {columns} FROM system_schema.{table} WHERE keyspace_name = %s"
+    return list(session.execute(SimpleStatement(query, consistency_level=ConsistencyLevel.ONE), [keyspace]))
 
 
 def _major(version: str) -> int:
@@ -132,11 +141,32 @@ def set_up(settings: CassandraSettings, retention: float | None) -> ClusterConne
     return connection
 
 
+def tune(session: Session, keyspace: str, retention: float | None) -> None:
+    """Add what the compaction of `segments` lacks, and keep whatever else an administrator has chosen.
+
+    The window only ever grows, since a collector with a short retention would otherwise make countless files of others.
+    """
+    found = _look_up(session, keyspace, "table_name, compaction", "tables")
+    actual = {name: value for table, options in found if table == "segments" for name, value in options.items()}
+    ours, size, unit = schema.compaction(retention), "compaction_window_size", "compaction_window_unit"
+    if not actual.get("class", "").endswith(ours["class"]) or not {size, unit} <= actual.keys():
+        return
+    wanted = ours | actual
+    if actual[unit] == ours[unit]:
+        wanted[size] = max(actual[size], ours[size], key=int)
+    if wanted != actual:
+        try:
+            session.execute(statement := schema.set_compaction(keyspace, wanted))
+        except RequestValidationException:  # The collector lacks the right, or a guardrail forbids it.
+            log.warn("Expired rows may keep their disk space until an administrator runs: {cql}", cql=statement)
+
+
 def schema_cql(settings: CassandraSettings, retention: float | None) -> str:
     """Return the CQL that an administrator runs if the collector may create nothing. The cluster is not asked."""
     replication = schema.replicas(settings, settings.local_dc or "replication_factor", schema.MOST_REPLICAS)
     statements = list(schema.definitions(settings.keyspace, replication, retention).values())
     statements += [each for table in migration.FIRST_TABLES for each in migration.alterations(settings.keyspace, table)]
+    statements.append(schema.set_compaction(settings.keyspace, schema.compaction(retention)))
     if settings.user:
         statements += [
             f'GRANT {right} ON KEYSPACE "{settings.keyspace}" TO {cql_quote(settings.user)}'

@@ -1,24 +1,22 @@
 """Adds and removes blocks, and drops tables, in orders that survive a kill or a race. Everything here blocks."""
 
-import math
 import os
 import secrets
 from collections.abc import Sequence
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from pbtwist.core.rows import TableName
 from pbtwist.stores.cassandra import blocks, directory
 from pbtwist.stores.cassandra.blocks import Manifest, StoredBlock
-from pbtwist.stores.cassandra.bundles import BlockBundle, DayView
+from pbtwist.stores.cassandra.bundles import BlockBundle, DayView, RawBundle
 from pbtwist.stores.cassandra.connection import ClusterConnection
 from pbtwist.stores.cassandra.listing import Listings
-from pbtwist.stores.cassandra.segments import DAY, HOUR, TableDay
+from pbtwist.stores.cassandra.segments import DAY, TableDay
+from pbtwist.stores.cassandra.ttls import ttl_for
 from pbtwist.stores.contract import Bundle, NewBlock
 
 GRACE = 900
 """A block stays for this many seconds after it was last listed, for running queries. An upload may take as long."""
-
-_LONGEST_TTL = 20 * 365 * 86_400
 
 
 def replace(
@@ -29,7 +27,7 @@ def replace(
     new: NewBlock,
     file: BinaryIO,
 ) -> bool:
-    day = TableDay(table, old[0].first // DAY)
+    day = TableDay(table, old[0].pile or old[0].first // DAY)
 
     def unchanged() -> DayView | None:
         view = listings.read(connection, day, new.variant)
@@ -38,7 +36,7 @@ def replace(
         listings.forget(day, new.variant)  # Whoever changed it may have been killed before announcing that.
         return None
 
-    changes = directory.changes(connection, table, old[0].first, old[0].first)
+    changes = directory.changes_of(connection, day)
     if not (view := unchanged()):
         return False
     versions, expiries, readiness = zip(*(view.inputs[bundle.id] for bundle in old), strict=True)
@@ -46,8 +44,7 @@ def replace(
     manifest = Manifest(
         new.variant, new.header, new.rows, new.times, b"".join(versions), min(expiries), min(readiness), seal
     )
-    ttl = max(0, math.ceil((manifest.expires - directory.now()) / 1e6)) + GRACE
-    ttl = ttl if ttl <= _LONGEST_TTL else 0
+    ttl = ttl_for(max(0, manifest.expires - directory.now()) / 1e6 + GRACE)
     made = max([directory.now(), *(each.stored.made + 1 for each in old if isinstance(each, BlockBundle))])
     block = StoredBlock(day, made, secrets.randbits(63), os.fstat(file.fileno()).st_size)
     blocks.begin(connection, block, ttl)
@@ -60,7 +57,7 @@ def replace(
 
 
 def leave(connection: ClusterConnection, table: TableName, raw: Sequence[Bundle]) -> None:
-    ids, hours = {bundle.id for bundle in raw}, {bundle.first // HOUR for bundle in raw}
+    ids, hours = {bundle.id for bundle in raw}, {cast(RawBundle, bundle).hour for bundle in raw}
     connection.run(
         directory.mark(connection, partition, state, directory.SCATTERED)
         for found in directory.partitions(connection, table, hours)
@@ -92,9 +89,7 @@ def drop(connection: ClusterConnection, table: TableName) -> None:
     days = {TableDay(table, hour // 24) for hour in hours}
     blocks.delete(connection, [block for found in blocks.by_day(connection, days) for block in found])
     connection.run([cql.drop_hours.bind((now, *table))])
-    # Each change is deleted at its own write time, which hides no later one from a clock that is behind.
     changes = directory.changes(connection, table)
     directory.announce_all(connection, table)  # Rows may have been written meanwhile.
-    shelf = directory.shelf(table)
-    connection.run(cql.delete_change.bind((stamp, shelf, *table, day, writer)) for day, writer, stamp in changes)
+    directory.forget_changes(connection, table, changes)
     connection.run([cql.drop_columns.bind((now, *table))])

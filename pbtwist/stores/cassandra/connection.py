@@ -25,17 +25,17 @@ CqlRow = tuple[Any, ...]
 
 class ClusterConnection:
     def __init__(self, session: Session, keyspace: str) -> None:
-        self._session = session
+        self.session = session
         self.cql = schema.prepare(session, keyspace)
         self.id = -1 - secrets.randbits(62)
         """Changes to blocks are announced under this. Writers of rows have ids that are not negative."""
 
     def close(self) -> None:
-        self._session.cluster.shutdown()
+        self.session.cluster.shutdown()
 
     def timestamp(self, after: int = 0) -> int:
         """Return a write time. It and all that follow are later than `after`, even if another clock gave that."""
-        return self._session.cluster.timestamp_generator.after(after)
+        return self.session.cluster.timestamp_generator.after(after)
 
     def rows(self, prepared: PreparedStatement, *values: object) -> list[CqlRow]:
         return [row for _, page in self.pages([(None, prepared.bind(values))]) for row in page]
@@ -55,7 +55,7 @@ class ClusterConnection:
 
         After a failure nothing more is sent, and what is in flight ends before the failure is raised.
         """
-        send = self._session.execute_async
+        send = self.session.execute_async
         started = ((label, statement, send(statement)) for label, statement in queries)
         ahead = deque(islice(started, at_once))
         while ahead:

@@ -7,13 +7,13 @@ import hashlib
 import secrets
 import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import reduce
 from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
-from cassandra.query import BoundStatement
+from cassandra.query import BoundStatement, PreparedStatement
 
 from pbtwist.core.rows import LATEST_TIME, SYSTEM_COLUMNS, Column, TableName
 from pbtwist.stores.cassandra.connection import ClusterConnection, CqlRow
@@ -26,6 +26,8 @@ SCATTERED = -1
 
 _SHELVES = 16
 """Tables share this many partitions of `changes`, so that a write to a thousand tables needs few more requests."""
+
+_LOWEST = -(2**31)
 
 _UNCOUNTED_ROWS = 100_000
 """Format 1 did not count a partition's rows. A full one has several times this many, and a trickle far fewer."""
@@ -81,15 +83,23 @@ def tables(connection: ClusterConnection) -> list[Table]:
         # A column has a row for each retention, and for being a tag or not. The one written last wins.
         newest = {
             (column, kind): (position, Column(column, kind, tag, series, counter))
-            for _, _, column, kind, tag, (position, series, counter), _ in sorted(rows, key=itemgetter(6))
+            for _, _, column, kind, tag, (position, series, counter), *_ in sorted(rows, key=itemgetter(6))
         }
         own = (column for _, column in sorted(newest.values()) if column not in SYSTEM_COLUMNS)
         found.append(Table(TableName(*name), (*SYSTEM_COLUMNS, *own)))
     return found
 
 
+def _in_range(
+    connection: ClusterConnection, query: PreparedStatement, key: CqlRow, low: int, high: int
+) -> list[CqlRow]:
+    """Read a range of hours or days, and first the negative ones, whose strays may be of any time."""
+    ranges = [(_LOWEST, -1), (low, high)] if low > 0 else [(_LOWEST, high)]
+    return [row for _, page in connection.pages((None, query.bind((*key, *each))) for each in ranges) for row in page]
+
+
 def hours(connection: ClusterConnection, table: TableName, start: int = 0, end: int = LATEST_TIME) -> list[int]:
-    rows = connection.rows(connection.cql.hours, *table, start // HOUR, end // HOUR)
+    rows = _in_range(connection, connection.cql.hours, table, start // HOUR, end // HOUR)
     return list(dict.fromkeys(hour for hour, _ in rows))
 
 
@@ -144,11 +154,12 @@ def mark(connection: ClusterConnection, partition: Partition, state: PartitionSt
     return connection.cql.mark_partition.bind((state.ttl, state.written, *partition.key, writer))
 
 
-def span(connection: ClusterConnection, table: TableName) -> tuple[int, int] | None:
-    listed = hours(connection, table)
+def span(connection: ClusterConnection, table: TableName) -> tuple[int, ...]:
+    """Return the first and the last `T` of the rows that are not strays, if there are any."""
+    listed = [hour for hour in hours(connection, table) if hour >= 0]
     earliest, latest = (next(partitions(connection, table, order), None) for order in (listed, reversed(listed)))
     if not earliest or not latest:
-        return None
+        return ()
     return min(each.extent.first for each in earliest.values()), max(each.extent.last for each in latest.values())
 
 
@@ -158,7 +169,11 @@ def shelf(table: TableName) -> int:
 
 def changes(connection: ClusterConnection, table: TableName, start: int = 0, end: int = LATEST_TIME) -> list[CqlRow]:
     """Return the day, the writer and the stamp of each writer's last change to each day, in order of day."""
-    return connection.rows(connection.cql.changes, shelf(table), *table, start // DAY, end // DAY)
+    return _in_range(connection, connection.cql.changes, (shelf(table), *table), start // DAY, end // DAY)
+
+
+def changes_of(connection: ClusterConnection, day: TableDay) -> list[CqlRow]:
+    return connection.rows(connection.cql.changes, shelf(day.table), *day.key, day.number)
 
 
 def seal(of_one_day: Iterable[CqlRow]) -> list[tuple[int, int]]:
@@ -175,9 +190,17 @@ def announcement(connection: ClusterConnection, day: TableDay, writer: int, ttl:
     return connection.cql.put_change.bind((ttl, stamp, stamp, shelf(day.table), *day.key, writer))
 
 
-def announce_all(connection: ClusterConnection, table: TableName, start: int = 0, end: int = LATEST_TIME) -> None:
-    """Announce each day that has rows in that range of times, for as long as it has them."""
-    listed, writer = connection.rows(connection.cql.hours, *table, start // HOUR, end // HOUR), secrets.randbits(63)
+def forget_changes(connection: ClusterConnection, table: TableName, old: Iterable[CqlRow]) -> None:
+    """Each change is deleted at its own write time, which hides no later one from a clock that is behind."""
+    delete = connection.cql.delete_change
+    connection.run(delete.bind((stamp, shelf(table), *table, day, writer)) for day, writer, stamp in old)
+
+
+def announce_all(connection: ClusterConnection, table: TableName, only: Container[int] | None = None) -> None:
+    """Announce each day that has rows, or only some of those, for as long as it has them."""
+    listed = _in_range(connection, connection.cql.hours, table, 0, LATEST_TIME // HOUR)
+    listed = [row for row in listed if only is None or row[0] // 24 in only]
+    writer = secrets.randbits(63)
     ttls = {day: [ttl or 0 for _, ttl in rows] for day, rows in groupby(listed, lambda row: row[0] // 24)}
     connection.run(
         announcement(connection, TableDay(table, day), writer, min(own) and max(own)) for day, own in ttls.items()

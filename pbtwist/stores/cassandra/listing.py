@@ -44,14 +44,26 @@ class Listings:
         # Days are evicted at random. By age, a listing of slightly more than fits would find none of them.
         self._days: RRCache[tuple[TableDay, str], _Remembered] = RRCache(_CACHE_BYTES, getsizeof=_Remembered.size)
         self._flushed: dict[TableName, int] = {}
+        self._variants: dict[TableName, str] = {}
         self._unused: dict[TableDay, dict[StoredBlock, float]] = {}
         """This says since when, by this process's own clock, no listing has given each block."""
 
     def bundles(
         self, connection: ClusterConnection, table: TableName, variant: str, start: int, end: int
     ) -> list[Bundle]:
-        found = groupby(directory.changes(connection, table, start, end), itemgetter(0))
-        changes = {TableDay(table, day): tuple(rows) for day, rows in found}
+        self._variants[table] = variant
+        bundles = self._of_days(connection, table, variant, directory.changes(connection, table, start, end))
+        return [each for each in bundles if each.last >= start and each.first <= end]
+
+    def strays(self, connection: ClusterConnection, table: TableName) -> list[Bundle]:
+        """Any variant would do, and the one that was last asked for is likely to have blocks, and to be remembered."""
+        changes = [change for change in directory.changes(connection, table, 0, 0) if change[0] < 0]
+        return self._of_days(connection, table, self._variants.get(table, ""), changes)
+
+    def _of_days(
+        self, connection: ClusterConnection, table: TableName, variant: str, found: Sequence[CqlRow]
+    ) -> list[Bundle]:
+        changes = {TableDay(table, day): tuple(rows) for day, rows in groupby(found, itemgetter(0))}
         stamps = {day: hash(rows) for day, rows in changes.items()}
         now, flushed = directory.now(), self._flushed.get(table, 0)
         with self._lock:
@@ -69,7 +81,7 @@ class Listings:
             days[day] = _Remembered(view.bundles, view.until, stamps[day], flushed if waiting else None)
             with self._lock:
                 self._days[day, variant] = days[day]
-        return [each for day in stamps for each in days[day].bundles if each.last >= start and each.first <= end]
+        return [each for day in stamps for each in days[day].bundles]
 
     def read(self, connection: ClusterConnection, day: TableDay, variant: str) -> DayView:
         """Return a day as Cassandra has it now, with every block checked against its inputs."""
@@ -80,20 +92,24 @@ class Listings:
     def _read_unless_sealed(
         self, connection: ClusterConnection, changes: Mapping[TableDay, Sequence[CqlRow]], variant: str
     ) -> Iterator[tuple[TableDay, DayView]]:
-        """Most past days are one block, whose seal saves reading a thousand rows of `partitions` after each start."""
+        """Most past days are one block, whose seal saves reading a thousand rows of `partitions` after each start.
+
+        Beside it, a day may have one block for each of other `keys`.
+        """
         unsealed = {}
         for day, stored in zip(changes, blocks.by_day(connection, changes), strict=True):
             now, seal = directory.now(), directory.seal(changes[day])
-            match list(stored.items()):
-                case [(block, Manifest() as only)] if (only.variant, only.seal) == (
-                    variant,
-                    seal,
-                ) and only.expires > now:
-                    (view := DayView(now, flushed=0)).add_block(block, only)
-                    self._note_unused(day, [])
-                    yield day, view
-                case _:
-                    unsealed[day] = stored
+            whole = {
+                manifest.variant: (block, manifest)
+                for block, manifest in stored.items()
+                if manifest and manifest.seal == seal and manifest.expires > now
+            }
+            if len(whole) == len(stored) and variant in whole:
+                (view := DayView(now, flushed=0)).add_block(*whole[variant])
+                self._note_unused(day, [])
+                yield day, view
+            else:
+                unsealed[day] = stored
         yield from self._check(connection, unsealed, variant)
 
     def _check(

@@ -12,7 +12,7 @@ from pbtwist.core.rows import TIME
 from pbtwist.stores.cassandra.connection import ClusterConnection, CqlRow
 from pbtwist.stores.cassandra.directory import PartitionExtent
 from pbtwist.stores.cassandra.schema import MOST_TERMS
-from pbtwist.stores.cassandra.segments import HOUR, RANGE_WIDTHS, Partition, in_chunks
+from pbtwist.stores.cassandra.segments import RANGE_WIDTHS, Partition, in_chunks
 from pbtwist.stores.cassandra.text import INDEXED_KINDS, Decoder, term
 from pbtwist.stores.contract import Scan
 
@@ -26,11 +26,13 @@ _BATCH_ROWS, _BATCH_TEXT = 32_768, 4 << 20
 """This much is decoded at once. The GIL is held for one column of it at a time."""
 
 
-def scan(connection: ClusterConnection, partitions: Partitions, wanted: Scan) -> Iterator[pa.RecordBatch]:
+def scan(
+    connection: ClusterConnection, partitions: Partitions, wanted: Scan, expired_until: int
+) -> Iterator[pa.RecordBatch]:
     schema = wanted.schema
     whole = Decoder(wanted.table, wanted.columns)
     timed = Decoder(wanted.table, [*wanted.columns, TIME])
-    for inside, segments in groupby(_segments(connection, partitions, wanted), itemgetter(0)):
+    for inside, segments in groupby(_segments(connection, partitions, wanted, expired_until), itemgetter(0)):
         for chunk in in_chunks(segments, _share_of_batch, 1):
             _, texts, counts = zip(*chunk, strict=True)
             if inside and wanted.columns:
@@ -48,7 +50,9 @@ def _share_of_batch(segment: tuple[bool, str, int]) -> float:
     return max(rows / _BATCH_ROWS, len(text) / _BATCH_TEXT)
 
 
-def _segments(connection: ClusterConnection, partitions: Partitions, wanted: Scan) -> Iterator[tuple[bool, str, int]]:
+def _segments(
+    connection: ClusterConnection, partitions: Partitions, wanted: Scan, expired_until: int
+) -> Iterator[tuple[bool, str, int]]:
     """Yield, for each segment, whether it is sure to lie inside the time range, its text, and its number of rows."""
     alternatives = _alternatives(connection, wanted)
 
@@ -57,10 +61,12 @@ def _segments(connection: ClusterConnection, partitions: Partitions, wanted: Sca
             if extent.last < wanted.start or extent.first > wanted.end:
                 continue
             # This goes by the hour and not by the extent, which rows that are being written may have outgrown.
-            inside = wanted.start <= partition.hour * HOUR and (partition.hour + 1) * HOUR - 1 <= wanted.end
+            first, last = partition.times
+            inside = wanted.start <= first and last <= wanted.end
             small = partition.batches.last - partition.batches.first + 1 == RANGE_WIDTHS[0]
+            after = max(extent.expired_until, expired_until)
             for terms in alternatives:
-                query = connection.cql.segments_by(len(terms)).bind((*partition.key, extent.expired_until, *terms))
+                query = connection.cql.segments_by(len(terms)).bind((*partition.key, after, *terms))
                 query.fetch_size = _PAGE_OF_SMALL_SEGMENTS if small else _PAGE
                 yield (partition, inside), query
 

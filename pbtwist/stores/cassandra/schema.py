@@ -64,7 +64,11 @@ _SEGMENT = f"{_PARTITION} AND arrived = ? AND batch_no = ? AND place = ? AND par
 _CHANGES = f"shelf = ? AND {_TABLE}"
 _BLOCK = f"{_TABLE} AND day = ? AND made = ? AND nonce = ?"
 _SECTION = "made = ? AND nonce = ? AND section = ?"
-_COLUMNS = "SELECT stat_name, stat_attr, name, kind, tag, traits, WRITETIME(traits) FROM {0}.columns WHERE shelf = 0"
+_COLUMN = f"shelf = 0 AND {_TABLE} AND name = ? AND kind = ? AND tag = ? AND retention = ?"
+_COLUMNS = (
+    "SELECT stat_name, stat_attr, name, kind, tag, traits, WRITETIME(traits), retention, TTL(traits)"
+    " FROM {0}.columns WHERE shelf = 0"
+)
 _READ = f"SELECT batch_no, place, part, parts, rows, data FROM {{0}}.segments WHERE {_PARTITION} AND arrived > ?"
 
 MOST_TERMS = 3
@@ -88,10 +92,7 @@ class Statements(NamedTuple):
     put_hour: PreparedStatement = (
         f"UPDATE {{0}}.hours USING TTL ? SET listed = true WHERE {_TABLE} AND hour = ? AND retention = ?"
     )
-    put_column: PreparedStatement = (
-        "UPDATE {0}.columns USING TTL ? AND TIMESTAMP ? SET traits = ?"
-        f" WHERE shelf = 0 AND {_TABLE} AND name = ? AND kind = ? AND tag = ? AND retention = ?"
-    )
+    put_column: PreparedStatement = f"UPDATE {{0}}.columns USING TTL ? AND TIMESTAMP ? SET traits = ? WHERE {_COLUMN}"
     put_last_drop: PreparedStatement = "UPDATE {0}.events USING TIMESTAMP ? SET latest = ? WHERE name = 'drop'"
     put_format: PreparedStatement = "UPDATE {0}.events SET latest = ? WHERE name = 'format'"
     put_change: PreparedStatement = (
@@ -108,6 +109,7 @@ class Statements(NamedTuple):
     all_columns: PreparedStatement = _COLUMNS
     columns: PreparedStatement = f"{_COLUMNS} AND {_TABLE}"
     hours: PreparedStatement = f"SELECT hour, TTL(listed) FROM {{0}}.hours WHERE {_TABLE} AND hour >= ? AND hour <= ?"
+    all_hours: PreparedStatement = f"SELECT hour, retention, WRITETIME(listed) FROM {{0}}.hours WHERE {_TABLE}"
     partitions: PreparedStatement = (
         "SELECT hour, stretch, writer, extent, rows, arrived, WRITETIME(extent), TTL(extent)"
         f" FROM {{0}}.partitions WHERE {_TABLE} AND hour IN ?"
@@ -129,6 +131,11 @@ class Statements(NamedTuple):
     segments_by_three: PreparedStatement = _READ + " AND tags CONTAINS ?" * 3
 
     delete_segment: PreparedStatement = f"DELETE FROM {{0}}.segments WHERE {_SEGMENT}"
+    delete_partition: PreparedStatement = f"DELETE FROM {{0}}.partitions USING TIMESTAMP ? WHERE {_PARTITION}"
+    delete_hour: PreparedStatement = (
+        f"DELETE FROM {{0}}.hours USING TIMESTAMP ? WHERE {_TABLE} AND hour = ? AND retention = ?"
+    )
+    delete_column: PreparedStatement = f"DELETE FROM {{0}}.columns USING TIMESTAMP ? WHERE {_COLUMN}"
     delete_change: PreparedStatement = (
         f"DELETE FROM {{0}}.changes USING TIMESTAMP ? WHERE {_CHANGES} AND day = ? AND writer = ?"
     )
@@ -164,16 +171,38 @@ def replicas(settings: CassandraSettings, local_dc: str, nodes: int) -> dict[str
     return {local_dc: settings.replication or min(MOST_REPLICAS, nodes)}
 
 
+def compaction(retention: float | None) -> dict[str, str]:
+    """Return how Cassandra should compact `segments`, where the longest retention is this.
+
+    The window gives about two dozen files however long rows stay. A file goes whole only when all its rows have expired
+    and no older file has any that live. So Cassandra is also told to rewrite, alone, each file of which a fifth has
+    expired, and to leave out the rows that have been dropped whenever it rewrites one.
+    """
+    return {
+        "class": "TimeWindowCompactionStrategy",
+        "unchecked_tombstone_compaction": "true",
+        "tombstone_threshold": "0.2",
+        "provide_overlapping_tombstones": "ROW",
+        "compaction_window_unit": "HOURS",
+        "compaction_window_size": str(math.ceil(retention / 3600 / 24) if retention else 7 * 24),
+    }
+
+
+def set_compaction(keyspace: str, options: Mapping[str, str]) -> str:
+    return f'ALTER TABLE "{keyspace}".segments WITH compaction = {_cql_map(options)}'
+
+
+def _cql_map(options: Mapping[str, str]) -> str:
+    return "{" + ", ".join(f"{cql_quote(name)}: {cql_quote(value)}" for name, value in options.items()) + "}"
+
+
 def definitions(keyspace: str, replication: Mapping[str, int], retention: float | None) -> dict[str, str]:
     """Return the DDL for the keyspace (under the name ""), each table and the index, in the order to run it."""
     counts = ", ".join(f"{cql_quote(centre)}: {count}" for centre, count in replication.items())
-    # The window is in hours, and is chosen to give about two dozen files however long rows stay.
-    window = math.ceil(retention / 3600 / 24) if retention else 7 * 24
     options = {
         "segments": [
             "compression = {'class': 'ZstdCompressor', 'compression_level': 1, 'chunk_length_in_kb': 64}",
-            "compaction = {'class': 'TimeWindowCompactionStrategy',"
-            f" 'compaction_window_unit': 'HOURS', 'compaction_window_size': {window}}}",
+            f"compaction = {_cql_map(compaction(retention))}",
             f"gc_grace_seconds = {_HINT_WINDOW}",
         ],
         # Blocks are compressed already. Many are soon deleted, and levelling gives their space back early.

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pbtwist.core.ids import PLACE_BITS, ROW_BITS
-from pbtwist.core.rows import ARRIVED, SYSTEM_COLUMNS, TIME, Column, Rows, TableName, combine
+from pbtwist.core.rows import ARRIVED, LATEST_TIME, SYSTEM_COLUMNS, TIME, Column, Rows, TableName, combine
 from pbtwist.stores.cassandra.text import INDEXED_KINDS, Encoder
 
 Numbers = npt.NDArray[np.int64]
@@ -36,6 +36,8 @@ PARTITION_BYTES = 64 << 20
 RANGE_WIDTHS = (8192, 512, 32, 4, 1)
 """So many batches share a partition: the most of these for which it stays within PARTITION_BYTES."""
 
+_MOST_AHEAD, _MOST_BEHIND = 366 * DAY, 3660 * DAY
+_FEW_ROWS, _FEW_HOURS = 64, 32
 _MINUTE = 60_000_000
 _NUMBER_BYTES = 16
 
@@ -56,7 +58,7 @@ class BatchRange(NamedTuple):
 
 class Partition(NamedTuple):
     table: TableName
-    hour: int  # It counts hours of `T` since 1970.
+    hour: int  # It counts hours of `T` since 1970. For strays it counts hours of arrival, down from -1.
     stretch: str  # It names a range of batches and then, except in what format 1 wrote, a slot of arrival time.
 
     @classmethod
@@ -72,6 +74,11 @@ class Partition(NamedTuple):
         return TableDay(self.table, self.hour // 24)
 
     @property
+    def times(self) -> tuple[int, int]:
+        """No row's `T` can be outside these two."""
+        return (self.hour * HOUR, (self.hour + 1) * HOUR - 1) if self.hour >= 0 else (0, LATEST_TIME)
+
+    @property
     def batches(self) -> BatchRange:
         run, first, last, *_ = self.stretch.split("-")
         return BatchRange(int(run, 16), int(first), int(last))
@@ -85,7 +92,11 @@ class Partition(NamedTuple):
 
 class TableDay(NamedTuple):
     table: TableName
-    number: int  # It counts days of `T` since 1970.
+    number: int  # It counts days of `T` since 1970. For strays it counts days of arrival, down from -1.
+
+    @property
+    def pile(self) -> int:
+        return min(self.number, 0)
 
     @property
     def key(self) -> tuple[str, str, int]:
@@ -118,7 +129,7 @@ def cut(parts: Sequence[Rows]) -> Iterator[Segment]:
     run, (batch, message) = positions["run"], np.divmod(positions["message"], 1 << PLACE_BITS)
     place = message << ROW_BITS | positions["row"]
     # A segment expires as one, and a batch of retried rejects may have arrived over days.
-    grouping = [run, batch, time // HOUR, arrived // _MINUTE]
+    grouping = [run, batch, _hours(batch, time, arrived), arrived // _MINUTE]
     tags = [_ranks(given[column]) for column in columns if column.tag and column.kind in INDEXED_KINDS]
     order = np.lexsort([place, *reversed(_varying([*grouping, *tags]))])
 
@@ -150,6 +161,25 @@ def in_chunks(items: Iterable[T], size_of: Callable[[T], float], full: float) ->
             chunk, size = [], 0.0
     if chunk:
         yield chunk
+
+
+def _hours(batch: Numbers, time: Numbers, arrived: Numbers) -> Numbers:
+    """Return the `hour` of each row's partition.
+
+    A partition for each hour of `T` would make each row with a random time a partition, a day and a block of its own.
+    So *strays* go by their hour of arrival. They are the rows whose time is years from that, and those of a batch that
+    is spread thinly over many hours, other than those within a day of their arrival.
+    """
+    hours, ahead = time // HOUR, time - arrived
+    is_stray = (ahead > _MOST_AHEAD) | (ahead < -_MOST_BEHIND)
+    if len(distant := np.flatnonzero((abs(ahead) > DAY) & ~is_stray)) > _FEW_HOURS:
+        # An hour fits 27 bits, so this makes one number of a batch and an hour.
+        cells = (batch[distant] - batch.min()) << 27 | hours[distant]
+        cells, cell_of_row, sizes = np.unique(cells, return_inverse=True, return_counts=True)
+        is_thin, batch_of_cell = sizes < _FEW_ROWS, np.unique(cells >> 27, return_inverse=True)[1]
+        is_spread = np.bincount(batch_of_cell, is_thin) > _FEW_HOURS
+        is_stray[distant] = (is_thin & is_spread[batch_of_cell])[cell_of_row]
+    return np.where(is_stray, -1 - arrived // HOUR, hours)
 
 
 def _weighed(encoded: Iterator[tuple[str, set[str]]]) -> tuple[int, Iterator[tuple[str, set[str]]]]:

@@ -21,14 +21,14 @@ _KEPT_CHUNKS = 16
 
 
 class CassandraSnapshot(Snapshot):
-    def __init__(self, bundles: Sequence[Bundle], in_use: InUse) -> None:
-        self.bundles = bundles
+    def __init__(self, bundles: Sequence[Bundle], in_use: InUse, expired_until: int) -> None:
+        self.bundles, self.expired_until = bundles, expired_until
         self._in_use = in_use
 
     def scan(self, raw: Sequence[Bundle], scan: Scan) -> Generator[pa.RecordBatch, None, None]:
         partitions = (each for bundle in raw for each in cast(RawBundle, bundle).partitions(scan.table))
         with self._in_use() as connection:
-            yield from reading.scan(connection, partitions, scan)
+            yield from reading.scan(connection, partitions, scan, self.expired_until)
 
     def open(self, block: Bundle) -> pa.NativeFile:
         return pa.PythonFile(_BlockFile(cast(BlockBundle, block).stored, self._in_use), mode="r")

@@ -9,20 +9,23 @@ from pbtwist.config.settings import Config
 from pbtwist.core.batches import Batch
 from pbtwist.core.errors import SetupError
 from pbtwist.core.rows import LATEST_TIME, Rows, TableName
-from pbtwist.core.text import counted
+from pbtwist.core.text import counted, printable
 from pbtwist.runtime.component import Context
-from pbtwist.stores.cassandra import compacting, directory
-from pbtwist.stores.cassandra.cluster import connect, describe, set_up, survey
+from pbtwist.stores.cassandra import compacting, directory, expiring
+from pbtwist.stores.cassandra.cluster import connect, describe, set_up, survey, tune
 from pbtwist.stores.cassandra.connection import ClusterConnection
 from pbtwist.stores.cassandra.driver import credentials
 from pbtwist.stores.cassandra.errors import ConnectionBroken, Unreachable, explained
 from pbtwist.stores.cassandra.listing import Listings
 from pbtwist.stores.cassandra.schema import FORMAT, try_rights
 from pbtwist.stores.cassandra.snapshot import CassandraSnapshot
-from pbtwist.stores.cassandra.writing import Writer, check_retention
+from pbtwist.stores.cassandra.writing import Writer
 from pbtwist.stores.contract import Bundle, NewBlock, Snapshot, Store, StoreAway, Table, WriteSummary
+from pbtwist.stores.retention import FOR_EVER, Retention
 
 MAX_IN_FLIGHT = 16
+_EXPIRE_EVERY = 6 * 3600
+"""Rows that no TTL removes are deleted this often. Each time, the rest of their day is compacted again."""
 _STOPPING = "the collector is stopping"
 
 
@@ -31,18 +34,20 @@ class CassandraStore(Store):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._settings, self._retention = context.config.cassandra, context.config.retention
+        self._settings = context.config.cassandra
         self._thread = context.worker(self.reactor, "cassandra")
         self._sweeping_thread = context.worker(self.reactor, "sweeping")
         self._listings = Listings()
         self._in_flight = MAX_IN_FLIGHT
         self._connection: ClusterConnection | None = None
         self._writer: Writer | None = None
+        self._tuned_for: Retention | None = None
+        self._expired_for: Retention | None = None
+        self._next_expiry = 0.0
         self._trouble = StoreAway("not yet connected to Cassandra")
 
     def prepare(self, config: Config) -> None:
         if not self.running:  # These settings need a restart, so their files are no reason to fail a reload.
-            check_retention(self._retention)
             credentials(self._settings)
 
     def check(self) -> str:
@@ -51,7 +56,7 @@ class CassandraStore(Store):
             with explained(settings, connecting=True):
                 session = connect(settings)
                 with session.cluster:
-                    found = survey(session, settings, self._retention)
+                    found = survey(session, settings, self.retention.longest)
                     if "events" not in found.missing:
                         try_rights(session, settings.keyspace)
         except StoreAway as away:
@@ -97,7 +102,7 @@ class CassandraStore(Store):
     def snapshot(self, table: TableName, variant: str, start: int = 0, end: int = LATEST_TIME) -> Iterator[Snapshot]:
         with self._in_use() as connection:
             bundles = self._listings.bundles(connection, table, variant, max(start, 0), min(end, LATEST_TIME))
-        yield CassandraSnapshot(bundles, self._in_use)
+        yield CassandraSnapshot(bundles, self._in_use, self._imposed.expired_until(table, self.context.now()))
 
     def flush(self, table: TableName) -> None:
         with self._in_use() as connection:
@@ -114,11 +119,24 @@ class CassandraStore(Store):
 
     def span(self, table: TableName) -> tuple[int, int] | None:
         with self._in_use() as connection:
-            return directory.span(connection, table)
+            strays = self._listings.strays(connection, table)
+            ends = [*directory.span(connection, table), *(end for each in strays for end in (each.first, each.last))]
+        return (min(ends), max(ends)) if ends else None
 
-    def drop(self, table: TableName) -> None:
+    def drop(self, table: TableName) -> str:
         with self._in_use() as connection:
             compacting.drop(connection, table)
+        keyspace = self._settings.keyspace
+        return (
+            "Cassandra frees the space of dropped rows when it next rewrites their files, which it never does with old"
+            f" files in which nothing expires. To free it now, run on each node: nodetool flush {keyspace}"
+            f" && nodetool garbagecollect {keyspace}"
+        )
+
+    @property
+    def _imposed(self) -> Retention:
+        """This applies to all rows, beside the retention with which each was stored."""
+        return self.retention if self._settings.expire_stored_rows else FOR_EVER
 
     @contextmanager
     def _in_use(self) -> Iterator[ClusterConnection]:
@@ -134,6 +152,21 @@ class CassandraStore(Store):
     def _sweep(self) -> None:
         with suppress(StoreAway), self._in_use() as connection:
             compacting.sweep(connection, self._listings)
+            retention, now = self.retention, self.reactor.seconds()
+            if retention != self._expired_for or now >= self._next_expiry:
+                expiring.sweep(connection, self._imposed, int(self.context.now() * 1e6))
+                if retention != self._expired_for and not self._settings.expire_stored_rows:
+                    self._tell_outliving(expiring.outliving(connection, retention))
+                self._expired_for, self._next_expiry = retention, now + _EXPIRE_EVERY
+
+    def _tell_outliving(self, tables: Sequence[TableName]) -> None:
+        if tables:
+            self.log.warn(
+                "Rows of {count}, such as {table}, were stored under a longer `retention` or none, which they keep."
+                " To apply today's to them, set `expire_stored_rows = true` under [cassandra]",
+                count=counted(len(tables), "table"),
+                table=printable(str(tables[0])),
+            )
 
     async def _mend(self) -> None:
         """Connect again if need be, since a collector that only answers queries has no write that would."""
@@ -149,12 +182,16 @@ class CassandraStore(Store):
         if self._connection is None:
             try:
                 with explained(self._settings, connecting=True):
-                    self._connection = set_up(self._settings, self._retention)
+                    self._connection = set_up(self._settings, self.retention.longest)
             except StoreAway as away:
                 if not (isinstance(away, Unreachable) and isinstance(self._trouble, Unreachable)):
                     self._trouble = away
                 raise StoreAway(str(self._trouble)) from away  # One outage has one text.
-        self._writer = self._writer or Writer(self._connection, self._retention)
+        if (retention := self.retention) != self._tuned_for:
+            with self._in_use() as connection:
+                tune(connection.session, self._settings.keyspace, retention.longest)
+            self._tuned_for, self._writer = retention, None
+        self._writer = self._writer or Writer(self._connection, retention)
         return self._writer
 
     def _write(self, rows: Sequence[Rows]) -> None:

@@ -2,22 +2,23 @@
 
 import math
 import secrets
-import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from cachetools import LRUCache, TTLCache
 from cassandra.query import BatchStatement, BatchType, BoundStatement
 
-from pbtwist.core.errors import SetupError
 from pbtwist.core.ids import PLACE_BITS, ROW_BITS
 from pbtwist.core.rows import SYSTEM_COLUMNS, TIME, Rows, TableName
 from pbtwist.stores.cassandra import directory
 from pbtwist.stores.cassandra.connection import ClusterConnection
 from pbtwist.stores.cassandra.directory import PartitionExtent, now
 from pbtwist.stores.cassandra.segments import Partition, Segment, cut, in_chunks
+from pbtwist.stores.cassandra.ttls import ttl_for
 from pbtwist.stores.contract import WriteSummary
+from pbtwist.stores.retention import Retention
 
 _STEP_BYTES = 4 << 20
 """This much text is encoded before any of it is sent."""
@@ -28,18 +29,8 @@ _TERM_BYTES = 200
 _STATEMENT_BYTES = 500
 """A statement counts for this much beside its values, which keeps a batch far below its limit of 65,535."""
 
-_LAST_EXPIRY = 2**31 - 2
-"""Nothing can expire after 19 January 2038, unless a cluster has left its first `storage_compatibility_mode`."""
-_LONGEST_RELIST = 600
-
-
-def check_retention(retention: float | None) -> None:
-    longest = _LAST_EXPIRY - time.time() - 2 * _LONGEST_RELIST
-    if retention and retention > longest:
-        raise SetupError(
-            f"`retention` can be at most {longest // 86400:.0f}d, as Cassandra can't expire data after January 2038;"
-            " without `retention`, rows stay for ever"
-        )
+LONGEST_RELIST = 600
+"""Hours and columns are listed again at least this often while they get rows, each time for that much longer."""
 
 
 class _Write(NamedTuple):
@@ -62,15 +53,17 @@ class _Entry(NamedTuple):
 
 
 class Writer:
-    """After a request has failed, make a new one: this one remembers as listed what may not be."""
+    """After a request has failed, make a new one: this one remembers as listed what may not be.
 
-    def __init__(self, connection: ClusterConnection, retention: float | None) -> None:
+    Another retention needs a new one too, since each of its entries in the directory has one TTL.
+    """
+
+    def __init__(self, connection: ClusterConnection, retention: Retention) -> None:
         self._connection = connection
         self._cql = connection.cql
-        self._retention = round((retention or 0) * 1e6)
+        self._kept = lru_cache(50_000)(retention.microseconds)
         self._last_drop = 0
-        # Hours and columns are listed again this often, and each time for this much longer than their rows.
-        self._relist = min((retention or math.inf) / 20, _LONGEST_RELIST)
+        self._relist = min((retention.shortest or math.inf) / 20, LONGEST_RELIST)
         self._listed: TTLCache[Hashable, object] = TTLCache(200_000, self._relist)
         self._entries: LRUCache[Partition, _Entry] = LRUCache(50_000)
         self._id = secrets.randbits(63)
@@ -82,7 +75,7 @@ class Writer:
         for part in rows:
             if part.size:
                 tables[part.table].append(part)
-        live = (segment for parts in tables.values() for segment in cut(parts) if not self._expired(segment.arrived))
+        live = (segment for parts in tables.values() for segment in cut(parts) if not self._expired(segment))
         unlisted = dict(tables)
         written: dict[Partition, _Entry] = {}
         for segments in in_chunks(live, lambda segment: len(segment.text) + _STATEMENT_BYTES, _STEP_BYTES):
@@ -100,7 +93,7 @@ class Writer:
     def try_writing(self) -> None:
         """Write a segment that no table lists, as a real one would be written."""
         key = *Partition(TableName("", ""), 0, "probe").key, 0, 0, 0, 0
-        self._connection.run([self._cql.put_segment.bind((self._ttl(now()), 1, 0, "{}", {"probe"}, *key))])
+        self._connection.run([self._cql.put_segment.bind((ttl_for(60), 1, 0, "{}", {"probe"}, *key))])
 
     def erase(self, write: WriteSummary) -> None:
         """Delete whatever a write has stored."""
@@ -125,7 +118,7 @@ class Writer:
         # Blocks are voided even if nothing was left to delete, since an earlier try may have been killed just here.
         connection.run(directory.mark(connection, *each, secrets.randbits(63)) for each in affected.items())
         for table in write.tables:
-            directory.announce_all(connection, table, *write.times)
+            directory.announce_all(connection, table, {each.day.number for each in affected if each.table == table})
         stamp = connection.timestamp()  # Whatever a clock says after a restart, the rows' next write comes later.
         connection.run([cql.put_last_drop.bind((stamp, stamp))])
 
@@ -138,16 +131,16 @@ class Writer:
             self._entries.clear()
             self._connection.timestamp(after=last_drop)
 
-    def _expired(self, arrived: int) -> bool:
-        return 0 < self._retention <= now() - arrived
+    def _expired(self, segment: Segment) -> bool:
+        return 0 < self._kept(segment.partition.table) <= now() - segment.arrived
 
-    def _ttl(self, arrived: int, longer: float = 0) -> int:
+    def _ttl(self, table: TableName, arrived: int, longer: float = 0) -> int:
         """A TTL of 0 is for ever. Cassandra counts whole seconds from the start of this one, hence the extra second."""
-        return self._retention and max(1, math.ceil((arrived + self._retention - now()) / 1e6 + longer) + 1)
+        return (kept := self._kept(table)) and ttl_for((arrived + kept - now()) / 1e6 + longer + 1)
 
-    def _name_ttl(self) -> int:
+    def _name_ttl(self, table: TableName) -> int:
         """It counts from now, so that a collector with a backlog never shortens what another has listed."""
-        return self._ttl(now(), self._relist)
+        return self._ttl(table, now(), self._relist)
 
     def _is_news(self, key: Hashable, value: object = True) -> bool:
         if news := self._listed.get(key) != value:
@@ -161,17 +154,17 @@ class Writer:
             implied = column in SYSTEM_COLUMNS and column != TIME  # `T` stands for a table with no other column.
             if not implied and self._is_news((table, column.key), column):
                 traits = positions[column], column.series, column.counter
-                key = *table, *column.key, column.tag, self._retention
-                yield _Write(
-                    None, self._cql.put_column.bind((self._name_ttl(), self._connection.timestamp(), traits, *key))
-                )
+                key = *table, *column.key, column.tag, self._kept(table)
+                values = self._name_ttl(table), self._connection.timestamp(), traits, *key
+                yield _Write(None, self._cql.put_column.bind(values))
 
     def _enter(self, segments: Iterable[Segment]) -> dict[Partition, _Entry]:
         """Add the segments to this writer's entries, and return those that have changed."""
         entries: dict[Partition, _Entry] = {}
         for segment in segments:
             known = entries.get(segment.partition) or self._entries.get(segment.partition)
-            extent, arrivals = PartitionExtent(*segment.times, self._retention), (segment.arrived, segment.arrived)
+            extent = PartitionExtent(*segment.times, self._kept(segment.partition.table))
+            arrivals = segment.arrived, segment.arrived
             entry = _Entry(known.writer if known else secrets.randbits(63), extent, segment.rows, arrivals)
             entries[segment.partition] = known.join(entry) if known else entry
         self._entries.update(entries)
@@ -181,18 +174,18 @@ class Writer:
         for partition, (writer, extent, rows, (earliest, latest)) in entries.items():
             table, hour, _ = partition
             if self._is_news((table, hour)):
-                yield _Write(table, self._cql.put_hour.bind((self._name_ttl(), *table, hour, self._retention)))
-            values = self._ttl(latest), extent, rows, earliest, *partition.key, writer
+                yield _Write(table, self._cql.put_hour.bind((self._name_ttl(table), *table, hour, extent.retention)))
+            values = self._ttl(table, latest), extent, rows, earliest, *partition.key, writer
             yield _Write(hour, self._cql.put_partition.bind(values))
 
     def _announce(self, partitions: Iterable[Partition]) -> Iterator[_Write]:
         for day in {partition.day for partition in partitions}:
-            statement = directory.announcement(self._connection, day, self._id, self._name_ttl())
+            statement = directory.announcement(self._connection, day, self._id, self._name_ttl(day.table))
             yield _Write(directory.shelf(day.table), statement)
 
     def _put(self, segments: Iterable[Segment]) -> Iterator[_Write]:
         for segment in segments:
-            parts, ttl = segment.parts, self._ttl(segment.arrived)
+            parts, ttl = segment.parts, self._ttl(segment.partition.table, segment.arrived)
             key = *segment.partition.key, segment.arrived, segment.batch, segment.places[0]
             for number, text in enumerate(parts):
                 values = ttl, len(parts), segment.rows, text, segment.terms, *key, number

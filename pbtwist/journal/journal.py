@@ -228,6 +228,11 @@ class Journal(Component):
             retried += (moved := await self._submit(lambda: self._db.retry(match)))
         return retried, await self._thread(lambda: self._db.rejects.count({**match, "retryable": False}))
 
+    async def expire_rejects(self, before: int) -> None:
+        """Delete the rejects that arrived before then, a few at a time, so that no sync waits for long."""
+        while await self._submit(lambda: len(self._db.rejects.take({"before": before})), urgent=True):
+            pass
+
     async def discard(self, sink: str) -> int:
         """Delete a stranded backlog, and return the number of its messages."""
         count = 0

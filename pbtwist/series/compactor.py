@@ -42,7 +42,7 @@ class Compactor(Component):
     def __init__(self, series: SeriesStore, journal: Journal, is_adopting: Callable[[], bool]) -> None:
         super().__init__(context := series.store.context)
         self._store, self._journal, self._is_adopting = series.store, journal, is_adopting
-        self._upkeep = Upkeep(series, context.config.data_dir / "compaction", context.now)
+        self._upkeep = Upkeep(series, context.config.data_dir / "compaction", context.now, self.reactor.seconds)
         self._thread = context.worker(self.reactor, "compaction")
         self._due: dict[TableName, None] = {}
         self._written: dict[TableName, tuple[int, float]] = {}  # Each has its new rows, and when the first came.

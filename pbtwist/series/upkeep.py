@@ -37,15 +37,18 @@ class NoRoom(Interrupted):
 
 
 class Upkeep:
-    def __init__(self, series: SeriesStore, scratch: Path, now: Callable[[], float]) -> None:
+    def __init__(
+        self, series: SeriesStore, scratch: Path, now: Callable[[], float], steady: Callable[[], float] = time.monotonic
+    ) -> None:
+        """`now` gives the time of day, and `steady` seconds that never step."""
         self.backlog: dict[TableName, int] = {}
         """This has the rows of each table that were due when it was last looked at."""
-        self._series, self._scratch, self._now = series, scratch, now
+        self._series, self._scratch, self._now, self._steady = series, scratch, now, steady
         self._next_release = 0.0
         self._unchanged: LRUCache[tuple[TableName, int | None], tuple[int, float]] = LRUCache(200_000)
         self._undecided: LRUCache[tuple[TableName, str], int] = LRUCache(100_000)
-        self._failed: TTLCache[tuple[TableName, str], bool] = TTLCache(100_000, QUIET)
-        self._tries: TTLCache[tuple[TableName, int], int] = TTLCache(100_000, QUIET)
+        self._failed: TTLCache[tuple[TableName, str], bool] = TTLCache(100_000, QUIET, steady)
+        self._tries: TTLCache[tuple[TableName, int], int] = TTLCache(100_000, QUIET, steady)
 
     def outstanding(self, table: TableName) -> set[str]:
         """Get ready to compact all that the table has now, and return the ids of its raw bundles."""
@@ -105,8 +108,8 @@ class Upkeep:
         def is_quiet(day: int | None, bundles: Sequence[Bundle]) -> bool:
             state = _ids(bundles)
             if self._unchanged.get((view.name, day), (0,))[0] != state:
-                self._unchanged[view.name, day] = state, time.monotonic()
-            return outstanding is not None or time.monotonic() - self._unchanged[view.name, day][1] > QUIET
+                self._unchanged[view.name, day] = state, self._steady()
+            return outstanding is not None or self._steady() - self._unchanged[view.name, day][1] > QUIET
 
         def is_worthwhile(task: Task) -> bool:
             """A task that has been done twice and is still due has no effect. Undecided rows wait for as many again."""

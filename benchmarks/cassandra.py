@@ -1,9 +1,11 @@
 """The Cassandra store on one real node, beside Contrail's two layouts.
 
-A real collector takes each workload over TCP. Its rows are then read back and written again in Contrail's layouts.
-Cassandra's CPU time is that of its whole process, after a warm-up, with the flush to disk and one compaction; its
-disk space is that of the keyspace's files after both. Our layout is done with the rows too soon to time, so for CPU
-time the collector gets them several times over.
+A real collector takes each workload over TCP, with its own compaction held. Those very rows are then read back and
+written again in Contrail's layouts, in tables that have the compressor of ours. Each layout gets a warm-up, and then a
+new keyspace. Cassandra's CPU time is that of its whole process, with the flush to disk and one compaction, and its disk
+space is that of the keyspace's files after both.
+
+The collector's own rate and the scans are not compared with Contrail, and are measured on many more rows.
 """
 
 import sys
@@ -41,8 +43,8 @@ class Bench:
         self._node = node
         self._reactor = reactor
         self._folder = folder
-        self._rows = 30_000 if quick else 100_000
-        self._repeats = 20 if quick else 30
+        self._rows = 100_000 if quick else 300_000
+        self._repeats = 6 if quick else 10
         self._trickle = 10 if quick else 60
 
     @contextmanager
@@ -50,6 +52,7 @@ class Bench:
         keyspace = new_keyspace()
         with Collector(self._folder / keyspace, *self._node.flags(keyspace)) as collector:
             wait_for(lambda: collector.metric("pbtwist_store_up"), "the schema")
+            collector.hold_compaction()
             yield collector, keyspace
 
     @contextmanager
@@ -71,23 +74,19 @@ class Bench:
     def layouts(self, workload: str) -> Iterator[Figure]:
         messages = list(envelopes(workload, self._rows // ROWS_PER_MESSAGE[workload]))
         count = len(messages) * ROWS_PER_MESSAGE[workload]
-        with self._collector() as (collector, keyspace):
-            self._node_seconds(lambda: _deliver(collector, messages), keyspace)
-            size = self._node.disk_bytes(keyspace)
-            with self._store(keyspace) as store:
-                rows = contrail.read_rows(store)
-            assert len(rows) == count
-            self._node_seconds(lambda: _deliver(collector, messages, self._repeats), keyspace)  # the warm-up
-        with self._collector() as (collector, keyspace):  # a new one, or the compaction would redo the warm-up's rows
-            before = collector.cpu_seconds()
-            seconds = self._node_seconds(lambda: _deliver(collector, messages, self._repeats), keyspace)
-            own_rate = count * self._repeats / (collector.cpu_seconds() - before)
-        ours = Cost(count * self._repeats / seconds, size / count)
-        r5, r4 = (self._contrail(layout, rows) for layout in (contrail.R5, contrail.R4))
+        for _ in range(2):  # the first is a warm-up
+            with self._collector() as (collector, keyspace):
+                self._node_seconds(lambda: None, keyspace)  # Cassandra has yet to finish with the new tables.
+                seconds = self._node_seconds(lambda: _deliver(collector, messages), keyspace)
+        ours = Cost(count / seconds, self._node.disk_bytes(keyspace) / count)
+        with self._store(keyspace) as store:
+            rows = contrail.read_rows(store)
+        assert len(rows) == count
+        r5, r4 = (self._contrail(layout, rows, keyspace) for layout in (contrail.R5, contrail.R4))
 
         faster, smaller = ours.rows_per_second / r5.rows_per_second, ours.bytes_per_row / r5.bytes_per_row
         yield Figure(
-            f"Cassandra, {workload}: rows per CPU-second of Cassandra",
+            f"Cassandra, {workload}, {count:,} rows in each layout: rows per CPU-second of Cassandra",
             f"{ours.rows_per_second:,.0f}",
             f"Contrail R5 {r5.rows_per_second:,.0f} ({faster:.1f}x); R4.1 {r4.rows_per_second:,.0f}",
             "15x R5",
@@ -100,15 +99,22 @@ class Bench:
             "0.5x R5",
             smaller <= 0.5,
         )
+        with self._collector() as (collector, keyspace):
+            before = collector.cpu_seconds()
+            self._node_seconds(lambda: _deliver(collector, messages, self._repeats), keyspace)
+            own_rate = count * self._repeats / (collector.cpu_seconds() - before)
         goal = ("400,000", own_rate >= 400_000) if workload == "wide" else ("", None)
         yield Figure(f"Cassandra, {workload}: rows per CPU-second of the collector", f"{own_rate:,.0f}", "", *goal)
         if workload == "wide":
             yield from self._scans(keyspace)
 
-    def _contrail(self, layout: contrail.Layout, rows: Sequence[contrail.Row]) -> Cost:
+    def _contrail(self, layout: contrail.Layout, rows: Sequence[contrail.Row], our_keyspace: str) -> Cost:
         with self._node.session() as session:
+            ours = "SELECT compression FROM system_schema.tables WHERE keyspace_name = %s AND table_name = 'segments'"
+            compression = dict(session.execute(ours, [our_keyspace]).one().compression)
             for some in (rows[: len(rows) // 10] if layout is contrail.R4 else rows, rows):  # the first is a warm-up
-                layout.create(session, keyspace := new_keyspace())
+                layout.create(session, keyspace := new_keyspace(), compression)
+                self._node_seconds(lambda: None, keyspace)
                 seconds = self._node_seconds(lambda: layout.write(session, keyspace, some), keyspace)  # noqa: B023
         return Cost(len(rows) / seconds, self._node.disk_bytes(keyspace) / len(rows))
 

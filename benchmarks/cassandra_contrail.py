@@ -28,10 +28,10 @@ class Layout(NamedTuple):
     columns: str
     values: Callable[[Row], Iterator[tuple[object, ...]]]
 
-    def create(self, session: Any, keyspace: str) -> None:
+    def create(self, session: Any, keyspace: str, compression: dict[str, str]) -> None:
         replication = "{'class': 'SimpleStrategy', 'replication_factor': 1}"
         session.execute(f"CREATE KEYSPACE {keyspace} WITH replication = {replication}")
-        session.execute(f"CREATE TABLE {keyspace}.stats ({self.columns})")
+        session.execute(f"CREATE TABLE {keyspace}.stats ({self.columns}) WITH compression = %s", [compression])
 
     def write(self, session: Any, keyspace: str, rows: Iterable[Row]) -> None:
         names = [column.split()[0] for column in self.columns.partition(", PRIMARY")[0].split(",")]

@@ -29,6 +29,7 @@ _TERMS = {
     "reason": "reason = :reason",
     "sender": "sender = :sender",
     "up_to": "id <= :up_to",
+    "before": "arrived < :before",
     "retryable": "(sink != '') = :retryable",
     "due": """awaits != '' AND EXISTS (SELECT 1 FROM notes
         WHERE topic = substr(awaits, 1, instr(awaits, ':') - 1) AND key = substr(awaits, instr(awaits, ':') + 1))""",

@@ -180,9 +180,9 @@ class Api:
         table = await self._table(name)
         if str(table.name) != name:
             raise QueryError(f"to drop a table, give its whole name: {table.name}")
-        await self._catalogue(self._store.drop, table.name)
+        note = await self._catalogue(self._store.drop, table.name)
         log.info("Dropped {table}, as asked through the API", table=printable(name))
-        return as_json(request, {"dropped": name})
+        return as_json(request, {"dropped": name} | ({"note": note} if note else {}))
 
     @app.route("/table/<name>/schema", methods=["GET"])
     @takes("with")

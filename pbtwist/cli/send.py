@@ -15,7 +15,7 @@ from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
 
 from pbtwist.cli.message_text import check_complete, parse_messages
-from pbtwist.cli.parameters import destination_options
+from pbtwist.cli.parameters import destination_options, seconds
 from pbtwist.client import Sender
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import counted
@@ -48,8 +48,8 @@ from pbtwist.wire.wtp import split_capture
 @click.option("--bare", is_flag=True, help="Send no envelope, for a listener that has a `type`.")
 @click.option(
     "--timeout",
-    type=click.FloatRange(0, min_open=True),
-    help="Give up after waiting this many seconds for the collector. [default: 30 at the start and at the end]",
+    type=seconds(0.001),
+    help="Give up after waiting this long for the collector. [default: 30s at the start and at the end]",
 )
 @click.option("--acknowledge/--no-acknowledge", default=True, help="Wait until the collector has synced the messages.")
 @click.option("--framing", type=click.Choice(PREFIXES), default="len32", help="The listener's, for --no-acknowledge.")

@@ -11,10 +11,10 @@ from google.protobuf.message import DecodeError, Message
 
 from pbtwist.core.errors import Refusal
 from pbtwist.core.roles import Role, Roles
+from pbtwist.decoding.conversions import Conversion, list_of, value_of
 from pbtwist.decoding.limits import MAX_COLUMNS
 from pbtwist.decoding.marking import is_id_name, tag_roles
 from pbtwist.decoding.reader import Reader, Slot, reader_for
-from pbtwist.decoding.values import Conversion, list_of, value_of
 from pbtwist.wire.protofiles import message_class
 
 ANY = "google.protobuf.Any"

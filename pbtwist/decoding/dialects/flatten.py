@@ -1,6 +1,6 @@
 """The plain protobuf dialect, which turns messages into rows a level at a time. docs/rows.md gives the rules."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,9 +19,10 @@ from pbtwist.decoding.library import can_be_time
 from pbtwist.decoding.limits import JSON_EXPANSION, MAX_DEPTH, MAX_NAME
 from pbtwist.decoding.marking import mark_level
 from pbtwist.decoding.schema import ANY, Field, Layout, Schema
+from pbtwist.decoding.structs import JSON_TYPES
 from pbtwist.decoding.times import Times
 from pbtwist.decoding.type_index import Found, TypeIndex
-from pbtwist.decoding.values import JSON_TYPES, is_set, or_zero, text
+from pbtwist.decoding.values import is_set, or_zero, text
 
 Tags = dict[Column, pa.Array]
 
@@ -115,7 +116,7 @@ class Flattener(Dialect):
             if not len(level.owners):
                 return
         read = self._read(group, layout, level)
-        own = self._columns(group, layout, level, read)
+        own = yield from self._columns(group, layout, level, read)
         time_path = f"{self.root.full_name}.{self.settings.time or ''}"
         if level.depth == 1:
             group.note_numbers(level.owners, {field.name: values for field, values in read})
@@ -157,7 +158,9 @@ class Flattener(Dialect):
                 read.append((field, values))
         return read
 
-    def _columns(self, group: MessageGroup, layout: Layout, level: Level, read: list[tuple[Field, pa.Array]]) -> Tags:
+    def _columns(
+        self, group: MessageGroup, layout: Layout, level: Level, read: list[tuple[Field, pa.Array]]
+    ) -> Generator[None, None, Tags]:
         below_root = f"{level.path}."[len(self.root.full_name) + 1 :]
         keys, roles = layout.keys, layout.roles(level.repeated)
         if self.settings.keys:
@@ -169,6 +172,7 @@ class Flattener(Dialect):
             type_name = field.message_type and field.message_type.full_name
             if type_name in JSON_TYPES:
                 values = _weigh_json(group, level, values)
+                yield  # Each depth of their nesting has a fixed cost.
             malformed: list[int] = []
             converted = field.value.convert(values, malformed)
             name = f"{level.path}.{field.name}"

@@ -50,7 +50,7 @@ def tasks(
             days[bundle.pile or (day_of(bundle) if bundle.header else bundle.first // DAY)].append(bundle)
     newest = min(now, max((each.last for each in bundles), default=0))
     for day, own in days.items():
-        quiet = is_quiet(day, own)
+        quiet = (len(own) == 1 and bool(own[0].header)) or is_quiet(day, own)  # Most days need no watching.
         over = quiet or (day is not None and day >= 0 and (day + 1) * DAY + _SETTLING <= newest)
         raw, blocks = [each for each in own if not each.header], [each for each in own if each.header]
         stale = [each for each in blocks if not in_order(each) or Header.parse(each.header).arrivals[0] < overdue]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
-from cachetools import LRUCache, TTLCache
+from cachetools import TTLCache
 
 from pbtwist.core.rows import TableName
 from pbtwist.runtime.datadir import Disk
@@ -22,6 +22,8 @@ from pbtwist.stores.contract import Bundle
 
 QUIET = 3600
 """A day whose bundles have not changed for this many seconds is finished, and a task that failed is tried again."""
+_MEMORY = 7 * 86_400
+"""What is known of a day is forgotten after this many seconds, by when it has long been finished."""
 
 _READINGS = 4
 """Rows are left raw unless their series have this many on average."""
@@ -45,8 +47,8 @@ class Upkeep:
         """This has the rows of each table that were due when it was last looked at."""
         self._series, self._scratch, self._now, self._steady = series, scratch, now, steady
         self._next_release = 0.0
-        self._unchanged: LRUCache[tuple[TableName, int | None], tuple[int, float]] = LRUCache(200_000)
-        self._undecided: LRUCache[tuple[TableName, str], int] = LRUCache(100_000)
+        self._unchanged: TTLCache[tuple[TableName, int | None], tuple[int, float]] = TTLCache(200_000, _MEMORY, steady)
+        self._undecided: TTLCache[tuple[TableName, str], int] = TTLCache(100_000, _MEMORY, steady)
         self._failed: TTLCache[tuple[TableName, str], bool] = TTLCache(100_000, QUIET, steady)
         self._tries: TTLCache[tuple[TableName, int], int] = TTLCache(100_000, QUIET, steady)
 

@@ -23,6 +23,7 @@ _MODULES = {
     "rejects": "rejects",
     "discard": "discard",
     "backup": "backup",
+    "move": "move",
     "shell": "shell",
     "check": "check",
     "protos": "protos",

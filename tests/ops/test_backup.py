@@ -49,8 +49,10 @@ def accepted(collector):
 def stored(collector):
     """Return the numbers of the messages in the store, once it has all. Each must be there once, and whole."""
     wait_for(lambda: not collector.metric("pbtwist_journal_pending_messages", sink="store"), "the backlog", 60)
-    numbers = sorted(row["n"] for row in collector.query("N.N", "n"))
-    rows = collector.query("N.N.q", "T=0.000001", "COUNT(N.q)", "SUM(id)") if numbers else []
+    counts = {row["n"]: row["COUNT(*)"] for row in collector.query("N.N", "n", "COUNT(*)")}
+    assert set(counts.values()) == {1}
+    numbers = sorted(counts)
+    rows = collector.query("N.N.q", "T=0.000001", "COUNT(N.q)", "SUM(id)")
     found = sorted((row["T="] - NOON, row["COUNT(N.q)"], row["SUM(id)"]) for row in rows)
     assert found == [(n, ROWS, sum(range(ROWS))) for n in numbers]
     return numbers
@@ -169,7 +171,7 @@ def test_a_restored_folder_goes_on_with_its_backlog_rejects_schemas_and_tallies(
     # Cassandra still has what the original stored after the backup, and the backlog is written over its own rows.
     later = store == "cassandra"
     assert stored(collector) == [*range(2200 if later else 2100), *range(3000, 3200)]
-    assert sorted(row["id"] for row in collector.query("Q.Q", "id")) == ([1, 2, 3] if later else [1, 3])
+    assert collector.query("Q.Q", "COUNT(*)", "SUM(id)") == [{"COUNT(*)": 2 + later, "SUM(id)": 1 + 2 * later + 3}]
     for row in collector.query("N.N", "UUID", "n"):
         assert ids.get(row["UUID"]) == (row["n"] if row["n"] < 3000 else None)
     assert collector.cli("rejects", "--json").stdout == rejects != ""

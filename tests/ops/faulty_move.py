@@ -1,0 +1,27 @@
+"""Run `pbtwist move` in small writes. A fault, as in "2:die", strikes half-way through that write's segments."""
+
+import os
+import sys
+
+from pbtwist.cli import main
+from pbtwist.ops.moving import tables
+from pbtwist.stores.cassandra.writing import Writer
+
+tables.WRITE_ROWS = 1000
+faults, writes, steps = dict(each.split(":") for each in sys.argv[1].split(",")), 0, Writer.steps
+
+
+def faulty(self, rows):
+    global writes
+    fault = faults.get(str(writes := writes + 1))
+    for number, requests in enumerate(steps(self, rows)):
+        if fault and number == 1:
+            yield requests[: len(requests) // 2 + 1]
+            if fault == "die":
+                os._exit(9)
+            raise TimeoutError if fault == "time-out" else ValueError("a guardrail")
+        yield requests
+
+
+Writer.steps = faulty
+main(["move", *sys.argv[2:]])

@@ -11,6 +11,7 @@ from datetime import datetime
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
+from urllib.parse import parse_qsl
 
 import pytest
 from playwright.sync_api import expect
@@ -99,6 +100,10 @@ def test_junos_has_inbound_and_outbound_in_two_tables(page, collector):
     expect(names(page)).to_have_text(["ingress_stats › if_octets", "egress_stats › if_octets"])
     inbound = true_bits([1], [2], collector.now - 900, collector.now)
     assert figures(page, "mean") == pytest.approx([inbound, 2 * inbound], rel=0.01)
+    click(page, ".ingress_stats.if_octets")
+    expect(page.locator("h1")).to_have_text("egress_stats › if_octets")
+    expect(page.locator(".path")).to_have_text(re.compile("egress_stats$"))
+    assert figures(page, "mean") == [pytest.approx(2 * inbound, rel=0.01)]
 
 
 @pytest.mark.parametrize(
@@ -235,13 +240,16 @@ def test_a_failed_query_leaves_no_old_chart_under_the_new_title(page, collector)
     expect(names(page)).to_have_count(4)
 
 
-@pytest.mark.parametrize(
-    "state", [{"last": "soon"}, {"where": "what"}, {"top": "x"}, {"from": "a", "to": "b"}, {"fn": "NO"}, {"split": "x"}]
-)
-def test_a_link_that_makes_no_sense_says_so_and_keeps_its_controls(page, collector, state):
-    chart_links(page, collector, **state)
-    expect(page.locator("#result .error")).to_contain_text(re.compile("makes no sense|here is no"))
-    expect(page.get_by_label("Time range")).to_be_visible()
+def test_a_link_that_makes_no_sense_says_so_and_keeps_its_controls(page, collector):
+    for wrong in ("last=soon", "where=what", "top=x", "from=a&to=b", "fn=NO", "split=x"):
+        chart_links(page, collector, **dict(parse_qsl(wrong)))
+        expect(page.locator("#result .error")).to_contain_text(re.compile("makes no sense|here is no"))
+        expect(page.get_by_label("Time range")).to_be_visible()
+
+
+def test_the_last_value_of_a_line_that_has_stopped_has_its_time(page, collector):
+    visit(page, collector, "Night", "minute", zone="utc", **between(CLOCKS_GO_BACK, CLOCKS_GO_BACK + 4 * 3600))
+    expect(page.locator("#legend td.last")).to_have_text("238at 2025-10-26 02:58:00")
 
 
 # Time.

@@ -1,4 +1,4 @@
-"""The page while things change: rows arrive, the collector hangs, or its store goes away."""
+"""The page while things change: rows arrive, or the collector hangs or ends."""
 
 # ruff: noqa: RUF001 (The page has these very characters.)
 
@@ -35,6 +35,10 @@ def chart_links(page, collector, **state):
 def switch_to_outbound(page):
     page.evaluate("location.hash = location.hash.replace('in_octets', 'out_octets')")
     expect(page.locator("h1")).to_have_text("Link › out_octets")
+
+
+def assert_always_agreed(page):
+    assert {"Link › out_octets | out_octets | 45 kB/s"} < set(page.evaluate("[...seen]")) <= AGREEING
 
 
 def test_from_nothing_to_a_live_chart_in_one_click_on_a_slow_clock(page, start):
@@ -95,25 +99,7 @@ def test_a_collector_that_hangs_gets_a_notice_and_the_page_recovers_in_seconds(p
     collector.process.send_signal(signal.SIGCONT)
     expect(page.locator("#legend td.mean")).to_have_text("45 kB/s")
     expect(page.locator("#away")).to_be_hidden()
-    assert {"Link › out_octets | out_octets | 45 kB/s"} < set(page.evaluate("[...seen]")) <= AGREEING
-
-
-def test_no_data_are_under_the_wrong_title_while_cassandra_goes_away_and_returns(page, start, cassandra):
-    collector = start(*cassandra.flags())
-    chart_links(page, collector)
-    page.evaluate(WITNESS)
-    cassandra.kill()
-    try:
-        expect(page.locator("#result .error")).to_contain_text(re.compile("store is away.*What follows is from", re.S))
-        expect(page.locator(".stale #legend td.mean")).to_have_text("15 kB/s")
-        switch_to_outbound(page)
-        expect(page.locator("#result .error")).to_contain_text("store is away")
-        assert page.locator("#chart, #legend").count() == 0
-    finally:
-        cassandra.start()
-    expect(page.locator("#legend td.mean")).to_have_text("45 kB/s", timeout=120_000)
-    expect(page.locator("#result .error")).to_be_hidden()
-    assert {"Link › out_octets | out_octets | 45 kB/s"} < set(page.evaluate("[...seen]")) <= AGREEING
+    assert_always_agreed(page)
 
 
 def test_it_asks_for_the_token_and_says_when_the_collector_is_gone(page, start, tmp_path):

@@ -62,7 +62,7 @@ export function refreshDue(isLive) {
   }
 }
 
-// Asks again at once, by default everything. `which` is given each {load, latest}.
+// Asks again at once, by default everything. `which` is given each {load, latest, every}.
 export function askAgain(which = () => true) {
   for (const entry of asked.values()) if (which(entry)) start(entry);
 }

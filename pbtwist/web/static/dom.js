@@ -71,7 +71,7 @@ function patch(node, wanted, reset) {
   for (const name of Object.keys({ ...before, ...wanted.attributes })) {
     const value = wanted.attributes[name];
     if (TYPED.includes(name)) {
-      if (reset || value !== before[name]) node[name] = value ?? "";
+      if ((reset || value !== before[name]) && node[name] !== value) node[name] = value ?? "";
     } else if (value === before[name] || name === "key" || name === "onmount") continue;
     else if (name.startsWith("on")) node[name] = value || null;
     else if (isAbsent(value)) node.removeAttribute(name);

@@ -1,13 +1,13 @@
 // The view of one table, as a chart, as its latest values or as rows.
 
 import { askTables } from "./catalogue.js";
-import { h } from "./dom.js";
+import { h, redraw } from "./dom.js";
 import { conditions, filterBar } from "./filters.js";
 import { dateTime, zoneAt } from "./format.js";
 import { graph, splitControls } from "./graph.js";
 import { measureControls, measuresOf } from "./measures.js";
 import { answered, breakable, message, Mistake, tabs } from "./parts.js";
-import { periodOf, rangeControls } from "./range.js";
+import { asState, periodOf, rangeChoice, rangeForm } from "./range.js";
 import { latestValues, newestRows } from "./rows.js";
 import { copiedText, shareButtons } from "./share.js";
 import { link } from "./state.js";
@@ -35,6 +35,8 @@ const WELCOME = h("section", { class: "card notice" },
   h("p", {}, "Each type of message is a tree of tables. A counter is drawn as a rate, and a second number of the same unit joins the first."),
   h("p", {}, "Click a table's name to see the latest values of all its series, or search for a router by its name."));
 
+let isEditing = false; // A phone has room for the controls only when they are wanted.
+
 // What is wrong in the URL is said in place of the answer, so that the controls stay there to mend it.
 function attempt(state, tables, table, tab) {
   let period, measures = [];
@@ -59,19 +61,24 @@ function tableView(state, tables, table) {
   const names = [...new Set(measures.map(({ title }) => title))].join(", ");
   const own = table.name.split(".").at(-1);
   const title = !names ? own : measures.every((measure) => measure.table === table.name) ? `${own} › ${names}` : names;
+  const paths = measures.length ? [...new Set(measures.map((measure) => measure.table))] : [table.name];
+  const pinned = state.live !== "on" && period?.last && range ? asState(...range) : {}; // A paused view's range must not move.
   return {
     title,
     content: [
       h("div", { class: "heading" },
-        h("div", {}, h("h1", {}, title), h("p", { class: "soft path" }, breakable(table.name))),
-        h("div", { class: "controls" }, rangeControls(state, range), shareButtons(command))),
+        h("div", {}, h("h1", {}, title), paths.map((path) => h("p", { class: "soft path" }, breakable(path)))),
+        h("div", { class: "controls" }, rangeChoice(state, range), shareButtons(command, pinned))),
+      rangeForm(state),
       copiedText(),
       h("section", { class: "card" },
         h("div", { class: "heading tabbed" },
           tabs(TABS, tab.name, (show) => link({ show, sort: "", rows: undefined })),
           h("p", { id: "subtitle", class: "soft" }, [range && rangeInWords(range), subtitle].filter(Boolean).join(" · "))),
-        h("div", { class: "question" },
-          !tab.name && [measureControls(state, tables, table), splitControls(state, table)], filterBar(state, table, period)),
+        h("div", { class: isEditing ? "question editing" : "question" },
+          !tab.name && [measureControls(state, tables, table), splitControls(state, table)], filterBar(state, table, period),
+          h("button", { id: "edit", "aria-expanded": String(isEditing), onclick: () => { isEditing = !isEditing; redraw(); } },
+            isEditing ? "Fewer controls" : "More controls")),
         h("div", { id: "result", key: tab.name, class: "answer" }, body)),
     ],
   };

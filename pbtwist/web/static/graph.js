@@ -53,9 +53,11 @@ async function loadPart(part, range, seconds, signal) {
 async function loadChart({ parts, period, points }, signal) {
   const range = await endsOf(period, parts[0].table, signal);
   const seconds = bucketFor(range, points);
-  const answers = await Promise.all(parts.map((part) => loadPart(part, range, seconds, signal)));
+  const answers = [];
+  // A browser makes six requests at once, and the page must have one left to tell whether the collector hangs.
+  for (const part of parts) answers.push(await loadPart(part, range, seconds, signal));
   const lines = styled(answers.flatMap((answer) => answer.lines).sort((a, b) => a.rank - b.rank));
-  return { range, seconds, answers, lines };
+  return { range, seconds, answers, lines, end: Math.min(range[1], now()) };
 }
 
 function notes({ answers, lines }) {
@@ -95,7 +97,7 @@ export function graph(state, tables, main, { period, where, measures }) {
   const unsplit = seriesTags(main).filter(({ name }) => !state.split.includes(name));
   const mayMislead = unsplit.length > 0 && measures.some(({ field }) => /\bLAST\s*\(/i.test(field));
   const draw = (answer) => {
-    const { range, seconds, answers, lines } = answer;
+    const { range, seconds, answers, lines, end } = answer;
     const rankedBy = answers.filter(({ hasMore }) => hasMore).map((each) => each.measures[0].label);
     const pick = (pairs) => change({ where: narrowed(state.where, pairs) });
     return [
@@ -105,7 +107,7 @@ export function graph(state, tables, main, { period, where, measures }) {
       !lines.length ? nothing(answers.find(({ reason }) => reason) ?? { reason: "There is nothing to draw." }) : [
         chart({ lines, range, tags: tagsIn(main), bucket: seconds * 1000, zoom: showRange }),
         legend({
-          lines, tags: tagsIn(main), sort: state.sort, pick,
+          lines, end, tags: tagsIn(main), sort: state.sort, pick,
           note: rankedBy.length > 0 && `These are the top ${top} by ${rankedBy.join(", and by ")}; there are more.`,
         }),
       ],

@@ -10,10 +10,9 @@ import { inFull, rounded } from "./units.js";
 
 const figure = (value, { measure }) => value !== undefined && h("span", { title: inFull(value, measure.unit) }, rounded(value, measure.unit));
 
-// `pick` is given the [tag, value] pairs that single out a line.
-export function legend({ lines, tags, sort, pick, note }) {
+// `end` is the time up to which lines should run. `pick` is given the [tag, value] pairs that single out a line.
+export function legend({ lines, end, tags, sort, pick, note }) {
   const { telling, shared, name } = naming(lines, tags);
-  const newest = Math.max(...lines.map(({ last }) => last.to));
 
   const label = (line) => {
     const pairs = telling.map((place) => [tags[place], line.tags[place]]).filter(([, value]) => value !== undefined);
@@ -24,7 +23,7 @@ export function legend({ lines, tags, sort, pick, note }) {
   // The last value of a line that has stopped must not pass for a present one.
   const last = (line) => {
     const { value, from, to, isPartial } = line.last;
-    const hasStopped = newest - to > 2 * Math.max(usualStep(line), to - from);
+    const hasStopped = end - to > 3 * Math.max(usualStep(line), to - from);
     return [figure(value, line), hasStopped ? h("small", {}, `at ${dateTime(from)}`) : isPartial && h("small", {}, "part of a bucket")];
   };
   const number = (id, title, hint, by = (line) => line[id], cell = (line) => figure(by(line), line)) =>

@@ -60,9 +60,19 @@ function signInForm(error) {
     h("button", { class: "primary" }, "Sign in"));
 }
 
+// If a view can't be drawn, the one before it must not stay there under the new URL.
+function guarded(view, state) {
+  try {
+    return view.draw(state);
+  } catch (error) {
+    reportError(error);
+    return { body: h("main", {}, message("error", `The page can't show this view: ${error.message}`)) };
+  }
+}
+
 function page(state) {
   const view = VIEWS.find(({ name }) => name === state.view) ?? VIEWS[0];
-  const { title, body } = contact.at ? view.draw(state) : {};
+  const { title, body } = contact.at ? guarded(view, state) : {};
   const losses = contact.at && banner(state);
   const refusal = tokenError();
   document.title = title && !refusal ? `${title} · pbtwist` : "pbtwist";
@@ -91,7 +101,7 @@ async function pulse() {
   if (!document.hidden || !contact) {
     const wasAway = contact?.error;
     contact = await readClock().then(() => ({ at: now() }), (error) => ({ ...contact, error }));
-    if (wasAway && !contact.error) askAgain(({ latest }) => latest.error || latest.isLoading || readState().live === "on");
+    if (wasAway && !contact.error) askAgain(({ latest, every }) => latest.error || latest.isLoading || (every < Infinity && readState().live === "on"));
     if (wasAway || contact.error || !drawnUrl) queueMicrotask(draw);
   }
   setTimeout(pulse, PULSE_MS);

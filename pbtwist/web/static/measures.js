@@ -35,7 +35,7 @@ export function measuresOf(state, tables, main) {
   const columns = found.map(({ name, fn, table, column }) => {
     if (!column) throw new Mistake(`There is no column ${name}.`);
     const field = fn === "BITS" ? `RATE(${column.short_name}) * 8` : `${fn}(${column.short_name})`;
-    const place = found.some((other) => other.table !== table) ? `${table.name.split(".").at(-1)} › ` : "";
+    const place = found.some((other) => other.table !== main) ? `${table.name.split(".").at(-1)} › ` : "";
     const isTwice = found.some((other) => other.column === column && other.fn !== fn);
     const title = place + column.short_name;
     return {

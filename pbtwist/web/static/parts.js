@@ -47,14 +47,19 @@ export function compare(a, b) {
   return a < b ? -1 : a > b ? 1 : 0;
 }
 
+const lastSorted = new WeakMap(); // An answer of SQL may have a hundred thousand rows, and is drawn at each keystroke.
+
 // `sort` is a column's id, with "-" before it for the greatest first. Absent values come last.
 export function sorted(columns, rows, sort) {
   const by = columns.find((column) => column.id === sort.replace(/^-/, ""))?.by;
   if (!by) return rows;
+  if (lastSorted.get(rows)?.sort === sort) return lastSorted.get(rows).inOrder;
   const isAbsent = (value) => value === undefined || value === null || Number.isNaN(value);
   const sign = sort.startsWith("-") ? -1 : 1;
-  return rows.map((row) => [by(row), row])
+  const inOrder = rows.map((row) => [by(row), row])
     .sort(([a], [b]) => isAbsent(a) || isAbsent(b) ? isAbsent(a) - isAbsent(b) : sign * compare(a, b)).map(([, row]) => row);
+  lastSorted.set(rows, { sort, inOrder });
+  return inOrder;
 }
 
 // A column is {title, cell(row), number, class}. With {id, by(row)} too, a click on its title sorts by it, through the

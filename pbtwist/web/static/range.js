@@ -42,22 +42,23 @@ export async function endsOf(period, table, signal) {
 export const askAbout = (load, question, detail) =>
   ask(load, question, { detail, every: question.period.to < now() - 60_000 ? 30_000 : 2000 });
 
-export function showRange(from, to) {
+export function asState(from, to) {
   const iso = (time) => new Date(Math.max(0, Math.round(time))).toISOString();
-  change({ from: iso(from), to: iso(to) });
+  return { from: iso(from), to: iso(to) };
 }
 
+export const showRange = (from, to) => change(asState(from, to));
 export const showSpan = (span) => showRange(...withMargin(span));
 
 // `shown` is the range of the answer on the screen, if there is one.
-export function rangeControls(state, shown = [now() - 600_000, now()]) {
-  const ends = [state.from, state.to].map(Date.parse);
-  const isFixed = ends.every(Number.isFinite);
+export function rangeChoice(state, shown = [now() - 600_000, now()]) {
   const choose = (last) => last === "custom" ? showRange(...shown) : change({ last, from: "", to: "" });
-  const select = choice("Time range", isFixed ? "custom" : state.last, CHOICES, choose, (last) => `Last ${last}`);
-  if (!isFixed) return [select];
+  return choice("Time range", state.from && state.to ? "custom" : state.last, CHOICES, choose, (last) => `Last ${last}`);
+}
 
-  const [from, to] = ends, half = Math.abs(to - from) / 2;
+export function rangeForm(state) {
+  const [from, to] = [state.from, state.to].map(Date.parse), half = Math.abs(to - from) / 2;
+  if (Number.isNaN(half)) return undefined;
   const typed = (time) => dateTime(time).replace(" ", "T");
   // An end that was not edited keeps its instant, which its text can't name in the hour that clocks repeat.
   const read = (input, old) => parseDateTime(input.value) === parseDateTime(typed(old)) ? old : parseDateTime(input.value);
@@ -72,8 +73,8 @@ export function rangeControls(state, shown = [now() - 600_000, now()]) {
     const end = Math.max(to, Math.min(to + half, now()));
     showRange(end - 4 * half, end);
   };
-  return [select, h("form", { class: "controls", onsubmit },
-    box("from", "From", from), box("to", "To", to), h("button", {}, "Apply"),
+  return h("form", { id: "ends", class: "controls", onsubmit },
+    box("from", "From", from), box("to", "To", to), h("button", {}, "Apply"), h("span", { class: "gap" }),
     button("Earlier", "‹", () => showRange(from - half, to - half)), button("Later", "›", () => showRange(from + half, to + half)),
-    button("Zoom out", "Zoom out", widen))];
+    button("Zoom out", "Zoom out", widen));
 }

@@ -38,7 +38,8 @@ export function newestRows(state, _, table, { period, where }) {
   const draw = (answer) => [
     warningsOf(answer),
     !answer.rows.length ? nothing(answer) : [
-      grid([{ title: "Time", cell: (row) => timeCell(row.T) }, ...columns], answer.rows, { id: "rows", attributes: (row) => ({ key: row.UUID }) }),
+      grid([{ title: "Time", cell: (row) => timeCell(row.T) }, ...columns], answer.rows,
+        { id: "rows", class: "cards", attributes: (row) => ({ key: row.UUID }) }),
       answer.hasMore && moreButton(state, `These are the newest ${exact(answer.rows.length)} rows.`),
     ],
   ];
@@ -54,9 +55,11 @@ export function latestValues(state, _, table, { period, where }) {
   const keys = seriesTags(table);
   const others = table.columns.filter((column) => isData(column) && !keys.includes(column)).toSorted((a, b) => b.index - a.index);
   const first = others[state.first] ? Number(state.first) : 0;
+  // A series may have reported since a fixed range ended.
+  const heard = (time) => period.last ? h("span", { title: timeCell(time) }, ago(Number(time) / 1000)) : timeCell(time);
   const columns = [
     ...keys.map((column) => dataColumn(column)),
-    { title: "Last heard", key: HEARD, cell: (row) => HEARD in row && h("span", { title: timeCell(row[HEARD]) }, ago(Number(row[HEARD]) / 1000)) },
+    { title: period.last ? "Last heard" : "Last in range", key: HEARD, cell: (row) => HEARD in row && heard(row[HEARD]) },
     ...others.slice(first, first + COLUMNS_AT_ONCE).map((column) => dataColumn(column, `LAST(${column.short_name})`)),
   ].map((column) => ({ ...column, id: column.key, by: (row) => valueIn(row, column.key) }));
   const question = { table: table.name, select: columns.map(({ key }) => key), where, period };
@@ -73,7 +76,8 @@ export function latestValues(state, _, table, { period, where }) {
   const draw = (answer) => [
     warningsOf(answer),
     !answer.rows.length ? nothing(answer) : [
-      grid(columns, sort ? answer.rows : sorted(naturally, answer.rows, "tags"), { id: "latest", sort: state.sort, attributes: (row) => ({ key: tagsOf(row) }) }),
+      grid(columns, sort ? answer.rows : sorted(naturally, answer.rows, "tags"),
+        { id: "latest", class: "cards", sort: state.sort, attributes: (row) => ({ key: tagsOf(row) }) }),
       answer.hasMore ? moreButton(state, `These are the first ${exact(answer.rows.length)} series.`)
         : h("p", { class: "soft" }, `${exact(answer.rows.length)} series reported in this range.`),
     ],

@@ -1,15 +1,16 @@
 // Buttons that copy the view as a link or as a command.
 
 import { h, redraw } from "./dom.js";
+import { link } from "./state.js";
 
 let copied;
 
-export function shareButtons(command) {
-  const button = (label, text) => h("button", {
-    type: "button", disabled: !text,
+export function shareButtons(command, changes = {}) {
+  const button = (id, label, text) => h("button", {
+    id, type: "button", disabled: !text,
     onclick: () => { copied = { text, url: location.href, key: performance.now() }; redraw(); },
   }, label);
-  return [button("Copy link", location.href), button("Copy as command", command)];
+  return [button("copy-link", "Copy link", new URL(link(changes), location).href), button("copy-command", "Copy as command", command)];
 }
 
 // The newer way to reach the clipboard works only on localhost and with https.

@@ -71,6 +71,6 @@ export function sqlChart(answer, sort) {
   const names = tags.map(({ name }) => name);
   return [
     chart({ lines, tags: names, range }),
-    legend({ lines, tags: names, sort, note: count > MOST && `These are the first ${MOST} of ${exact(count)} lines.` }),
+    legend({ lines, end: range[1], tags: names, sort, note: count > MOST && `These are the first ${MOST} of ${exact(count)} lines.` }),
   ];
 }

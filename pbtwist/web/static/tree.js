@@ -55,7 +55,10 @@ function branches(state, tables, { top, lines }) {
 
   const leaf = (table, column) => {
     const name = column.name.split(".").at(-1);
-    if (!isChartable(column)) return h("li", { key: column.name }, h("button", { class: "soft", title: column.name, onclick: showLatest(table) }, h("span", {}, breakable(name))));
+    if (!isChartable(column)) {
+      return h("li", { key: column.name },
+        h("button", { class: "soft", title: column.name, onclick: showLatest(table) }, h("span", {}, breakable(name))));
+    }
     const choose = (joins) => () => go(choosing(state, tables, table, column, joins));
     const isDrawn = state.column.includes(column.name);
     return h("li", { key: column.name, onmount: isDrawn ? reveal : undefined },
@@ -76,7 +79,7 @@ function branches(state, tables, { top, lines }) {
     const toggle = () => { toggled.set(search + id, !isOpen); redraw(); };
     const open = () => { toggled.set(search + id, true); showLatest(table)(); };
     return h("li", { key: id, class: "branch" },
-      h("div", {},
+      h("div", { onmount: table && table === main ? reveal : undefined },
         h("button", { class: "fold", "aria-label": `Fold or unfold ${title}`, "aria-expanded": String(isOpen), onclick: toggle }),
         h("button", { title: table?.name, "aria-current": String(Boolean(table) && table === main), onclick: table ? open : toggle }, h("span", {}, breakable(title)))),
       isOpen && h("ul", {}, columns.map((column) => leaf(table, column)), [...children.values()].map(branch)));

@@ -28,6 +28,7 @@ from pbtwist.journal.journal import Journal
 from pbtwist.ops import manhole, rejects, watching
 from pbtwist.ops.backup import Backups
 from pbtwist.ops.control import ControlSocket
+from pbtwist.ops.expiry import RejectExpiry, UnusedRetentions
 from pbtwist.ops.manhole import ShellName
 from pbtwist.ops.reload import Reloader
 from pbtwist.ops.retention import RetentionNotice
@@ -126,7 +127,7 @@ class Collector(Component):
             from pbtwist.series.compactor import Compactor
             from pbtwist.series.views import SeriesStore
 
-            yield RetentionNotice(context)
+            yield from (RetentionNotice(context), UnusedRetentions(self.rows.store), RejectExpiry(journal))
             yield Runner(journal, self.rows)
             series = SeriesStore(self.rows.store, lambda: context.config.types)
             yield (compactor := Compactor(series, journal, self.rows.is_adopting))

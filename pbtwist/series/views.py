@@ -1,6 +1,7 @@
 """Opens a table for reading, whatever mixture of raw rows and blocks it is."""
 
 import threading
+import time
 from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from copy import copy
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from cachetools import LRUCache
+from cachetools import TTLCache
 
 from pbtwist.config.settings import TypeSettings
 from pbtwist.core.rows import ARRIVED, LATEST_TIME, SYSTEM_COLUMNS, Column, TableName
@@ -23,6 +24,8 @@ from pbtwist.stores.contract import Bundle, Scan, Snapshot, Store, Table
 
 CACHE_BYTES = 96 << 20
 """This much is kept of blocks' directories, and of when each series has readings. No answer is ever kept."""
+_CACHE_SECONDS = 7 * 86_400
+"""What has not been used for this long goes, as most of it is about blocks that have been merged or have expired."""
 
 PIECE_BYTES = 16 << 20
 SORT_BYTES = 40 << 20
@@ -39,10 +42,17 @@ class Condition(NamedTuple):
 class SeriesStore:
     """A store, with what is known of its series. Its methods block, and several threads may call them at once."""
 
-    def __init__(self, store: Store, types: Callable[[], Mapping[str, TypeSettings]] = dict) -> None:
+    def __init__(
+        self,
+        store: Store,
+        types: Callable[[], Mapping[str, TypeSettings]] = dict,
+        steady: Callable[[], float] = time.monotonic,
+    ) -> None:
         self.store = store
         self._types = types
-        self._cache: LRUCache[Hashable, tuple[Any, int]] = LRUCache(CACHE_BYTES, lambda item: item[1] + 1000)
+        self._cache: TTLCache[Hashable, tuple[Any, int]] = TTLCache(
+            CACHE_BYTES, _CACHE_SECONDS, steady, lambda item: item[1] + 1000
+        )
         self._lock = threading.Lock()
 
     def keys(self, table: TableName) -> frozenset[str]:
@@ -59,7 +69,8 @@ class SeriesStore:
 
     def remember(self, key: Hashable, make: Callable[[], tuple[Any, int]]) -> Any:
         with self._lock:
-            found = self._cache.get(key)
+            if found := self._cache.get(key):
+                self._cache[key] = found
         return found[0] if found else self.keep(key, *make())
 
     def keep(self, key: Hashable, value: Any, size: int) -> Any:

@@ -65,6 +65,8 @@ def _move(config: Config, delete: bool) -> None:
             f"Moved {counted(outcome.moved, 'row')} of {counted(len(tables), 'table')} to the keyspace {keyspace}"
             + f", which had {outcome.present:,} already" * bool(outcome.present)
         )
+        if outcome.expired:
+            click.echo(f"Left out {counted(outcome.expired, 'row')} that `retention` no longer keeps")
         for fault in outcome.faults:
             click.echo(printable(fault), err=True)
         if outcome.faults:

@@ -75,9 +75,10 @@ class Destination:
 
     def copy(self, source: Path, name: str, progress: Callable[[int], None]) -> None:
         """The copy is private, since the journal has senders' messages, and the manhole's key is among the files."""
-        (target := self._unfinished / name).parent.mkdir(parents=True, exist_ok=True)
-        with source.open("rb", 0) as original, target.open("xb") as file:
-            os.fchmod(file.fileno(), 0o600)
+        for folder in reversed(Path(name).parents):
+            (self._unfinished / folder).mkdir(0o700, exist_ok=True)
+        (target := self._unfinished / name).touch(0o600, exist_ok=False)
+        with source.open("rb", 0) as original, target.open("wb") as file:
             while piece := original.read(_PIECE):
                 progress(file.write(piece))
             file.flush()
@@ -87,7 +88,6 @@ class Destination:
     def _finish(self) -> None:
         owner = self._data_dir.stat()
         for folder, _, _ in os.walk(self._unfinished):
-            Path(folder).chmod(0o700)
             _own_as(Path(folder), owner)
             sync(Path(folder))
         for path in list(self._unfinished.iterdir()):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from pbtwist.config.cassandra import CassandraSettings
-from pbtwist.core.rows import ARRIVED, TIME, Column, TableName
+from pbtwist.core.rows import ARRIVED, LATEST_TIME, TIME, Column, TableName
 from testbed.cassandra import new_keyspace
 from testbed.collector import Collector, free_port, http
 from testbed.stores import cassandra_store, make_store, running_reactor
@@ -187,7 +187,8 @@ def test_retention_on_cassandra_counts_from_the_first_arrival(stores, cassandra)
     embedded.write(make_rows({ARRIVED: arrivals}, batch=2, table=short))
     embedded.close()
     collector.config_file.write_text('retention = "48h"\n[types.S]\nretention = "10h"')
-    assert move(collector) == (4, 0)
+    said = collector.cli("move", *collector.flags).stdout
+    assert "Moved 4 rows of 2 tables" in said and "Left out 4 rows" in said
     assert destination.read(N, ARRIVED) == list(enumerate(arrivals))[1:]
     with cassandra.session() as session:
         found = session.execute(f"SELECT stat_name, TTL(data) FROM {collector.flags[-1]}.segments")
@@ -219,7 +220,9 @@ def test_a_damaged_file_keeps_no_other_from_cassandra_and_nothing_is_deleted(sto
 
 def test_a_write_to_cassandra_is_made_again_after_a_timeout_and_taken_back_after_a_refusal(stores):
     collector, embedded, destination = stores
-    embedded.write(make_rows({N: range(4000), TIME: range(NOON, NOON + 4000 * HOUR // 100, HOUR // 100)}))
+    rng = random.Random(1)
+    times = [NOON + n * HOUR // 100 if n % 10 else rng.randrange(1, LATEST_TIME) for n in range(4000)]
+    embedded.write(make_rows({N: range(4000), TIME: times}))
     embedded.close()
     result = faulty_move(collector, "2:time-out,4:refuse", "--delete")
     assert result.returncode == 1 and "1,000 rows of StatTable.M.M were refused: a guardrail" in result.stderr

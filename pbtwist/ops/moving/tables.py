@@ -29,6 +29,7 @@ _RAW = "raw"
 class Outcome:
     moved: int = 0
     present: int = 0
+    expired: int = 0
     faults: list[str] = field(default_factory=list)  # Each says why some rows are not moved.
 
 
@@ -104,6 +105,7 @@ class Mover:
                     frame = frame.filter(pc.greater(frame[frames.field(ARRIVED)], pa.scalar(until)))
                 left -= len(frame)
                 yield frame
+            self.outcome.expired += left
         except StoreAway as damage:
             self.outcome.faults.append(f"{left:,} rows of {view.name} can't be read: {damage}")
         self._progress(left)

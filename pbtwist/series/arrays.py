@@ -80,6 +80,12 @@ def numbered(values: Ints) -> tuple[Ints, Ints]:
     return places[first], firsts
 
 
+def among(hashes: Hashes, wanted: Hashes) -> Mask:
+    """Do as `np.isin` does, which takes ten times as long where many are wanted."""
+    numbers, firsts = numbered(np.append(wanted, hashes))
+    return firsts[numbers[len(wanted) :]] < len(wanted)
+
+
 def stable_order(numbers: Ints) -> Ints:
     """Do a stable `argsort` of small numbers, several times faster, by sorting each with its place attached."""
     return np.sort(numbers << 32 | np.arange(len(numbers))) & 0xFFFFFFFF

@@ -14,9 +14,10 @@ store keeps points at it.
     totals FIELD   for each of those hours, one column's count, sum, minimum and maximum
 
 The last four are summaries, and are missing if they would save little. They and the times have pages, which are Parquet
-files.
+files. A block with very many series is several of these in one file, as `shards` says.
 """
 
+import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -57,6 +58,9 @@ class Header(msgspec.Struct, array_like=True):
     width: int
     arrivals: tuple[int, int]
     on_the_hour: bool  # Some row's time is a whole hour.
+    bits: int = 0  # Unless this is 0, the file is cut into `shards`, and `layout` is the list of those.
+    fullest: int = 0  # One of those has this many entries, and none has more.
+    start: int = 0  # A shard starts here in its file, and counts its offsets from here.
 
     @classmethod
     def parse(cls, data: bytes) -> "Header":
@@ -102,6 +106,39 @@ class SharedTimes(NamedTuple):
 
 Remember = Callable[[str, Callable[[], tuple[Any, int]]], Any]
 """It returns what was made under a name before, or else calls a function that makes it and gives its size."""
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        raise StoreAway(f"the block {name} is damaged or missing: {str(error).splitlines()[0]}") from None
+
+
+def read_section(name: str, open: Callable[[], pa.NativeFile], section: Section, start: int = 0) -> bytes:
+    with _reading(name):
+        data = open().read_at(section.size, start + section.offset)
+        if xxhash.xxh3_64_intdigest(data) != section.hash:
+            raise OSError("a hash differs")
+    return data
+
+
+class _Part(io.RawIOBase):
+    """Part of a file, as a file of its own. Parquet can't be written anywhere but at the start of one."""
+
+    def __init__(self, file: pa.NativeFile, start: int, size: int) -> None:
+        self._file, self._start, self._size, self._at = file, start, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def read(self, size: int = -1) -> bytes:
+        return self._file.read_at(size, self._start + self.seek(size, io.SEEK_CUR) - size)
 
 
 class Block(Ordered):
@@ -174,25 +211,15 @@ class Block(Ordered):
 
     @cached_property
     def _parquet(self) -> pq.ParquetFile:
-        return pq.ParquetFile(self._file, metadata=self._metadata, page_checksum_verification=True, pre_buffer=False)
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, pa.ArrowException) as error:
-            raise StoreAway(f"the block {self._name} is damaged or missing: {str(error).splitlines()[0]}") from None
+        file = _Part(self._file, self.header.start, self.header.size) if self.header.start else self._file
+        return pq.ParquetFile(file, metadata=self._metadata, page_checksum_verification=True, pre_buffer=False)
 
     def _read(self, section: Section) -> bytes:
-        with self._reading():
-            data = self._file.read_at(section.size, section.offset)
-            if xxhash.xxh3_64_intdigest(data) != section.hash:
-                raise OSError("a hash differs")
-        return data
+        return read_section(self._name, lambda: self._file, section, self.header.start)
 
     def _read_rows(self, page: int, fields: Sequence[str]) -> Frame:
         places = {name: place for place, name in enumerate(self.fields)}
-        with self._reading():
+        with _reading(self._name):
             read = self._parquet.read_row_group(page, [str(places[name]) for name in fields], use_threads=False)
         return read.rename_columns(fields)
 

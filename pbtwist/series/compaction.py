@@ -17,12 +17,13 @@ import numpy as np
 import pyarrow as pa
 
 from pbtwist.core.roles import is_marker
-from pbtwist.series.arrays import DAY, HOUR, Ints, Mask, offsets, order_within, portions, ranges, runs
+from pbtwist.series.arrays import DAY, HOUR, Ints, Mask, numbered, offsets, order_within, portions, ranges, runs
 from pbtwist.series.block_writer import BlockWriter
 from pbtwist.series.blocks import Header
 from pbtwist.series.frames import Frame, T, column_of, distinct, expanded_size, field, joined, only, plain, whole
 from pbtwist.series.identity import Keys
 from pbtwist.series.ordered import Directory, Ordered, Pages, arrange, id_halves, ranked, units
+from pbtwist.series.shards import Share, bits_for, join_shards
 from pbtwist.series.views import SORT_BYTES, View
 from pbtwist.stores.contract import Bundle, NewBlock
 
@@ -70,16 +71,14 @@ def compact(view: View, bundles: Sequence[Bundle], scratch: Path, room: int) -> 
 
     Raw bundles are taken in the order given, until the work would pass MOST, or scratch files `room` bytes.
     """
-    sources: dict[int | None, list[Ordered]] = defaultdict(list)
+    sources: dict[int | None, list[Bundle | Ordered]] = defaultdict(list)
     used, load, paths = [], Load(), (scratch / str(number) for number in count())
     is_pile = bool(bundles[0].pile)  # The store keeps these apart from their days, and takes one block for them.
     for bundle in bundles:
-        if view.in_order(bundle) and (is_pile or day_of(bundle) is not None):
-            block = view.block(bundle)
-            if block.describes(view.identity.columns):  # Otherwise a newer schema has made a tag of one of its fields.
-                sources[None if is_pile else day_of(bundle)].append(block)
-                used.append(bundle)
-                load = load.plus(Load.of(bundle))
+        if view.in_order(bundle) and (is_pile or day_of(bundle) is not None) and _has_every_tag(view, bundle):
+            sources[None if is_pile else day_of(bundle)].append(bundle)
+            used.append(bundle)
+            load = load.plus(Load.of(bundle))
 
     rest = [each for each in bundles if each not in used]
     for frame, taken in _chunks(view, rest):
@@ -95,8 +94,13 @@ def compact(view: View, bundles: Sequence[Bundle], scratch: Path, room: int) -> 
             sources[day].append(chunk.pop(day) if is_only else _spilled(chunk.pop(day), next(paths)))
         if is_last:
             break
-    blocks = (_merge(view, own, next(paths)) for own in sources.values())
+    blocks = (_block_of(view, own, paths) for own in sources.values())
     return used, list(filter(None, blocks))
+
+
+def _has_every_tag(view: View, block: Bundle) -> bool:
+    """A block's directory lacks one if a newer schema has made a tag of one of its fields."""
+    return all(view.block(each).describes(view.identity.columns) for each in view.shards(block).values())
 
 
 def _chunks(view: View, bundles: Sequence[Bundle]) -> Iterator[tuple[Frame, list[Bundle]]]:
@@ -151,13 +155,32 @@ def _spilled(rows: Ordered, path: Path) -> Ordered:
     return Ordered(rows.directory, rows.fields, spilled, rows.width)
 
 
-def _merge(view: View, sources: Sequence[Ordered], path: Path) -> NewBlock | None:
+def _block_of(view: View, sources: Sequence[Bundle | Ordered], paths: Iterator[Path]) -> NewBlock | None:
+    """Merge blocks and ordered rows. If they have very many series, that is done a share at a time."""
+    headers = [Header.parse(each.header) for each in sources if isinstance(each, Bundle)]
+    keys = [each.directory.keys.key for each in sources if isinstance(each, Ordered)]
+    series = len(numbered(np.concatenate(keys))[1]) if keys else 0
+    bits = max([bits_for(series), *(max(each.bits, bits_for(each.entries)) for each in headers)])
+
+    def merge(share: Share) -> NewBlock | None:
+        found = (view.shard_with(each, share) if isinstance(each, Bundle) else each for each in sources)
+        opened = (view.block(each) if isinstance(each, Bundle) else each for each in found if each)
+        parts = [(rows, entries) for rows in opened if len(entries := share.of(rows.directory.keys))]
+        return _merge(view, parts, next(paths)) if parts else None
+
+    if not bits:
+        return merge(Share())
+    return join_shards(next(paths), bits, ((share, block) for share in Share.all(bits) if (block := merge(share))))
+
+
+def _merge(view: View, parts: Sequence[tuple[Ordered, Ints]], path: Path) -> NewBlock | None:
+    """Each part has some rows, and those of their entries that are to be merged."""
+    sources, directories = [rows for rows, _ in parts], [(rows.directory, own) for rows, own in parts]
     fields = list(dict.fromkeys([T, *(name for rows in sources for name in rows.fields)]))
-    directories = [rows.directory for rows in sources]
-    tags = joined([each.tags.drop_columns(only(each.tags, fields).column_names) for each in directories])
-    tags, keys = tags.combine_chunks(), Keys.joined([each.keys for each in directories])
-    source = np.repeat(np.arange(len(sources)), [len(each.first) for each in directories])
-    extents = ((each.bounds[:-1], each.counts, each.first, each.last) for each in directories)
+    tags = joined([each.tags.drop_columns(only(each.tags, fields).column_names).take(own) for each, own in directories])
+    tags, keys = tags.combine_chunks(), Keys.joined([each.keys.take(own) for each, own in directories])
+    source = np.repeat(np.arange(len(sources)), [len(own) for _, own in parts])
+    extents = ((each.bounds[own], each.counts[own], each.first[own], each.last[own]) for each, own in directories)
     start, counts, first, last = map(np.concatenate, zip(*extents, strict=True))
     series, alike = ranked(keys), distinct(tags)[0]
     order = np.lexsort([first, series])

@@ -1,9 +1,9 @@
 """Works out the rates of one counter, over any range and in bounded memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow as pa
 from cachetools import LRUCache
 
 from pbtwist.core.rows import ID_HIGH, ID_LOW, SOURCE, TIME, Column
-from pbtwist.series.arrays import DAY, HOUR, SECOND, Hashes, Ints, count_in, mix, runs
+from pbtwist.series.arrays import DAY, HOUR, SECOND, Hashes, Ints, among, count_in, mix, runs
 from pbtwist.series.blocks import Block, Header
 from pbtwist.series.confusion import Confusion
 from pbtwist.series.deletes import Deletes
@@ -23,8 +23,9 @@ from pbtwist.series.intervals import find_intervals
 from pbtwist.series.lives import Lives
 from pbtwist.series.ordered import Ordered, Spans, arrange
 from pbtwist.series.rates import Adder, Totals
-from pbtwist.series.reach import Reach
+from pbtwist.series.reach import Reach, Reaches
 from pbtwist.series.readings import Readings, Slab
+from pbtwist.series.shards import Share
 from pbtwist.series.thinning import Grid
 from pbtwist.series.views import PIECE_BYTES, Condition, View
 from pbtwist.stores.contract import Bundle
@@ -73,6 +74,7 @@ class Rates:
         self._counter = Counted(list(map(field, question.counter)))
         self._groups = Groups(question.keys, question.condition)
         self._followed = np.empty(0, np.uint64)  # These families may have series in a bucket that is carried over.
+        self._deletes: Deletes | None = None
         self._confusion = Confusion(view, question.counter)
         self._sources: LRUCache[Bundle, _Source | None] = LRUCache(4 * PIECE_BYTES, _size)
 
@@ -85,78 +87,90 @@ class Rates:
         grid = _without_last_instant(question.grid, bundles)
         if not any(_overlaps(each, grid) for each in bundles):
             return
-        reach, bundles = self._survey(bundles, grid)
+        self._shares = Share.all(max([0, *(Header.parse(each.header).bits for each in bundles if view.in_order(each))]))
+        reaches, bundles = self._survey(bundles, grid)
         adder = Adder(grid.width, question.increases)
-        for planned in self._windows([each for each in bundles if _overlaps(each, grid)], grid, reach):
-            for window, readings in self._parts(planned, bundles, reach, adder):
+        for planned in self._windows([each for each in bundles if _overlaps(each, grid)], grid, reaches):
+            for window, shares in self._parts(planned, bundles, reaches, adder):
                 # Series are alive in the last instant of the range, even if it has no rows.
                 weighed = window._replace(end=question.grid.end) if window.end == grid.end else window
-                if readings:
+                for readings in shares:
                     self._add(readings, window, weighed, adder)
                 for totals in adder.finish(weighed, is_last=window.end == grid.end):
                     yield from self._rows(totals)
         self.warnings += self._confusion.warnings()
 
     def _parts(
-        self, window: Grid, bundles: Sequence[Bundle], reach: Reach, adder: Adder
-    ) -> Iterator[tuple[Grid, Readings | None]]:
+        self, window: Grid, bundles: Sequence[Bundle], reaches: Reaches, adder: Adder
+    ) -> Iterator[tuple[Grid, Iterator[Readings]]]:
         """Give the window with its readings, or its parts if it turns out to have too many rows of the answer."""
 
-        def read(window: Grid) -> Readings | None:
+        def read(window: Grid) -> Iterator[Readings]:
             if not adder.carries:
                 self._groups.clear()
                 self._followed = self._followed[:0]
-            if not (chosen := self._choose(window, bundles, reach)):
-                return None
-            view, counter, narrowing = self._view, self._counter, self._question.narrowing
-            listed = list_entries(view, counter, window, chosen, self._groups, narrowing, self._followed)
-            sources = [each.rows for each in chosen]
-            first = min(int(each.directory.first.min()) for each in sources)
-            last = max(window.end, *(int(each.directory.last.max()) for each in sources))
-            deletes = Deletes(view, first, last, counter.name)
-            readings = Readings(view, counter, window, sources, *listed, deletes)
-            if self._question.condition:
-                self._followed = np.union1d(self._followed, readings.keys.family)
-            return readings
+            held, followed, series = dict[Bundle, _Source](), self._followed, 0
+            for share, reach in zip(self._shares, reaches, strict=True):
+                chosen = self._choose(window, bundles, share, reach, held)
+                if chosen and len((readings := self._readings(window, chosen, followed)).keys.key):
+                    if (series := series + len(readings.keys.key)) > MAX_SERIES:
+                        raise TooManySeries
+                    yield readings
 
-        readings = read(window)
-        if not (cuts := readings and readings.entries.cuts(window, self._question.window_rows)):
-            yield window, readings
-            return
-        del readings
-        for start, end in pairwise([window.start, *cuts, window.end + 1]):
-            yield (part := Grid(start, end - 1, window.width)), read(part)
+        if not (first := next(shares := read(window), None)):
+            yield window, shares
+        elif not (cuts := first.entries.cuts(window, self._question.window_rows // len(self._shares) + 1)):
+            yield window, chain([first], shares)
+        else:
+            del first, shares
+            for start, end in pairwise([window.start, *cuts, window.end + 1]):
+                yield (part := Grid(start, end - 1, window.width)), read(part)
 
-    def _survey(self, bundles: Sequence[Bundle], grid: Grid) -> tuple[Reach, list[Bundle]]:
-        """Have the table's Reach take in the bundles, nearest first. Return it, and those that are near enough."""
-        view, near = self._view, []
-        key = view.name, view.variant, self._counter.name
-        reach = view.series.remember(key, lambda: (Reach(), 0))
-        reach = Reach() if len(reach) > 4 * MAX_SERIES else reach
+    def _readings(self, window: Grid, chosen: Sequence[Chosen], followed: Hashes) -> Readings:
+        view, counter, sources = self._view, self._counter, [each.rows for each in chosen]
+        listed = list_entries(view, counter, window, chosen, self._groups, self._question.narrowing, followed)
+        first = min(int(each.directory.first.min()) for each in sources)
+        last = max(window.end, *(int(each.directory.last.max()) for each in sources))
+        if not (self._deletes and self._deletes.start <= first and last <= self._deletes.end):
+            self._deletes = Deletes(view, first // HOUR * HOUR, last + HOUR, counter.name)  # They may serve again.
+        readings = Readings(view, counter, window, sources, *listed, self._deletes)
+        if self._question.condition:
+            self._followed = np.append(self._followed, readings.keys.family[~among(readings.keys.family, followed)])
+        return readings
+
+    def _survey(self, bundles: Sequence[Bundle], grid: Grid) -> tuple[Reaches, list[Bundle]]:
+        """Have the table's Reaches take in the bundles, nearest first. Return them, and those that are near enough."""
+        view, near, count = self._view, [], len(self._shares)
+        key = view.name, view.variant, self._counter.name, count
+        reaches = view.series.remember(key, lambda: (Reaches(count), 0))
+        reaches = Reaches(count) if reaches.lines > 4 * MAX_SERIES else reaches
         raw_rows, entries, scattered_rows = _RAW_OUTSIDE, _NEW_ENTRIES, _SCATTERED_OUTSIDE
-        with reach.lock:
-            reach.forget_all_but(bundles)
+        with reaches.lock:
+            for reach in reaches:
+                reach.forget_all_but(bundles)
             for bundle in sorted(bundles, key=lambda each: _distance(each, grid)):
+                is_new = bundle not in reaches[-1].known
                 if bundle.scattered and _distance(bundle, grid) > _NEARBY:
                     if (scattered_rows := scattered_rows - bundle.rows) < 0:
                         continue
                 elif distance := _distance(bundle, grid):
-                    if raw_rows < 0 or entries < 0 or len(reach) > 2 * MAX_SERIES:
+                    if raw_rows < 0 or entries < 0 or reaches.lines > 2 * MAX_SERIES:
                         self.warnings += [_OUT_OF_REACH] * (distance < 7 * DAY)
                         break
                     if not view.in_order(bundle):
                         raw_rows -= bundle.rows
-                    elif bundle not in reach.known:
+                    elif is_new:
                         entries -= Header.parse(bundle.header).entries
                 near.append(bundle)
-                if bundle not in reach.known and (source := self._source(bundle)):
-                    reach.learn(bundle, source.rows.directory.keys, source.spans)
-                    view.series.keep(key, reach, 56 * len(reach) + 200 * len(reach.known))
-                    if len(reach) > 6 * MAX_SERIES:
+                if is_new:
+                    for share, reach in zip(self._shares, reaches, strict=True):
+                        reach.learn(bundle, *_described(self._share_of(bundle, share, {})))
+                    view.series.keep(key, reaches, 56 * reaches.lines + 200 * count * len(reaches[0].known))
+                    if reaches.lines > 6 * MAX_SERIES:
                         raise TooManySeries
-        return reach, near
+        return reaches, near
 
-    def _windows(self, bundles: Sequence[Bundle], grid: Grid, reach: Reach) -> Iterator[Grid]:
+    def _windows(self, bundles: Sequence[Bundle], grid: Grid, reaches: Reaches) -> Iterator[Grid]:
         """Cut the range where a bundle starts, and on the hour if that is near, so that summaries serve.
 
         A window with fewer rows than it needs from outside would save no memory, and be read over and over.
@@ -166,42 +180,54 @@ class Rates:
             cost = bundle.rows
             if self._view.in_order(bundle):
                 header = Header.parse(bundle.header)
-                cost = max(_ENTRY_COST * header.entries + header.longest, min(bundle.rows, _BLOCK_COST))
+                cost = max(
+                    _ENTRY_COST * (header.fullest or header.entries) + header.longest, min(bundle.rows, _BLOCK_COST)
+                )
             costs.append((max(bundle.first, grid.start), cost, bundle.rows))
         start, filled, rows, previous = grid.start, 0, 0, 0
         for time, cost, own in sorted(costs):
-            if filled + cost > limit and time > previous > 0 and rows >= reach.context_rows(time):
+            is_full = filled + cost > limit and time > previous > 0
+            if is_full and rows >= sum(reach.context_rows(time) for reach in reaches):
                 cut = time // HOUR * HOUR if time // HOUR * HOUR > previous else time
                 yield Grid(start, cut - 1, grid.width)
                 start, filled, rows = cut, 0, 0
             filled, rows, previous = filled + cost, rows + own, time
         yield grid._replace(start=start)
 
-    def _choose(self, window: Grid, bundles: Sequence[Bundle], reach: Reach) -> list[Chosen]:
-        """Return all that is in the window, and what its rates need from outside it."""
+    def _choose(
+        self, window: Grid, bundles: Sequence[Bundle], share: Share, reach: Reach, held: dict[Bundle, _Source]
+    ) -> list[Chosen]:
+        """Return all that a share has in the window, and what its rates need from outside it."""
         inside = [each for each in bundles if _overlaps(each, window)]
         if sum(each.rows for each in inside if not self._view.in_order(each)) > _MOST_RAW_ROWS:
             raise TooManySeries
         chosen: dict[Bundle, Chosen] = {}
         room = _MOST_ENTRIES
 
-        def choose(bundle: Bundle, entries: Ints | None = None) -> None:
+        def choose(bundle: Bundle, which: Ints | slice) -> None:
             nonlocal room
-            if source := self._source(bundle):
-                if (room := room - (count := len(source.spans.first))) < 0:
+            if part := self._share_of(bundle, share, held):
+                if (room := room - len(part.spans.first)) < 0:
                     raise TooManySeries
-                chosen[bundle] = Chosen(*source, np.arange(count) if entries is None else entries)
+                chosen[bundle] = part._replace(entries=part.entries[which])
+                if not isinstance(part.rows, Block):
+                    held[bundle] = _Source(part.rows, part.spans)
 
         def describe(bundle: Bundle) -> tuple[Keys, Spans]:
-            source = chosen.get(bundle) or self._source(bundle)
-            return (source.rows.directory.keys, source.spans) if source else _NOTHING
+            return _described(chosen.get(bundle) or self._share_of(bundle, share, held))
 
         for bundle in inside:
-            choose(bundle)
+            choose(bundle, slice(None))
         outside = [each for each in bundles if not _overlaps(each, window)]
-        for bundle, entries in reach.context(window, list(chosen), outside, describe):
-            choose(bundle, entries)
+        for bundle, which in reach.context(window, list(chosen), outside, describe):
+            choose(bundle, which)
         return [chosen[each] for each in sorted(chosen, key=lambda each: each.first)]
+
+    def _share_of(self, bundle: Bundle, share: Share, held: Mapping[Bundle, _Source]) -> Chosen | None:
+        """Return a bundle's entries in a share, if it has any. `held` has rows that are not to be sorted again."""
+        shard = self._view.shard_with(bundle, share) if self._view.in_order(bundle) else bundle
+        source = shard and (held.get(shard) or self._source(shard))
+        return Chosen(*source, entries) if source and len(entries := share.of(source.rows.directory.keys)) else None
 
     def _add(self, readings: Readings, window: Grid, weighed: Grid, adder: Adder) -> None:
         for slab in readings.slabs():
@@ -245,6 +271,13 @@ _OUT_OF_REACH = (
     "There were too many rows around the time range to search them all, so an interval that starts or ends far outside"
     " it may be missing. If they are not yet compacted, `pbtwist compact` helps."
 )
+
+
+def _described(part: Chosen | None) -> tuple[Keys, Spans]:
+    if not part:
+        return _NOTHING
+    which = part.entries if len(part.entries) < len(part.spans.first) else slice(None)
+    return part.rows.directory.keys.take(which), Spans(*(values[which] for values in part.spans))
 
 
 def _size(source: _Source | None) -> int:

@@ -25,6 +25,7 @@ class Deletes:
     """It reads the deletes that bear on a whole table, and on one of its columns, from `start` to `end`."""
 
     def __init__(self, view: View, start: int, end: int, column: str = "", replacing: bool = False) -> None:
+        self.start, self.end = start, end
         paths, roles = [view.name.path, column], [Role.DELETED, *[Role.REPLACED] * replacing]
         self._found: dict[tuple[str, ...], list[tuple[Hashes, Ints]]] = {}
         """For each set of keys that deletes have, this lists the hashes of those keys' values, and the times."""
@@ -85,9 +86,7 @@ def _deleting(
 def _rows(view: View, marker: Column, columns: Sequence[Column], start: int, end: int) -> Iterator[Frame]:
     """Give the rows in a time range that have the marker, if they have the first of the columns."""
     fields = list(map(field, [TIME, *columns]))
-    for bundle in view.snapshot.bundles:
-        if bundle.last < start or bundle.first > end:
-            continue
+    for bundle in view.shards_within(start, end):
         if bundle.header:
             block = view.block(bundle)
             for marked in only(block.directory.tags, [field(marker)]).columns:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbtwist.series.arrays import HOUR, NEVER, Hashes, Ints, Mask, numbered, offsets, owners, ranges, runs
+from pbtwist.series.arrays import HOUR, NEVER, Hashes, Ints, Mask, among, numbered, offsets, owners, ranges, runs
 from pbtwist.series.blocks import Block
 from pbtwist.series.frames import Counted, Frame, field, joined, only, plain
-from pbtwist.series.groups import MAX_SERIES, Groups, TooManySeries
+from pbtwist.series.groups import Groups
 from pbtwist.series.identity import TIES, Keys
 from pbtwist.series.ordered import Ordered, Spans, ranked
 from pbtwist.series.thinning import Grid
@@ -107,7 +107,7 @@ def list_entries(
     if any((part.group < 0).any() for part in parts):
         families = [rows.directory.keys.family[part.entry] for rows, part in zip(sources, parts, strict=True)]
         wanted = np.concatenate([followed, *(own[part.group >= 0] for own, part in zip(families, parts, strict=True))])
-        needed = (np.isin(own, wanted) for own in families)
+        needed = (among(own, wanted) for own in families)
         parts = [_Grouped(*(values[own] for values in part)) for own, part in zip(needed, parts, strict=True)]
     keys = Keys.joined([rows.directory.keys.take(part.entry) for rows, part in zip(sources, parts, strict=True)])
     described = [_describe(view, counter, window, n, sources[n], part) for n, part in enumerate(parts)]
@@ -117,8 +117,6 @@ def list_entries(
         *(np.concatenate([getattr(each, own.name) for each in described])[order] for own in fields(Entries))
     )
     bounds = runs(series[order])
-    if len(bounds) > MAX_SERIES:
-        raise TooManySeries
     keys = keys.take(order[bounds[:-1]])
     if len(order) and _any_overlap(sources):
         entries.whole |= _interleaved(

@@ -77,7 +77,7 @@ class Latest:
         self._flags = self._deletes.flags * is_in_deletes
         """The row of a delete has a time and tags too, but they are not those of a report."""
         self._kept = list(dict.fromkeys([*question.column, *question.deciding, *self._deletes.columns, *self._flags]))
-        self._bundles = sorted(view.snapshot.bundles, key=lambda each: -each.last)
+        self._bundles = sorted(view.shards_within(), key=lambda each: -each.last)
 
     def batches(self) -> Iterator[list[pa.Array]]:
         """Give a time in each row's bucket, its deciding columns, its own time, and the column's kinds."""
@@ -162,9 +162,11 @@ class Latest:
         first, last = np.maximum(directory.first, window.start), np.minimum(directory.last, window.end)
         single = first // window.width == last // window.width
         if known and window.width == NEVER:
-            numbers, _ = numbered(np.concatenate([keys.key, *(each.keys.key for each in known)]))
+            lowest, highest = keys.outer.min(), keys.outer.max()  # A shard has only a narrow range of these.
+            near = [(each, (each.keys.outer >= lowest) & (each.keys.outer <= highest)) for each in known]
+            numbers, _ = numbered(np.concatenate([keys.key, *(each.keys.key[own] for each, own in near)]))
             latest = np.full(len(numbers), -1)
-            np.maximum.at(latest, numbers[len(wanted) :], np.concatenate([each.times for each in known]))
+            np.maximum.at(latest, numbers[len(wanted) :], np.concatenate([each.times[own] for each, own in near]))
             wanted &= last >= latest[numbers[: len(wanted)]]
 
         def described(frame: Frame, entries: Ints) -> _Rows:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from pbtwist.series.arrays import DAY, NEVER, Hashes, Ints, look_up, runs
+from pbtwist.series.arrays import DAY, NEVER, Hashes, Ints, among, look_up, runs
 from pbtwist.series.identity import Keys
 from pbtwist.series.ordered import Spans
 from pbtwist.series.thinning import CONTEXT, Grid
@@ -38,7 +38,6 @@ class Reach:
     """
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
         self.known: set[Bundle] = set()
         self._state: tuple[Hashes, Hashes, Ints] = (
             np.empty(0, np.uint64),
@@ -107,6 +106,18 @@ class Reach:
         )
 
 
+class Reaches(list[Reach]):
+    """It has a Reach for each share of a table's series. Only the thread that holds `lock` may change them."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(Reach() for _ in range(count))
+        self.lock = threading.Lock()
+
+    @property
+    def lines(self) -> int:
+        return sum(map(len, self))
+
+
 def _mirrored(described: tuple[Keys, Spans]) -> tuple[Keys, Spans]:
     keys, spans = described
     return keys, spans._replace(first=-spans.last, last=-spans.first)
@@ -151,6 +162,6 @@ def _look_back(
         if not lacking.any():
             return
         keys, spans = describe(bundle)
-        if len(entries := np.flatnonzero(np.isin(keys.family, families[lacking]))):
+        if len(entries := np.flatnonzero(among(keys.family, families[lacking]))):
             seen = [(keys.take(entries), Spans(*(values[entries] for values in spans)))]
             yield bundle, entries

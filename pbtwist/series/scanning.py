@@ -38,7 +38,7 @@ def scan(
         own = [each.of_each(arrays[columns.index(each.column)]) for each in statistics]
         return _batch([*(arrays[columns.index(column)] for column in wanted.columns), *own])
 
-    bundles = [each for each in view.snapshot.bundles if each.last >= wanted.start and each.first <= wanted.end]
+    bundles = view.shards_within(wanted.start, wanted.end)
     for block, entries in _matching((view.block(each) for each in bundles if each.header), narrowing):
         rest = yield from _without_rows(view, block, entries, wanted, grouped)
         for own, start, end in rest:

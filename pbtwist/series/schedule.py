@@ -21,6 +21,7 @@ FEW, MANY = 4, 12
 
 _SMALL_ROWS = 1_000_000
 _SHORT = HOUR // 12
+_MANY_ENTRIES, _THIN_ROWS = 16_384, 32
 _SETTLING = 2 * HOUR
 """A day is over when the table has rows from this long after it."""
 _LATE_SHARE = 16
@@ -64,9 +65,11 @@ def tasks(
         elif over:
             yield from (Task(run, quiet) for run in _runs(blocks, bool if quiet else _is_balanced))
         else:
-            cool = [each for each in blocks if each.last < newest - HOUR]
-            short = [each for each in blocks if each not in cool and each.last - each.first < _SHORT]
+            thin = list(filter(_is_thin, blocks))
+            cool = [each for each in blocks if each not in thin and each.last < newest - HOUR]
+            short = [each for each in blocks if each not in thin + cool and each.last - each.first < _SHORT]
             yield from (Task(run, quiet) for some in (cool, short) for run in _runs(some, _is_even))
+            yield from (Task(run, quiet) for run in _runs(thin, _is_alike))
 
 
 def _runs(blocks: Sequence[Bundle], is_due: Callable[[Sequence[Bundle]], bool]) -> Iterator[Sequence[Bundle]]:
@@ -84,6 +87,16 @@ def _fits(blocks: Sequence[Bundle]) -> bool:
     for block in blocks:
         load = load.plus(Load.of(block))
     return len(blocks) <= MANY and load.fits()
+
+
+def _is_thin(block: Bundle) -> bool:
+    """Its directory costs a query more than its rows do, so it is merged as soon as it can be, however new it is."""
+    entries = Header.parse(block.header).entries
+    return entries >= _MANY_ENTRIES and block.rows < _THIN_ROWS * entries
+
+
+def _is_alike(run: Sequence[Bundle]) -> bool:
+    return 3 * max(each.rows for each in run) <= 2 * sum(each.rows for each in run)
 
 
 def _is_even(run: Sequence[Bundle]) -> bool:

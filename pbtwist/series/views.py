@@ -8,6 +8,7 @@ from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +18,10 @@ from cachetools import TTLCache
 from pbtwist.config.settings import TypeSettings
 from pbtwist.core.rows import ARRIVED, LATEST_TIME, SYSTEM_COLUMNS, Column, TableName
 from pbtwist.series.arrays import Ints, Mask, count_in
-from pbtwist.series.blocks import Block, Header
+from pbtwist.series.blocks import Block, Header, read_section
 from pbtwist.series.frames import Frame, field, whole
 from pbtwist.series.identity import Identity, configured_keys, variant_of
+from pbtwist.series.shards import Share, read_shards
 from pbtwist.stores.contract import Bundle, Scan, Snapshot, Store, Table
 
 CACHE_BYTES = 96 << 20
@@ -121,7 +123,33 @@ class View:
         """Say whether it is a block that was made with today's keys."""
         return bool(bundle.header) and Header.parse(bundle.header).variant == self.variant
 
+    def shards(self, bundle: Bundle) -> dict[int, Bundle]:
+        """Return a bundle's shards by the numbers of their shares. Most bundles are their own only one."""
+        if not bundle.header or not (header := Header.parse(bundle.header)).bits:
+            return {0: bundle}
+
+        def load() -> tuple[Any, int]:
+            listing = read_section(f"{bundle.id} of {self.name}", partial(self.snapshot.open, bundle), header.layout)
+            return read_shards(listing), 4 * len(listing)
+
+        return {
+            each.number: replace(bundle, header=each.header, first=each.first, last=each.last, rows=each.rows)
+            for each in self.series.remember((self.name, bundle.header), load)
+        }
+
+    def shards_within(self, start: int = 0, end: int = LATEST_TIME) -> list[Bundle]:
+        """Return the shards that may have rows in a time range. Those of one share follow one another."""
+        bundles = (each for each in self.snapshot.bundles if each.last >= start and each.first <= end)
+        numbered = sorted((item for each in bundles for item in self.shards(each).items()), key=itemgetter(0))
+        return [each for _, each in numbered if each.last >= start and each.first <= end]
+
+    def shard_with(self, bundle: Bundle, share: Share) -> Bundle | None:
+        """Return the shard that has all a block's rows of a share, if it has any. No shard may be finer than that."""
+        return self.shards(bundle).get(share.among(Header.parse(bundle.header).bits))
+
     def block(self, bundle: Bundle) -> Block:
+        """Open one of `shards`."""
+
         def remember(part: str, make: Callable[[], tuple[Any, int]]) -> Any:
             return self.series.remember((self.name, self.variant, bundle.header, part), make)
 
@@ -142,10 +170,11 @@ class View:
     def frames(self, bundle: Bundle, columns: Sequence[Column]) -> Generator[Frame, None, None]:
         """Give the rows of any bundle, or of what `sortable` has cut from one."""
         if bundle.header:
-            block, fields = self.block(bundle), list(map(field, columns))
-            for frame in self.block_rows(block, np.arange(block.header.entries), fields, bundle.first, bundle.last):
-                present = [column for column in columns if field(column) in frame.column_names]
-                yield _frame(present, [whole(frame[field(column)]) for column in present])
+            fields = list(map(field, columns))
+            for block in map(self.block, self.shards(bundle).values()):
+                for frame in self.block_rows(block, np.arange(block.header.entries), fields, bundle.first, bundle.last):
+                    present = [column for column in columns if field(column) in frame.column_names]
+                    yield _frame(present, [whole(frame[field(column)]) for column in present])
             return
         with closing(self.snapshot.scan([bundle], Scan(self.name, columns, encoded=True))) as batches:
             for batch in batches:

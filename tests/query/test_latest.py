@@ -7,7 +7,7 @@ import pytest
 from pbtwist.core.roles import Role, marker
 from pbtwist.core.rows import TIME
 from pbtwist.query.engine import Job, Limits
-from pbtwist.series import succession
+from pbtwist.series import shards, succession
 from testbed.collector import free_port
 from testbed.vendor_messages import gnmi
 from tests.query.support import NOW, ListStore, S, attribute, row, tag
@@ -198,16 +198,17 @@ def plainly(rows, start, end, width):
 
 
 @pytest.mark.parametrize("seed", range(15))
-def test_random_changes_deletes_and_late_rows(ask, tmp_path, seed):
+def test_random_changes_deletes_and_late_rows(ask, tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(shards, "SHARD_ENTRIES", 1 + 100 * (seed % 2))
     rng, rows = random.Random(seed), []
     for port in "abc":
         schema, octets = rng.choice([KEYED, ON_CHANGE]), 0
         for time in sorted(rng.choices(range(1, 600), k=rng.choice([3, 40, 300]))):
             octets += rng.randint(-1 * (port == "c"), 9) + 1
             given = rng.choices([schema | {OCTETS: octets}, schema, DELETE], [20, 2, 1])[0]
-            rows.append(row(time, given | {ROUTER: "r", PORT: port}))
+            rows.append(row(time, given | {ROUTER: port.upper(), PORT: port}))
     rows.sort(key=lambda each: each[TIME] + rng.choice([0] * 9 + [200 * S]))
-    rows.append(row(600, KEYED | {ROUTER: "r", PORT: "a", OCTETS: 1}))
+    rows.append(row(600, KEYED | {ROUTER: "A", PORT: "a", OCTETS: 1}))
     store = ListStore(rows, bundle=len(rows) // 4 + 1)
     for bundle in rng.sample(list(store.bundles), rng.randint(0, 3)):
         store.compact(tmp_path, [bundle])

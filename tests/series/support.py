@@ -13,7 +13,7 @@ from pbtwist.config.settings import TypeSettings
 from pbtwist.core.rows import ARRIVED, TIME, TableName
 from pbtwist.query import layouts
 from pbtwist.query.engine import Engine, Job, Limits
-from pbtwist.series import block_writer, compaction, ordered, reach, readings, views
+from pbtwist.series import block_writer, compaction, ordered, reach, readings, shards, views
 from tests.query.support import ListStore, plan_of
 from tests.series.fleets import COUNTER, DAY, HOUR, S
 from tests.series.oracle import WHOLE_RANGE, Oracle
@@ -45,6 +45,7 @@ def shrink_sizes(rng, monkeypatch):
     monkeypatch.setattr(ordered, "_PAGE_BYTES", rng.choice([10_000, 1 << 21]))
     monkeypatch.setattr(compaction, "_SLAB_ROWS", slab_rows := rng.choice([2000, 1 << 18]))
     monkeypatch.setattr(readings, "SLAB_ROWS", slab_rows)
+    monkeypatch.setattr(shards, "SHARD_ENTRIES", rng.choice([1, 3, 1 << 16]))
     monkeypatch.setattr(reach.Reach, "context_rows", lambda *_: 0)
 
 

@@ -14,9 +14,10 @@ import pyarrow as pa
 import pytest
 
 from pbtwist.core.rows import ARRIVED, ID_LOW, TIME, Column
-from pbtwist.series import census
+from pbtwist.series import census, schedule, shards
 from pbtwist.series.arrays import DAY, SECOND
 from pbtwist.series.block_writer import BlockWriter
+from pbtwist.series.blocks import Header
 from pbtwist.series.upkeep import Interrupted, NoRoom, Upkeep
 from pbtwist.stores.contract import Scan, StoreAway
 from testbed import disks
@@ -68,6 +69,35 @@ def test_a_day_becomes_one_block_with_the_same_rows_and_late_rows_join_it(store,
     assert store.read(COUNT) == before
     store.drop(TABLE)
     assert not bundles(store)
+
+
+def test_a_block_of_many_series_has_shards_that_merge_with_those_of_any_other(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_ENTRIES", 16)
+    upkeep, bits = upkeep_of(store, tmp_path), []
+    for batch, ports in enumerate([20, 40, 100, 5]):
+        write(store, batch, ports=ports)
+        before = store.read(TIME, ARRIVED, ID_LOW, PORT, COUNT)
+        finish(upkeep)
+        (block,) = bundles(store)
+        bits.append(Header.parse(block.header).bits)
+        assert store.read(TIME, ARRIVED, ID_LOW, PORT, COUNT) == before
+    assert bits == [0, 2, 3, 3]
+    with store.series.view(TABLE) as view:
+        assert sum(each.rows for each in view.shards(block).values()) == 2400
+        assert max(view.block(each).header.entries for each in view.shards(block).values()) < 32
+
+
+def test_new_blocks_that_are_mostly_directory_stay_few(open_embedded, tmp_path, monkeypatch):
+    monkeypatch.setattr(schedule, "_MANY_ENTRIES", 500)
+    monkeypatch.setattr(schedule, "RAW_ROWS", 500)
+    store, start = open_embedded(), now() // DAY * DAY - DAY
+    upkeep = Upkeep(store.series, tmp_path / "compaction", lambda: start / SECOND + 3600)
+    for batch in range(14):
+        write(store, batch, ports=600, start=start + batch * 200 * SECOND)
+        store.series.store.flush(TABLE)
+        list(iter(lambda: upkeep.step(TABLE, lambda: None), None))
+        assert len(bundles(store)) <= 3
+    assert sum(each.rows for each in bundles(store) if each.header) == 14 * 600
 
 
 def test_readers_see_each_row_once_while_two_compactors_race_with_the_writer(store, tmp_path):

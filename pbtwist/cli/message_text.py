@@ -3,10 +3,10 @@
 import base64
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from google.protobuf import json_format, text_format
@@ -14,6 +14,8 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from pbtwist.core.text import spell_out
+
+Tidier = Callable[[object], object]
 
 _GAP = re.compile(r"(?:\s+|(?:#|//).*)*+")
 """This matches the white space and comments that may stand between two messages."""
@@ -41,9 +43,10 @@ def parse_messages(text: str, kind: type[Message]) -> Iterator[Message]:
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
         return
+    descriptor = kind.DESCRIPTOR
     for at, document in _documents(text, start):
         try:
-            fields = _tidy_message(document, kind.DESCRIPTOR, "a message")
+            fields = _tidy_message(document, descriptor, "a message")
             yield check_complete(json_format.ParseDict(fields, kind(), descriptor_pool=pool))
         except Exception as error:  # Protobuf's parser lets errors of many kinds out, even a SystemError.
             raise _placed(error, text, at) from None
@@ -103,29 +106,43 @@ def _exact(text: str) -> float | int:
     return int(Decimal(text)) if 2**53 <= abs(number) <= 2**64 else number
 
 
-def _tidy_message(value: object, kind: Any, name: str) -> Any:
-    """Respell what protobuf's parser would refuse for no good reason, and refuse what it would misread."""
+@cache
+def _message_tidier(kind: Any, name: str) -> Tidier | None:
+    """Return what respells what protobuf's parser would refuse for no good reason, and refuses what it would misread.
+
+    Each look at a descriptor is slow, so a tidier is chosen once for each field. Most fields need none.
+    """
     if kind.full_name == "google.protobuf.Timestamp":
-        return _time(value, name)
+        return partial(_time, name=name)
     if kind.file.name == "google/protobuf/wrappers.proto":
-        return _tidy_value(value, kind.fields[0], name)
-    if kind.full_name == "google.protobuf.Any" and isinstance(value, dict):
-        return _tidy_any(value, kind, name)
-    if kind.file.name in _OWN_FORMS:
-        return value
+        return _value_tidier(kind.fields[0], name)
+    if kind.full_name == "google.protobuf.Any":
+        return partial(_tidy_any, kind, name)
+    return None if kind.file.name in _OWN_FORMS else partial(_tidy_fields, kind, name)
+
+
+def _tidy_message(value: object, kind: Any, name: str) -> Any:
+    return tidy(value) if (tidy := _message_tidier(kind, name)) else value
+
+
+def _tidy_fields(kind: Any, name: str, value: object) -> object:
     if not isinstance(value, dict):
         raise ValueError(f"{name} must be an object, not {_shown(value)}")
-    tidy, keys = {}, dict[object, str]()
+    fields = _fields(kind)
+    keys: dict[int, str] = {}
     for key, item in value.items():
-        if field := _field(kind, key):
-            if keys.setdefault(field, key) != key:
-                raise ValueError(f"{json.dumps(keys[field])} and {json.dumps(key)} are the same field")
-            item = _tidy_field(item, field)
-        tidy[key] = item
-    return tidy
+        if key in fields:
+            number, tidy = fields[key]
+            if keys.setdefault(number, key) != key:
+                raise ValueError(f"{json.dumps(keys[number])} and {json.dumps(key)} are the same field")
+            if tidy and item is not None:
+                value[key] = tidy(item)
+    return value
 
 
-def _tidy_any(value: dict[str, Any], kind: Any, name: str) -> dict[str, Any]:
+def _tidy_any(kind: Any, name: str, value: object) -> object:
+    if not isinstance(value, dict):
+        return value
     try:
         inner = kind.file.pool.FindMessageTypeByName(str(value["@type"]).rpartition("/")[2])
     except KeyError:
@@ -136,43 +153,59 @@ def _tidy_any(value: dict[str, Any], kind: Any, name: str) -> dict[str, Any]:
 
 
 @cache
-def _field(kind: Any, key: str) -> Any:
+def _fields(kind: Any) -> dict[str, tuple[int, Tidier | None]]:
+    """Return the number and the tidier of each field, under each key that JSON may have for it."""
     extensions = {f"[{each.full_name}]": each for each in kind.file.pool.FindAllExtensions(kind)}
-    return ({**kind.fields_by_name, **{each.json_name: each for each in kind.fields}, **extensions}).get(key)
+    fields = {**kind.fields_by_name, **{each.json_name: each for each in kind.fields}, **extensions}
+    return {key: (field.number, _field_tidier(field)) for key, field in fields.items()}
 
 
-def _tidy_field(value: object, field: Any) -> object:
-    if value is None:
-        return None
-    if field.message_type and field.message_type.GetOptions().map_entry:
-        inner = field.message_type.fields_by_name["value"]
-        if isinstance(value, dict):
-            return {key: _tidy_value(item, inner, field.name) for key, item in value.items()}
-    elif field.is_repeated and isinstance(value, list):
-        return [_tidy_value(item, field, field.name) for item in value]
-    if field.is_repeated:
-        return value  # Protobuf's parser says what is wrong.
-    return _tidy_value(value, field, field.name)
+def _field_tidier(field: Any) -> Tidier | None:
+    """If a map or a list comes in another form, protobuf's parser says what is wrong."""
+    is_map = field.message_type and field.message_type.GetOptions().map_entry
+    tidy = _value_tidier(field.message_type.fields_by_name["value"] if is_map else field, field.name)
+    if not (tidy and field.is_repeated):
+        return tidy
+    if is_map:
+        return lambda value: {key: tidy(item) for key, item in value.items()} if isinstance(value, dict) else value
+    return lambda value: list(map(tidy, value)) if isinstance(value, list) else value
 
 
-def _tidy_value(value: object, field: Any, name: str) -> object:
+def _value_tidier(field: Any, name: str) -> Tidier | None:
     if field.message_type:
-        return _tidy_message(value, field.message_type, name)
-    if field.enum_type and isinstance(value, str):
-        return _enum_name(value, field.enum_type, name)
-    if field.type == field.TYPE_BOOL and isinstance(value, str):
-        return {"true": True, "false": False}.get(value.strip().lower(), value)
-    if field.type == field.TYPE_BYTES and isinstance(value, str):
-        try:  # Protobuf's parser skips whatever is not of the alphabet.
-            packed = value.replace("\n", "").rstrip("=")
-            base64.b64decode(packed + "=" * (-len(packed) % 4), b"-_", validate=True)
-        except ValueError:
-            raise ValueError(f"{name} holds bytes, which JSON gives in base64, and {_shown(value)} is not") from None
-        return packed
-    is_number = field.enum_type or field.type in _FLOATS
-    if (is_number and isinstance(value, bool)) or (field.enum_type and isinstance(value, float) and value % 1):
+        return _message_tidier(field.message_type, name)
+    if field.enum_type:
+        return partial(_tidy_enum, field.enum_type, name)
+    if field.type in _FLOATS:
+        return partial(_tidy_float, name)
+    return {field.TYPE_BOOL: _tidy_bool, field.TYPE_BYTES: partial(_tidy_bytes, name)}.get(field.type)
+
+
+def _tidy_bool(value: object) -> object:
+    return {"true": True, "false": False}.get(value.strip().lower(), value) if isinstance(value, str) else value
+
+
+def _tidy_bytes(name: str, value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    try:  # Protobuf's parser skips whatever is not of the alphabet.
+        packed = value.replace("\n", "").rstrip("=")
+        base64.b64decode(packed + "=" * (-len(packed) % 4), b"-_", validate=True)
+    except ValueError:
+        raise ValueError(f"{name} holds bytes, which JSON gives in base64, and {_shown(value)} is not") from None
+    return packed
+
+
+def _tidy_float(name: str, value: object) -> object:
+    if isinstance(value, bool):
         raise ValueError(f"{name} can't be {_shown(value)}")
-    return spell_out(value) if field.type in _FLOATS else value
+    return spell_out(value)
+
+
+def _tidy_enum(kind: Any, name: str, value: object) -> object:
+    if isinstance(value, bool) or (isinstance(value, float) and value % 1):
+        raise ValueError(f"{name} can't be {_shown(value)}")
+    return _enum_name(value, kind, name) if isinstance(value, str) else value
 
 
 @cache

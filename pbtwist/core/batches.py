@@ -125,7 +125,7 @@ class Batch:
             self.metadata.take(places).to_pylist(),
             self.ids()[places].astype(">u8", order="C").view("V16").ravel().tolist() if self.run else repeat(b""),
         )
-        return list(map(Reject._make, fields))
+        return list(map(tuple.__new__, repeat(Reject), fields))  # `_make` would do the same, in Python.
 
 
 def positions_of(batches: Sequence[Batch]) -> npt.NDArray[np.int64]:

@@ -1,10 +1,6 @@
 """Port counters for the query benchmark: 50 routers of 48 ports, each reporting every 10 s."""
 
 import tempfile
-import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -66,22 +62,3 @@ class Fleet:
             for _ in range(rounds):
                 connection.sendall(self.next_round())
         collector.settle(done + rounds * ROUTERS, timeout=1800)
-
-    @contextmanager
-    def sending(self, collector: Collector, rows_per_second: int) -> Iterator[None]:
-        stop = threading.Event()
-
-        def send() -> None:
-            due = time.monotonic()
-            with collector.connect() as connection:
-                while not stop.wait(max(0, due - time.monotonic())):
-                    connection.sendall(self.next_round())
-                    due += ROUND_ROWS / rows_per_second
-
-        thread = threading.Thread(target=send)
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()

@@ -81,12 +81,16 @@ class Written:
         return pairs if only is None else pairs.filter(pc.equal(pairs["sender"], only))
 
     def _pairs(self, part: Rows) -> pa.RecordBatch:
-        """Sum up the rows of each sender that has any. With the senders [1, 1, 0, 1], `last` becomes [2, 3]."""
+        """Sum up the rows of each sender that has any. Senders come in runs, so this goes by the last row of each run.
+
+        With the senders [1, 1, 0, 1], those `ends` are [1, 2, 3], and `last` becomes [2, 3].
+        """
         sources, number = part.columns[SOURCE], self._numbers.setdefault(part.table, len(self._numbers))
         sender_of = sources.indices.to_numpy()
-        counts = np.bincount(sender_of)
+        ends = np.flatnonzero(np.append(sender_of[1:] != sender_of[:-1], True))
+        counts = np.bincount(sender_of[ends], np.diff(ends, prepend=-1)).astype(np.int64)
         present, last = np.flatnonzero(counts), np.zeros(len(counts), np.intp)
-        np.maximum.at(last, sender_of, np.arange(len(sender_of)))
+        np.maximum.at(last, sender_of[ends], ends)
         times = [part.columns[column].to_numpy()[last[present]] for column in (ARRIVED, TIME)]
         columns = [sources.dictionary.take(present), np.full(len(present), number), counts[present], *times]
         return pa.record_batch(columns, _PAIRS)

@@ -1,6 +1,7 @@
 """Socket to committed rows in the embedded store, in rows per CPU-second of the whole collector process."""
 
 import statistics
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -37,6 +38,20 @@ def tcp_cost(workload: Workload, passes: int, senders: int = 1) -> Cost:
     return cost
 
 
+def compacted_cost(workload: Workload, passes: int) -> Cost:
+    """Count all that the collector does until `pbtwist compact` has ended."""
+    with load.collector(compacting=True) as collector:
+
+        def send() -> None:
+            load.cost(collector, partial(load.over_tcp, collector, workload.messages, passes))
+            subprocess.run([collector.bin / "pbtwist", "compact", "--api", collector.api], check=True, stdout=2)
+
+        cost = load.cost(collector, send)
+        if (rewritten := collector.metric("pbtwist_compaction_rows_total")) < cost.rows:
+            raise AssertionError(f"only {rewritten} of {cost.rows} rows were compacted")
+    return cost
+
+
 def udp_cost(messages: list[bytes], per_second: int, seconds: int, config: str = "", port: int = 0) -> tuple[Cost, int]:
     """And how many datagrams were lost."""
     with load.collector(config=config) as collector:
@@ -67,9 +82,13 @@ def measure(quick: bool = False) -> Iterator[Figure]:
     small, wide = workloads.standard("small"), workloads.standard("wide")
     runs, passes, seconds = (1, 4, 3) if quick else (3, 20, 30)
     tcp = {}
-    for name, workload in (("small", small), ("wide", wide)):
-        tcp[name], figure = against_yardstick(f"TCP, `{name}`", name, 2, runs, partial(tcp_cost, workload, passes))
+    for name, workload, target in (("small", small, 2), ("wide", wide, 3)):
+        tcp[name], figure = against_yardstick(f"TCP, `{name}`", name, target, runs, partial(tcp_cost, workload, passes))
         yield figure
+        parser = workloads.yardstick(name, "--parse-only")
+        yield Figure("that, beside the parser alone", rate(tcp[name]), f"{tcp[name].rate / parser:.2f} of its rate")
+        what = f"TCP, `{name}`, to the end of `pbtwist compact`"
+        yield against_yardstick(what, name, 0.4 * target, 1, partial(compacted_cost, workload, passes))[1]
     memory = max(cost.memory for cost in tcp.values())
     yield Figure("peak memory in those", f"{memory / 1e6:.0f} MB", "", "500 MB", memory < 500e6)
 
@@ -92,7 +111,8 @@ def measure(quick: bool = False) -> Iterator[Figure]:
         yield share("real Junos datagrams, bare, 20,000 a second", cost, udp["wide"], "UDP `wide`", 0.7)
 
     types = tcp_cost(workloads.many_types(200, 100_000), 2 * passes, senders=1000)
-    yield share("200 types from 1,000 senders", types, tcp["small"], "TCP `small`", 1 / 3)
+    yield share("200 types from 1,000 senders", types, tcp["small"], "TCP `small`", 0.5)
+    yield Figure("peak memory in that", f"{types.memory / 1e6:.0f} MB", "", "500 MB", types.memory < 500e6)
     yield share("a 1 MB schema", tcp_cost(workloads.large_schema(100_000), passes), tcp["small"], "TCP `small`", 1 / 3)
     for name, workload in (("small", small), ("wide", wide)):
         yield from at_half_load(name, workload, tcp[name].messages / tcp[name].cpu / 2, seconds)

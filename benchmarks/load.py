@@ -24,10 +24,11 @@ class Cost(NamedTuple):
 
 
 @contextmanager
-def collector(*flags: object, **options: Any) -> Iterator[Collector]:
-    """Its compaction is held, as the series benchmark measures that."""
+def collector(*flags: object, compacting: bool = False, **options: Any) -> Iterator[Collector]:
+    """Unless it is `compacting`, its compaction is held, so that a figure has none of that."""
     with tempfile.TemporaryDirectory() as folder, Collector(Path(folder), *flags, **options) as running:
-        running.hold_compaction()
+        if not compacting:
+            running.hold_compaction()
         yield running
 
 

@@ -48,13 +48,13 @@ def _program() -> tuple[tempfile.TemporaryDirectory[str], Path]:
     return folder, program
 
 
-def yardstick(name: str) -> float:
-    """Rows per CPU-second, measured now."""
+def yardstick(name: str, *flags: str) -> float:
+    """Return its rows per CPU-second, measured now. With "--parse-only", those are of protobuf's parser alone."""
     program = _program()[1]
     file = program.with_name(f"{name}.len32")
     if not file.exists():
         file.write_bytes(len32(standard(name).messages))
-    return json.loads(subprocess.run([program, file], check=True, capture_output=True).stdout)["rows_per_cpu_s"]
+    return json.loads(subprocess.check_output([program, file, *flags]))["rows_per_cpu_s"]
 
 
 def _envelopes(files: bytes | None, name: str, payloads: Iterable[bytes]) -> Iterator[bytes]:

@@ -1,6 +1,6 @@
-"""Run `pbtwist move` in small writes. A fault, as in "2:die", strikes half-way through that write's segments."""
+"""Run `pbtwist move` in small writes. A fault, as in "2:SIGKILL", strikes half-way through that write's segments."""
 
-import os
+import signal
 import sys
 
 from pbtwist.cli import main
@@ -17,8 +17,8 @@ def faulty(self, rows):
     for number, requests in enumerate(steps(self, rows)):
         if fault and number == 1:
             yield requests[: len(requests) // 2 + 1]
-            if fault == "die":
-                os._exit(9)
+            if fault.startswith("SIG"):
+                signal.raise_signal(signal.Signals[fault])
             raise TimeoutError if fault == "time-out" else ValueError("a guardrail")
         yield requests
 

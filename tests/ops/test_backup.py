@@ -4,11 +4,12 @@ import os
 import random
 import shutil
 import signal
+import sqlite3
 import stat
 import subprocess
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -113,6 +114,8 @@ def test_backups_under_load_and_compaction_have_all_that_was_accepted_and_whole_
             moment, after, rewritten = control.receive(), accepted(collector), compacted()
             collector.settle(after + 4000)
             wait_for(lambda: compacted() > rewritten + 4000 * ROWS, "more compaction")
+            with closing(sqlite3.connect(collector.data_dir / "journal.sqlite")) as db:
+                db.execute("PRAGMA wal_checkpoint(PASSIVE)")  # The collector would do this only after 16 MB more.
             for files in moment.values():
                 for name, path in files.items():
                     destination.copy(collector.data_dir / path, name, lambda _: None)

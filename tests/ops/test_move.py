@@ -111,13 +111,13 @@ def test_a_move_to_cassandra_gives_the_same_answers_through_kills_compaction_and
     assert "no Cassandra is named" in refusal(collector)
     assert "a collector is using the embedded store" in refusal(collector, *to_cassandra)
     collector.stop()
-    assert faulty_move(collector, "4:die", *to_cassandra).returncode == 9
+    assert faulty_move(collector, "4:SIGKILL", *to_cassandra).returncode == -9
 
     collector.start()
     report(collector, port, range(100, 200))
     assert collector.cli("compact").stdout.startswith("Rewrote")
     collector.stop()
-    assert faulty_move(collector, "5:die", *to_cassandra).returncode == 9
+    assert faulty_move(collector, "5:SIGTERM", *to_cassandra).stderr.strip() == "Aborted!"
 
     collector.start()
     report(collector, port, range(200, 210))

@@ -30,6 +30,7 @@ def describe(series: SeriesStore, table: Table, base: str, details: Collection[s
         entry["series"] = Identity(table, series.keys(table.name)).described()
     if "span" in details:
         entry["span"] = series.store.span(table.name)
+        entry["retention"] = series.store.retention.seconds(table.name)
     return entry
 
 

@@ -113,6 +113,9 @@ def network(folder):
                 collector.send_tcp(
                     *(write(router, each) for each in moments), port=port, source=f"127.0.0.{router + 1}"
                 )
+        collector.send_tcp(
+            gnmi("system/memory", {"used": 1}, time=now * 10**9, target="lab-leaf9"), port=ports[as_gnmi]
+        )
         collector.send_tcp(*(rest := list(others(now))))
-        collector.settle(3 * len(ROUTERS) * (HOURS * 60 + 1) + len(rest))
+        collector.settle(3 * len(ROUTERS) * (HOURS * 60 + 1) + 1 + len(rest))
         yield collector

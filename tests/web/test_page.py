@@ -331,6 +331,7 @@ def test_the_tree_lists_every_table_and_search_finds_words_and_routers(page, col
     visit(page, collector, last="1h")
     listed = page.locator("#tree [title^=StatTable]").evaluate_all("(buttons) => buttons.map((each) => each.title)")
     assert sorted(listed) == [table["name"] for table in get(collector, "/analytics/tables")]
+    expect(page.locator("#tree [title$='state.counters']")).to_have_text("interfaces › interface › state › counters")
     click(page, "StatTable.Shelf.Shelf")
     assert cells(page, "#latest")[0]["label"] == "top"
 
@@ -344,6 +345,9 @@ def test_the_tree_lists_every_table_and_search_finds_words_and_routers(page, col
     page.locator("#tree .value", has_text="system_id").click()
     click(page, ".ingress_stats.if_octets")
     expect(page.locator("#legend > p")).to_contain_text(f"system_id = {ROUTERS[2]}")
+    for text, values in (("leaf9", ["lab-leaf9"]), ("127.0.0.4", ["127.0.0.4"] * 3)):
+        search.fill(text)
+        expect(page.locator("#tree .value span")).to_have_text(values)
     search.fill("zebra")
     expect(page.locator("#tree")).to_have_text("Nothing matches.")
 
@@ -362,6 +366,7 @@ def test_every_value_can_be_read_exactly(page, collector):
 
     visit(page, collector, "Night", show="rows", last="all")
     expect(page.locator("#rows tbody tr")).to_have_count(100)
+    page.locator("#rows tbody tr").last.scroll_into_view_if_needed()
     page.get_by_role("button", name="Show more").click()
     expect(page.locator("#rows tbody tr")).to_have_count(120)
     expect(page.locator("#rows tbody tr").nth(99)).to_be_in_viewport()

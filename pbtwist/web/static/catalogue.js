@@ -14,6 +14,12 @@ export const isData = (column) => column.name !== "T" && column.name !== "UUID";
 export const isChartable = (column) => isNumber(column) && !column.index && isData(column);
 export const columnOf = (table, name) => table.columns.find((column) => column.name === name || column.short_name === name);
 
+// The type's name, and then the fields that lead to the table. A vendor's table doesn't repeat the first in its `display_name`.
+export function levelsOf({ stat_name, display_name }) {
+  const rest = `${display_name}.`.startsWith(`${stat_name}.`) ? display_name.slice(stat_name.length + 1) : display_name;
+  return [stat_name, ...rest.split(".").filter(Boolean)];
+}
+
 // The tags that tell a table's series apart, or that may.
 export function seriesTags(table) {
   const names = new Set(table.series.flatMap(({ keys, tags }) => [...keys, ...tags]));

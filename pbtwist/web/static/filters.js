@@ -96,9 +96,7 @@ export function filterBar(state, table, period) {
       sign ? `${name} ${SIGNS[sign]} ${inWords(value)}` : text, " ×");
   };
   const joined = (word, items) => items.map((item, place) => [place > 0 && h("span", { class: "soft" }, word), item]);
-  return h("form", { id: "filters", class: "controls", onsubmit },
-    h("span", { class: "label" }, "Where"),
-    joined("and", grouped(state.where).map((texts) => h("span", { class: "controls terms" }, joined("or", texts.map(chip))))),
+  const adding = [
     choice("Column", column.short_name, columns.map(({ short_name }) => [short_name, short_name]), (name) => edit({ name })),
     choice("Comparison", draft.sign, OFFERED, (sign) => edit({ sign })),
     h("input", {
@@ -107,5 +105,10 @@ export function filterBar(state, table, period) {
       onfocus: () => setTimeout(edit, 0, { wantsValues: true }),
     }),
     h("datalist", { id: "values" }, known.slice(0, MOST_SUGGESTIONS).map((value) => h("option", { value }))),
-    h("button", {}, "Add filter"));
+    h("button", {}, "Add filter"),
+  ];
+  return h("form", { id: "filters", class: "controls", onsubmit },
+    h("span", { class: "label" }, "Where"),
+    joined("and", grouped(state.where).map((texts) => h("span", { class: "controls terms" }, joined("or", texts.map(chip))))),
+    h("span", { class: "controls adding" }, adding));
 }

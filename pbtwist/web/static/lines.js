@@ -14,7 +14,7 @@ const hash = (text) => [...text].reduce((sum, character) => Math.imul(sum ^ char
 // Gives each id a place of its own. That follows from the ids alone, so a link gives the same colours, and it seldom
 // changes when another id comes or goes.
 function places(ids) {
-  const size = ids.length === 1 ? 1 : ids.length <= 5 ? 5 : Math.ceil(ids.length / COLOURS) * COLOURS;
+  const size = [1, 3, 5].find((most) => ids.length <= most) ?? Math.ceil(ids.length / COLOURS) * COLOURS;
   const taken = [];
   for (const id of ids.toSorted()) {
     let place = hash(id) % size;

@@ -100,8 +100,10 @@ export function measureControls(state, tables, main) {
     h("button", { type: "button", class: "remove", "aria-label": `Remove ${name}`, onclick: () => change(changes) }, "×");
   const column = (name, place) => {
     const shown = name.split(".").slice(state.column.every((each) => columnOf(main, each)) ? -1 : -2).join(" › ");
+    const { column: found } = find(tables, main, name);
+    const offered = FUNCTIONS.filter(([fn]) => fn !== "BITS" || !found || ["B", ""].includes(unitOf(found)));
     return h("span", { class: "measure" }, h("b", { title: name }, shown),
-      choice(`Function of ${shown}`, functionsOf(state)[place], FUNCTIONS, (fn) => change({ fn: functionsOf(state).with(place, fn) })),
+      choice(`Function of ${shown}`, functionsOf(state)[place], offered, (fn) => change({ fn: functionsOf(state).with(place, fn) })),
       remove(shown, without(state, (other) => other !== place)));
   };
   // The box after the last expression adds one.

@@ -2,7 +2,7 @@
 
 import { ask } from "./answers.js";
 import { get } from "./api.js";
-import { tablePath } from "./catalogue.js";
+import { levelsOf, tablePath } from "./catalogue.js";
 import { escapeRegex, term } from "./filters.js";
 
 const SYNONYMS = [
@@ -22,7 +22,7 @@ export function finder(text) {
     return (name) => spellings.some((spelling) => name.toLowerCase().includes(spelling));
   });
   return (table, columns) => {
-    const open = tests.filter((test) => !test(`.${table.display_name}`));
+    const open = tests.filter((test) => !test(table.name.replace("StatTable", "")));
     const having = (some) => columns.filter(({ name }) => open[some]((test) => test(name)));
     const best = having("every");
     if (best.length || !open.length) return best;
@@ -30,29 +30,32 @@ export function finder(text) {
   };
 }
 
-// A tag is looked for in the highest table that has it, and the highest tables come first.
-async function loadTagValues({ text }, signal, tags) {
+async function loadTagValues(text, signal, tags) {
   await new Promise((resolve) => setTimeout(resolve, TYPING_MS));
-  const began = performance.now(), found = [];
-  for (const { table, name, short_name } of tags()) {
-    if (found.length >= MOST_VALUES || performance.now() - began > PATIENCE_MS) return { found: found.slice(0, MOST_VALUES), isCut: true };
+  const began = performance.now(), found = new Map();
+  const answer = (isCut) => ({ found: [...found.values()].slice(0, MOST_VALUES), isCut: isCut || found.size > MOST_VALUES });
+  for (const { key, table, name, short_name } of tags()) {
+    if (found.size > MOST_VALUES || performance.now() - began > PATIENCE_MS) return answer(true);
     const where = term({ name, sign: "~", value: `(?i).*${escapeRegex(text)}.*` });
-    const values = await get(`${tablePath(table, "column-values", name)}?${new URLSearchParams({ where })}`, signal);
-    found.push(...values.map((value) => ({ table, name, short_name, value })));
-  }
-  return { found: found.slice(0, MOST_VALUES), isCut: found.length > MOST_VALUES };
-}
-
-function textTags(tables) {
-  const tags = new Map();
-  for (const table of tables.toSorted((a, b) => a.name.split(".").length - b.name.split(".").length)) {
-    for (const { name, short_name } of table.columns.filter(({ index, kinds }) => index && kinds.includes("string"))) {
-      const key = `${table.stat_name} ${name}`;
-      if (!tags.has(key)) tags.set(key, { table: table.name, name, short_name });
+    for (const value of await get(`${tablePath(table, "column-values", name)}?${new URLSearchParams({ where })}`, signal)) {
+      if (!found.has(`${key} ${value}`)) found.set(`${key} ${value}`, { table, name, short_name, value });
     }
   }
-  return [...tags.values()].sort((a, b) => (a.name === "Source") - (b.name === "Source"));
+  return answer(false);
+}
+
+// Lists where to look, the likeliest first: tags of the highest levels, each in the first of its tables. If a tag's own level
+// is a table, that has all its values. A vendor's tag such as `target` has no such table, and may be anywhere.
+function placesFor(text, tables) {
+  const pathOf = (table) => levelsOf(table).join("."), paths = new Set(tables.map(pathOf)), seen = new Map();
+  const isAddress = /^(?=.*[.:])[\da-f.:]+$/i.test(text);
+  return tables.flatMap((table) => table.columns.flatMap(({ name, short_name, index, kinds }) => {
+    const level = name === "Source" ? table.stat_name : name.slice(0, name.lastIndexOf(".")), key = `${table.stat_name} ${name}`;
+    if (!index || !kinds.includes("string") || (name === "Source" && !isAddress) || (paths.has(level) && level !== pathOf(table))) return [];
+    seen.set(key, (seen.get(key) ?? 0) + 1);
+    return { key, table: table.name, name, short_name, rank: name.split(".").length + seen.get(key) };
+  })).sort((a, b) => a.rank - b.rank);
 }
 
 // The answer is {found, isCut}, and each of `found` is {table, name, short_name, value}.
-export const askTagValues = (text, tables) => ask(loadTagValues, { text }, { every: Infinity, detail: () => textTags(tables) });
+export const askTagValues = (text, tables) => ask(loadTagValues, text, { every: Infinity, detail: () => placesFor(text, tables) });

@@ -1,6 +1,6 @@
 // The searchable tree of tables and their columns.
 
-import { columnOf, isChartable, isData, shortTableName } from "./catalogue.js";
+import { columnOf, isChartable, isData, levelsOf, shortTableName } from "./catalogue.js";
 import { inWords } from "./cells.js";
 import { h, redraw } from "./dom.js";
 import { narrowed } from "./filters.js";
@@ -19,7 +19,7 @@ let grown;
 
 // A table lists the columns of its own level. Tags from the levels above are listed there.
 const ownColumns = (table) => table.columns.filter((column) =>
-  isData(column) && column.name !== "Source" && (!column.index || column.name.startsWith(`${table.display_name}.`)));
+  isData(column) && column.name !== "Source" && (!column.index || column.name.startsWith(`${levelsOf(table).join(".")}.`)));
 
 function grow(tables) {
   if (grown?.tables === tables && grown.search === search) return grown;
@@ -29,7 +29,7 @@ function grow(tables) {
     const columns = find(table, ownColumns(table));
     if (!columns) continue;
     let node = top;
-    for (const name of [table.stat_name, ...table.display_name.slice(table.stat_name.length).split(".").slice(1)]) {
+    for (const name of levelsOf(table)) {
       if (!node.children.has(name)) node.children.set(name, { name, id: `${node.id}/${name}`, children: new Map(), holds: new Set() });
       node = node.children.get(name);
       node.holds.add(table.name);

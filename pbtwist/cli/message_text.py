@@ -178,7 +178,9 @@ def _value_tidier(field: Any, name: str) -> Tidier | None:
         return partial(_tidy_enum, field.enum_type, name)
     if field.type in _FLOATS:
         return partial(_tidy_float, name)
-    return {field.TYPE_BOOL: _tidy_bool, field.TYPE_BYTES: partial(_tidy_bytes, name)}.get(field.type)
+    if field.type == field.TYPE_BYTES:
+        return partial(_tidy_bytes, name)
+    return _tidy_bool if field.type == field.TYPE_BOOL else None
 
 
 def _tidy_bool(value: object) -> object:

@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,10 +75,10 @@ class Bench:
     def layouts(self, workload: str) -> Iterator[Figure]:
         messages = list(envelopes(workload, self._rows // ROWS_PER_MESSAGE[workload]))
         count = len(messages) * ROWS_PER_MESSAGE[workload]
-        for _ in range(2):  # the first is a warm-up
+        for times in (self._repeats, 1):  # The first is a warm-up, which is long as there are few writes for each row.
             with self._collector() as (collector, keyspace):
                 self._node_seconds(lambda: None, keyspace)  # Cassandra has yet to finish with the new tables.
-                seconds = self._node_seconds(lambda: _deliver(collector, messages), keyspace)
+                seconds = self._node_seconds(partial(_deliver, collector, messages, times), keyspace)
         ours = Cost(count / seconds, self._node.disk_bytes(keyspace) / count)
         with self._store(keyspace) as store:
             rows = contrail.read_rows(store)

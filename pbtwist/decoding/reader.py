@@ -7,7 +7,7 @@ sub-messages are bytes and enums are numbers, so neither descends nor checks UTF
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple, Self
 
@@ -101,7 +101,7 @@ class Reader:
         try:
             return Reading(self._read(messages, wire), [])
         except DecodeError:
-            malformed = list(self._malformed(wire, offsets, 0, len(messages)))
+            malformed = self._malformed(wire, offsets)
         messages = pc.if_else(np.isin(np.arange(len(messages)), malformed), b"", messages)
         return Reading(self._read(messages, as_list(messages)[0]), malformed)
 
@@ -133,18 +133,26 @@ class Reader:
             for slot in self._slots
         ]
 
-    def _malformed(self, wire: memoryview, offsets: Offsets, first: int, end: int) -> Iterator[int]:
-        """Yield the places of the messages that don't parse.
+    def _malformed(self, wire: memoryview, offsets: Offsets) -> list[int]:
+        """Return the places of the messages that don't parse.
 
         A failing range is cut in sixteen, so one bad message costs few parses, and all bad ones about one each.
         """
-        step = -(-(end - first) // 16)
-        for start in range(first, end, step):
-            stop = min(start + step, end)
-            try:
-                self._checked.FromString(wire[offsets[start] : offsets[stop]])
-            except DecodeError:
-                yield from [start] if stop - start == 1 else self._malformed(wire, offsets, start, stop)
+        parse, count, size, failing = self._checked.FromString, len(offsets) - 1, 16, [0]
+        while size < count:
+            size *= 16
+        while size := size // 16:
+            firsts = np.add.outer(failing, np.arange(16) * size).ravel()
+            firsts, failing = firsts[firsts < count], []
+            starts, ends = offsets[firsts].tolist(), offsets.take(firsts + size, mode="clip").tolist()
+            for first, start, end in zip(firsts.tolist(), starts, ends, strict=True):
+                try:
+                    parse(wire[start:end])
+                except DecodeError:
+                    failing.append(first)
+            if not failing:
+                break
+        return failing
 
 
 @lru_cache(maxsize=512)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbtwist.series.arrays import Hashes, Ints, Numbers, look_up, mix, numbered
+from pbtwist.series.arrays import Hashes, Ints, Numbers, mix, numbered
 from pbtwist.series.intervals import rises
 from pbtwist.series.lives import Lives
 from pbtwist.series.thinning import Grid
@@ -54,9 +54,7 @@ class Adder:
     def rename(self, names: tuple[Hashes, Hashes]) -> None:
         """Take in both names of some series. One that was carried into the window may have no life in it."""
         if self._carried:
-            edges, order = self._carried[0], np.argsort(names[0])
-            places, found = look_up(names[0][order], edges["name"])
-            edges["next_name"][found] = names[1][order[places[found]]]
+            self._parts["names"].append({"name": names[0], "next_name": names[1]})
 
     def add(self, lives: Lives, window: Grid) -> None:
         width, times, values = self._width, lives.times, lives.values
@@ -138,6 +136,8 @@ class Adder:
         inner, covers, lives, edges = (_joined(self._parts.pop(name)) for name in ("inner", "covers", "lives", "edges"))
         edges, shares = self._weighed(edges, lives, window)
         if self._carried:
+            if names := self._parts.pop("names", None):
+                _rename(self._carried[0], _joined(names))
             edges, shares = _joined([self._carried[0], edges]), _joined([self._carried[1], shares])
         edges = _by_series(edges)
         self._carried = None
@@ -206,6 +206,13 @@ def _where(columns: Columns, which: Numbers | slice) -> Columns:
 
 def _joined(parts: list[Columns]) -> Columns:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _rename(edges: Columns, names: Columns) -> None:
+    count = len(names["name"])
+    numbers, firsts = numbered(np.append(names["name"], edges["name"]))
+    places = firsts[numbers[count:]]
+    edges["next_name"][places < count] = names["next_name"][places[places < count]]
 
 
 def _number_rows(groups: Ints, buckets: Ints) -> tuple[Ints, Ints, Ints]:

@@ -49,7 +49,7 @@ def main():
             (latest_values, "light", "page-latest", 560),
             (sql, "dark", "page-sql", 900),
         ):
-            with watched_page(browser, color_scheme=scheme, viewport={"width": 1400, "height": height}) as page:
+            with watched_page(browser, color_scheme=scheme, viewport={"width": 1480, "height": height}) as page:
                 show(page, collector)
                 page.screenshot(path=ROOT / "docs" / f"{name}.png")
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from pbtwist.query.errors import QueryError
 from pbtwist.query.fields import SelectedField
 from pbtwist.query.inputs import Fields, LatestInput, RateInput, RowInput
+from pbtwist.query.spreads import SpreadInput
 from pbtwist.query.values import (
     DECIMAL,
     NUMBERS,
@@ -104,7 +105,7 @@ def rates(source: RateInput, grouping: Grouping, aggregates: Sequence[Selected])
     return _subquery(f"SELECT {select_list(values)} FROM {source.name}", values)
 
 
-def percentiles(source: RowInput, grouping: Grouping, aggregates: Sequence[Selected]) -> Subquery:
+def percentiles(source: SpreadInput, grouping: Grouping, aggregates: Sequence[Selected]) -> Subquery:
     """Compute exact percentiles of one column, by nearest rank.
 
     DuckDB's own quantiles are either approximate or held wholly in memory, and to sort all the values is slow. So they
@@ -123,8 +124,10 @@ def percentiles(source: RowInput, grouping: Grouping, aggregates: Sequence[Selec
 
     # Any two FLOATs are so far apart that no rounding in asinh can put them in the wrong order.
     bin_of = f"floor(asinh(greatest(-1e38, least({as_double(sample)}, 1e38))::FLOAT::DOUBLE * 1e9) * 32)::SMALLINT"
-    samples = f"""SELECT *, {bin_of} AS bin FROM (SELECT {select_list(keys | {"x": value}, ["count(*) AS n"])}
-        FROM {source.rows} AND {as_double(value)} IS NOT NULL GROUP BY ALL)"""
+    columns, is_number = select_list(keys | {"x": value}), f"{as_double(value)} IS NOT NULL"
+    samples = f"""SELECT *, {bin_of} AS bin FROM (
+        SELECT {columns}, count(*) AS n FROM {source.rows} AND {is_number} GROUP BY ALL
+        UNION ALL SELECT {columns}, 1 AS n FROM {source.varied_rows} AND {is_number})"""
     bins = f"""SELECT *, (sum(n) OVER ({group}))::BIGINT AS total,
         (sum(n) OVER ({group} ORDER BY bin ROWS UNBOUNDED PRECEDING))::BIGINT AS reached
         FROM (SELECT {", ".join(binned)}, sum(n)::BIGINT AS n FROM samples GROUP BY ALL)

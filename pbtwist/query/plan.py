@@ -16,6 +16,7 @@ from pbtwist.query.fields import BUCKET, EVERY_COLUMN, Formula, Operation, Selec
 from pbtwist.query.inputs import LatestInput, RateInput, RowInput
 from pbtwist.query.names import UUID, Columns
 from pbtwist.query.request import MAX_FIELDS, Query
+from pbtwist.query.spreads import SpreadInput
 from pbtwist.query.values import SqlValue, json_object, named, sort_keys, without_nan
 from pbtwist.stores.contract import Table
 
@@ -167,7 +168,7 @@ class Plan:
             inputs.append(source := kind(f"input{len(inputs)}", self.columns, self._early, *details))
             return source
 
-        passes = [aggregates.percentiles(read(RowInput), grouping, of) for of in spreads.values()]
+        passes = [aggregates.percentiles(read(SpreadInput, column), grouping, of) for column, of in spreads.items()]
         passes += [aggregates.rates(read(RateInput, column), grouping, of) for column, of in counters.items()]
         passes += [aggregates.latest(read(LatestInput, each.column, grouping.width), grouping, each) for each in latest]
         if others or not passes:

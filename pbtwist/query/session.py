@@ -13,10 +13,11 @@ import pyarrow as pa
 
 from pbtwist.core.rows import TableName
 from pbtwist.query import layouts
-from pbtwist.query.database import Batches, Database
+from pbtwist.query.database import Batches, Database, Read
 from pbtwist.query.feeds import Feeds
 from pbtwist.query.inputs import RateInput, RowInput
 from pbtwist.query.plan import Plan
+from pbtwist.query.spreads import SpreadInput, Trial
 from pbtwist.series.views import SeriesStore
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -89,7 +90,12 @@ class Session:
 
     def feed(self, table: TableName, inputs: Iterable[RowInput | RateInput]) -> None:
         for source in inputs:
-            self.db.register(source.name, source.schema, partial(self.read, table, source))
+            read: Read = partial(self.read, table, source)
+            if isinstance(source, SpreadInput):
+                trial = Trial(source, read)
+                self.db.register(source.varied_name, source.schema, partial(trial.rows, varied=True))
+                read = partial(trial.rows, varied=False)
+            self.db.register(source.name, source.schema, read)
 
     def run(self, sql: str) -> Batches:
         self.job.check()

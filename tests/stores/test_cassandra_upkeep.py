@@ -6,13 +6,16 @@ import re
 import time
 from contextlib import suppress
 
+import numpy as np
 import pytest
+from twisted.logger import capturedLogs, formatEvent
 
 from pbtwist.core.rows import ARRIVED, LATEST_TIME, SYSTEM_COLUMNS, TIME, TableName
 from pbtwist.stores.cassandra import expiring, schema, ttls
 from pbtwist.stores.cassandra.segments import DAY
 from testbed.cassandra import new_keyspace
 from testbed.collector import wait_for
+from tests.query.support import ask
 from tests.stores.blocks import Compactor
 from tests.stores.support import HOUR, NAME, NOON, TABLE, N, make_rows, now
 from tests.stores.test_cassandra_blocks import killed_at, summary
@@ -41,7 +44,8 @@ def test_disk_returns_although_an_older_file_lives_on_and_after_a_drop(open_cass
 
     def write(store, table, rows):
         texts = [rng.randbytes(500).hex() for _ in range(rows)]
-        store.write(make_rows({NAME._replace(tag=False): texts}, batch=rows, table=table))
+        times = [NOON + n % 20 * HOUR for n in range(rows)]  # With many partitions, the keys of two files overlap.
+        store.write(make_rows({NAME._replace(tag=False): texts, TIME: times}, batch=rows, table=table))
         cassandra.nodetool("flush", keyspace, "segments")
 
     def size():
@@ -95,7 +99,11 @@ def test_a_shorter_retention_reaches_stored_rows_only_when_asked_to(open_cassand
     )
     for store in (keeping, asked):
         store.reload(M=5 * 86400)
-    assert expiring.outliving(keeping._store._connection, keeping._store.retention) == [TABLE]
+    with capturedLogs() as events:
+        for store in (keeping, keeping, asked):
+            store._store._sweep()
+    (told,) = (text for text in map(formatEvent, events) if "expire_stored_rows" in text)
+    assert told.startswith(f"Rows of 1 table, such as {TABLE}, were stored under a longer")
     for _ in ("raw", "compacted"):
         assert (keeping.read(N), asked.read(N), asked.read(N, table=OTHER)) == ([1, 9], [1], [1, 9])
         compact(keeping, tmp_path, TABLE)
@@ -136,6 +144,21 @@ def test_random_times_take_few_partitions_and_blocks(open_cassandra, count, tmp_
     assert store.read(TIME) == times[:-per_batch]
     store.drop(TABLE)
     assert [count(name) for name in ("segments", "partitions", "hours", "changes", "blocks", "chunks")] == [0] * 6
+
+
+def test_a_router_whose_clock_is_in_1970_has_right_rates_from_blocks_of_many_days(open_cassandra, tmp_path):
+    store, readings, arrived = open_cassandra(), np.arange(1, 12 * 24 * 30), now()
+    increases = [{"T=": day * DAY, "INCREASE(n)": 2 * 7 * (288 - 2 * (day == 0))} for day in range(30)]
+    for batch, some in enumerate([readings[::2], readings[1::2]]):
+        some = some.repeat(2)
+        columns = {NAME: ["a", "b"] * (len(some) // 2), N: 7 * some, TIME: some * HOUR // 12}
+        store.write(make_rows(columns | {ARRIVED: [arrived] * len(some)}, batch))
+        for _ in ("partly raw", "compacted") if batch else ():
+            assert ask(store, tmp_path, "T=86400", "INCREASE(n)", sort_fields=["T="], sort=1) == increases
+            compact(store, tmp_path, TABLE)
+        compact(store, tmp_path, TABLE)
+    with store.series.view(TABLE) as view:
+        assert [each.rows for each in view.snapshot.bundles] == [2 * len(readings)]
 
 
 def test_a_day_with_blocks_of_two_variants_is_still_listed_without_its_partitions(open_cassandra, tmp_path):

@@ -42,6 +42,7 @@ bench: $(VENV)/installed-dev
 soak: $(VENV)/installed-dev
 	$(BIN)/python -m testbed.soak $(FLAGS)
 	$(BIN)/python -m testbed.consumer_group
+	$(BIN)/python -m testbed.year
 	$(BIN)/python -m benchmarks.endurance
 
 fuzz: $(VENV)/installed-dev

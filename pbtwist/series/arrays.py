@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+import pyarrow as pa
 
 Ints = npt.NDArray[Any]
 Hashes = npt.NDArray[Any]  # They are unsigned, and have 64 bits.
@@ -29,6 +30,16 @@ def ranges(starts: Ints, counts: Ints) -> Ints:
     """Return ranges of numbers end to end: the starts [5, 20] and the counts [2, 3] give [5, 6, 20, 21, 22]."""
     bounds = offsets(counts)
     return np.repeat(starts - bounds[:-1], counts) + np.arange(bounds[-1])
+
+
+def reordered(values: Numbers, bounds: Ints, order: Ints) -> Numbers:
+    """Put runs in another order: [a, b, c] with the offsets [0, 2, 3] and the order [1, 0] gives [c, a, b].
+
+    Arrow copies each run at once if it takes it for a string of bytes, which is several times as fast as indexing.
+    """
+    buffers = [None, pa.py_buffer(bounds * values.itemsize), pa.py_buffer(np.ascontiguousarray(values).view(np.uint8))]
+    taken = pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers).take(order)
+    return np.frombuffer(taken.buffers()[2], values.dtype, len(values))
 
 
 def runs(*keys: Numbers) -> Ints:

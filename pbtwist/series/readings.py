@@ -21,7 +21,7 @@ from pbtwist.series.arrays import (
     offsets,
     order_within,
     owners,
-    ranges,
+    reordered,
     runs,
 )
 from pbtwist.series.blocks import Block
@@ -154,8 +154,8 @@ class Readings:
         places = np.argsort(order)
         if (places[1:] > places[:-1]).all():
             return times, values, gaps, counts
-        rows = ranges(offsets(counts)[places], counts[places])
-        return times[rows], values[rows], gaps[rows], counts[places]
+        times, values, gaps = (reordered(each, offsets(counts), places) for each in (times, values, gaps))
+        return times, values, gaps, counts[places]
 
     def _thin(self, entries: Ints, way: int) -> tuple[Ints, Numbers, Mask, Ints]:
         """Do as `_read` does, for entries of one source that are all read in one way."""

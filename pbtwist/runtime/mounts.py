@@ -1,5 +1,6 @@
 """What kind of storage a folder is on, as far as Linux tells."""
 
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -10,19 +11,18 @@ _NETWORKED = ("nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "glusterfs", "cep
 
 
 class Mount(NamedTuple):
-    point: Path
     kind: str
-    root: str  # This folder of the file system is the one that appears at `point`.
+    root: str  # This folder of the file system is the one that is mounted.
 
     @classmethod
     def of(cls, folder: Path) -> Self:
-        """The folder need not exist. Without a table of mounts, as on macOS, it is taken to be on a plain disk."""
-        mounts = [cls(Path("/"), "", "/")]
-        for line in MOUNT_TABLE.read_text(errors="surrogateescape").splitlines() if MOUNT_TABLE.exists() else ():
-            words = [re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), word) for word in line.split(" ")]
-            mounts.append(cls(Path(words[4]), words[words.index("-") + 1].removeprefix("fuse."), words[3]))
-        above = [mount for mount in mounts if folder.resolve().is_relative_to(mount.point)]
-        return max(reversed(above), key=lambda mount: len(mount.point.parts))  # At one point, the last hides the rest.
+        """The folder need not exist. One that is in no table of mounts, as on macOS, is taken to be on a plain disk."""
+        if MOUNT_TABLE.exists():
+            wanted = mount_id(folder)  # This may add to the table.
+            for line in os.fsdecode(MOUNT_TABLE.read_bytes()).split("\n"):
+                if (words := line.split(" "))[0] == wanted:
+                    return cls(words[words.index("-") + 1].removeprefix("fuse."), words[3])
+        return cls("", "/")
 
     @property
     def is_networked(self) -> bool:
@@ -38,3 +38,23 @@ class Mount(NamedTuple):
         return (
             "in memory, which a restart of the machine or the pod empties" if self.kind in ("tmpfs", "ramfs") else None
         )
+
+
+def nearest_existing(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+
+
+def mount_id(folder: Path) -> str | None:
+    """Paths can't tell which mount a folder is on, since one mount may hide another. So the kernel is asked.
+
+    Opening the folder also makes an automounter mount it. If it can't be opened, that is for its user to report.
+    """
+    try:
+        descriptor = os.open(nearest_existing(folder), os.O_PATH | os.O_DIRECTORY)
+    except OSError:
+        return None
+    try:
+        found = re.search(r"mnt_id:\s*(\d+)", Path(f"/proc/self/fdinfo/{descriptor}").read_text())
+        return found[1] if found else None
+    finally:
+        os.close(descriptor)

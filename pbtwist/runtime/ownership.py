@@ -7,7 +7,7 @@ from pathlib import Path
 from pbtwist.config.settings import Config
 from pbtwist.core.errors import SetupError
 from pbtwist.runtime.component import Component
-from pbtwist.runtime.mounts import Mount
+from pbtwist.runtime.mounts import Mount, nearest_existing
 
 
 class DataFolder(Component):
@@ -32,8 +32,8 @@ class DataFolder(Component):
 
     def check(self) -> str:
         folder = self.context.config.data_dir
-        nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        nearest = nearest_existing(folder)
+        if not (os.access(nearest, os.W_OK | os.X_OK) and nearest.is_dir()):
             raise SetupError(f"{nearest} is not a folder that this user can write to")
         return "\n".join([str(folder) if nearest == folder else f"{folder} will be made", *self._warnings()])
 

@@ -37,6 +37,12 @@ def is_loopback(host: str) -> bool:
         return host.lower().rstrip(".") == "localhost"
 
 
+def _covers(host: str | None, other: str | None) -> bool:
+    """Say whether a port that is bound to one host takes that port of the other too."""
+    host, other = ((each or "::").strip("[]") for each in (host, other))
+    return host in ("::", other) or (host == "0.0.0.0" and ":" not in other)
+
+
 class ListeningPort(Component):
     """A port of one address. Without `host` it takes IPv4 and IPv6 on every address."""
 
@@ -58,7 +64,7 @@ class ListeningPort(Component):
     def declare(self, name: str) -> None:
         """Raise SetupError if another component wants the same port."""
         for other in self.context.ports.setdefault(name, {}).keys() - {self}:
-            if self.host == (host := self.context.ports[name][other]) or not (host and self.host):
+            if _covers(self.host, host := self.context.ports[name][other]) or _covers(host, self.host):
                 raise SetupError(f"{name} is used twice")
         self.context.ports[name][self] = self.host
 

@@ -1,5 +1,6 @@
 """The data folder on storage that would lose or corrupt the journal."""
 
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,40 +14,65 @@ from pbtwist.runtime.ownership import DataFolder
 from testbed import disks
 from tests.support import need
 
-POD = r"""900 800 0:70 / / rw,relatime master:1 - overlay overlay rw,lowerdir=/l,upperdir=/u,workdir=/w
-901 900 8:1 /var/lib/kubelet/pods/7/volumes/kubernetes.io~empty-dir/tmp {0}/scratch rw - ext4 /dev/sda1 rw
-902 900 0:71 / {0}/my\040share rw,relatime - autofs systemd-1 rw
-903 902 0:72 / {0}/my\040share rw,relatime shared:5 master:2 - nfs4 192.0.2.1:/dockerdata-nfs rw,vers=4.1
-904 903 8:16 / {0}/my\040share/disk rw - xfs /dev/sdb rw
-905 900 0:73 / {0}/gluster rw - fuse.glusterfs 192.0.2.1:/volume rw
-"""
+
+def notes(folder):
+    data_folder = DataFolder(Context(Clock(), Config(data_dir=folder)))
+    data_folder.configure()
+    return data_folder.check().partition("\n")[2]
 
 
 @pytest.fixture
-def check(tmp_path, monkeypatch):
-    """No NFS server can be had in a test, so the kernel's table is a made one."""
-    (tmp_path / "mountinfo").write_text(POD.format(tmp_path))
+def pretend(tmp_path, monkeypatch):
+    """No NFS server can be had in a test, so the kernel's table is a made one, about the mount of `tmp_path`."""
     monkeypatch.setattr(mounts, "MOUNT_TABLE", tmp_path / "mountinfo")
 
-    def check(folder):
-        data_folder = DataFolder(Context(Clock(), Config(data_dir=tmp_path / folder)))
-        data_folder.configure()
-        return data_folder.check().partition("\n")[2]
+    def pretend(kind, root="/"):
+        mounts.MOUNT_TABLE.write_bytes(
+            b"0 1 0:72 / /caf\xe9\x0c\r\\040 rw - nfs 192.0.2.1:/other rw\n"
+            + f"{mounts.mount_id(tmp_path)} 1 0:70 {root} /data rw shared:5 master:2 - {kind} source rw\n".encode()
+        )
 
-    return check
-
-
-def test_a_network_file_system_is_refused(check, tmp_path):
-    (tmp_path / "link").symlink_to(tmp_path / "my share")
-    for folder, kind in (("my share/data", "nfs4"), ("link/data", "nfs4"), ("gluster", "glusterfs")):
-        with pytest.raises(SetupError, match=rf"network file system \({kind}\).*local disk or a block volume"):
-            check(folder)
+    return pretend
 
 
-def test_only_storage_that_goes_with_the_pod_is_warned_of(check):
-    assert "container's own layer" in check("my shared/data")
-    assert "emptyDir" in check("scratch/data")
-    assert check("my share/disk/data") == ""
+@pytest.mark.parametrize("kind", ["nfs4", "cifs", "fuse.glusterfs"])
+def test_a_network_file_system_is_refused(pretend, tmp_path, kind):
+    pretend(kind)
+    with pytest.raises(SetupError, match=rf"system \({kind.removeprefix('fuse.')}\).*local disk or a block volume"):
+        notes(tmp_path / "new" / "data")
+
+
+@pytest.mark.parametrize("kind", ["xfs", "zfs", "fuseblk", "9p", "virtiofs", "fakeowner", "fuse.grpcfuse"])
+def test_disks_and_the_shared_folders_of_wsl_and_docker_desktop_are_taken(pretend, tmp_path, kind):
+    pretend(kind)
+    assert notes(tmp_path / "data") == ""
+
+
+def test_storage_that_goes_with_the_pod_is_warned_of(pretend, tmp_path):
+    pretend("overlay")
+    assert "container's own layer" in notes(tmp_path)
+    pretend("ext4", "/var/lib/kubelet/pods/7/volumes/kubernetes.io~empty-dir/tmp")
+    assert "emptyDir" in notes(tmp_path)
+
+
+@pytest.mark.parametrize("target", ["nowhere", "link"])
+def test_check_refuses_a_link_that_leads_to_no_folder_as_a_start_does(tmp_path, target):
+    (tmp_path / "link").symlink_to(target)
+    with pytest.raises(SetupError, match="link is not a folder"):
+        notes(tmp_path / "link")
+
+
+def test_a_link_is_followed_and_a_hidden_mount_does_not_count(tmp_path):
+    need(disks.available(), "root, to mount a file system")
+    (tmp_path / "disk" / "inner").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("outer/inner")
+    with disks.small_disk(tmp_path / "outer" / "inner", 1):
+        assert mounts.Mount.of(tmp_path / "link" / "data").kind == "tmpfs"
+        subprocess.run(["mount", "--bind", tmp_path / "disk", tmp_path / "outer"], check=True)
+        try:
+            assert mounts.Mount.of(tmp_path / "link" / "data").root.endswith("/disk")
+        finally:
+            subprocess.run(["umount", tmp_path / "outer"], check=True)
 
 
 def test_the_log_warns_of_a_real_file_system_in_memory(start, tmp_path):

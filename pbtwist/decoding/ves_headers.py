@@ -108,13 +108,33 @@ def read_keys(events: Sequence[pa.Array]) -> tuple[list[bytes], npt.NDArray[np.f
     wire, _ = as_list(pa.concat_arrays(map(_without_payloads, events)))
     parsed = _Events.FromString(wire)
     written = parsed.SerializeToString()
-    keys = _whole(written).to_pylist()
-    parsed.DiscardUnknownFields()
-    if len(known := parsed.SerializeToString()) < len(written):
-        # upb writes unknown fields last, as Java does, but in the order in which they came.
-        tidy = cache(lambda fields: as_java_writes(fields) if len(fields) <= _MOST_UNKNOWN_BYTES else fields)
-        keys = [start + tidy(key[len(start) :]) for start, key in zip(_whole(known).to_pylist(), keys, strict=True)]
+    keys = (headers := _whole(written)).to_pylist()
+    if _may_have_unknown_fields(headers):
+        parsed.DiscardUnknownFields()
+        if len(known := parsed.SerializeToString()) < len(written):
+            # upb writes unknown fields last, as Java does, but in the order in which they came.
+            tidy = cache(lambda fields: as_java_writes(fields) if len(fields) <= _MOST_UNKNOWN_BYTES else fields)
+            starts = _whole(known).to_pylist()
+            keys = [start + tidy(key[len(start) :]) for start, key in zip(starts, keys, strict=True)]
     return keys, _times(written).field(0).to_numpy().astype(np.float64)
+
+
+def _may_have_unknown_fields(headers: pa.Array) -> bool:
+    """Say whether anything may follow the last known field in any of the valid headers that upb wrote.
+
+    That field is vesEventListenerVersion, whose tag is 92 01, or the stndDefinedNamespace after it, whose tag is 9A 01.
+    Every valid header has the first. So if 92 01 occurs 500 times in 500 headers, each of those is that tag. One at 80
+    with the length 5 ends at 88, and there the header must end too, or have only a namespace left.
+    """
+    ends = byte_offsets(headers)[1:]
+    data = np.frombuffer(headers.buffers()[2], np.uint8, ends[-1])
+    tags = np.flatnonzero(data[:-2] == 0x92)
+    tags = tags[data[tags + 1] == 0x01]
+    if len(tags) != len(headers) or (lengths := data[tags + 2]).max() > 0x7F:
+        return True
+    after = tags + 3 + lengths
+    low, high, length = (data.take(after + step, mode="clip") for step in range(3))
+    return not np.all((after == ends) | ((low == 0x9A) & (high == 0x01) & (after + 3 + length == ends)))
 
 
 def _without_payloads(events: pa.Array) -> pa.Array:

@@ -10,7 +10,8 @@ import pytest
 from google.protobuf.message import DecodeError
 
 from pbtwist import ves
-from pbtwist.decoding.ves_headers import read_headers, read_keys
+from pbtwist.decoding.ves_headers import _may_have_unknown_fields, read_headers, read_keys
+from pbtwist.wire.framing import write_varint
 from pbtwist.wire.unknown_fields import as_java_writes
 from tests.support import samples
 
@@ -70,6 +71,25 @@ def plain_key(event):
     whole = (header := ves.decode(event).commonEventHeader).SerializeToString()
     header.DiscardUnknownFields()
     return whole[: header.ByteSize()] + as_java_writes(whole[header.ByteSize() :])
+
+
+@pytest.mark.parametrize("namespace", ["", "beat", "n" * 130])
+@pytest.mark.parametrize("version", ["7.2", "7.2" + "0" * 130])
+@pytest.mark.parametrize(
+    "last", [b"\xa2\x01\x00", b"\x9a\x02\x01x", b"\xa2\x01\x06\x92\x01\x037.2", b"\xa2\x01\x07\x9a\x01\x04beat"]
+)
+def test_one_header_with_unknown_fields_is_found_even_if_they_look_like_known_ones(namespace, version, last):
+    header = ves.event("d", "s", vesEventListenerVersion=version, stndDefinedNamespace=namespace).commonEventHeader
+    plain, higher = header.SerializeToString(), b"\xa0\x06\x01"
+    headers = [plain, plain + higher + last, plain]
+    events = pa.array([b"\x0a" + write_varint(len(each)) + each for each in headers])
+    assert read_keys([events])[0] == [plain, plain + last + higher, plain]
+
+
+def test_plain_headers_are_not_searched_for_unknown_fields():
+    events = [ves.event("d", "s", stndDefinedNamespace=each, lastEpochMicrosec=1 << 50) for each in ("", "beat", "")]
+    keys = [each.commonEventHeader.SerializeToString() for each in events]
+    assert not _may_have_unknown_fields(pa.array(keys))
 
 
 def test_damaged_events_are_judged_as_protobufs_own_parser_judges_them():

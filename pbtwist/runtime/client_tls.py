@@ -4,6 +4,7 @@ The server's name is always verified, and it must be among the certificate's sub
 is not enough.
 """
 
+import re
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,9 +42,15 @@ def wrong_name(error: OSError, host: str | None) -> str | None:
 @contextmanager
 def _loading(paths: list[Path | str | None], if_invalid: str) -> Iterator[None]:
     """OpenSSL's errors name no file, so each file is opened here first."""
+    files = [Path(each) for each in paths if each]
     try:
-        for path in [Path(each) for each in paths if each]:
+        for path in files:
             path.open("rb").close()
         yield
     except OSError as error:
-        raise SetupError(f"can't read {error.filename}: {error.strerror}" if error.filename else if_invalid) from None
+        if error.filename:
+            raise SetupError(f"can't read {error.filename}: {error.strerror}") from None
+        for path in filter(Path.is_file, files):
+            if re.search(rb"-----\r[^\r\n]", path.read_bytes()):
+                raise SetupError(f"{path} ends its lines with CR alone; save it with LF or CRLF") from None
+        raise SetupError(if_invalid) from None

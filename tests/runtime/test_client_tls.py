@@ -57,7 +57,9 @@ def test_authorities_saved_on_windows_and_joined(authority, tmp_path):
 
 def test_a_file_that_cannot_be_used_is_named(authority, tmp_path):
     (cert, key), (_, other_key) = authority.issue("one"), authority.issue("other")
+    (old_mac := tmp_path / "mac.pem").write_bytes(key.read_bytes().replace(b"\n", b"\r"))
     for files, words in [
+        ((None, cert, old_mac), "mac.pem ends its lines with CR alone"),
         ((tmp_path / "nowhere", None, None), "can't read .*nowhere: No such file"),
         ((key, None, None), "one.key holds no PEM certificate"),
         ((None, cert, tmp_path), "can't read .*: Is a directory"),

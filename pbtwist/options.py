@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 from twisted.python import usage
 
-from pbtwist.config.forms import loosely
+from pbtwist.config.forms import is_off, loosely
 from pbtwist.config.listen import Listen
 from pbtwist.config.settings import Config, load_config, with_flag
 from pbtwist.config.tables import TableReader
@@ -59,11 +59,11 @@ class Options(usage.Options):
         self._add("schemas", path)
 
     def opt_cassandra(self, hosts: str) -> None:
-        """HOST[:PORT],... Store rows in Cassandra."""
+        """HOST[:PORT],... Store rows in Cassandra; or 'off'."""
         self._add("cassandra", hosts)
 
     def opt_kafka(self, brokers: str) -> None:
-        """HOST:PORT,... Kafka's brokers, for VES events, `publish` and [[consume]]."""
+        """HOST:PORT,... Kafka's brokers, for VES events, `publish` and [[consume]]; or 'off'."""
         self._add("kafka", brokers)
 
     def opt_grpc_port(self, port: str) -> None:
@@ -75,16 +75,21 @@ class Options(usage.Options):
 
     def parseOptions(self, options: Sequence[str] | None = None) -> None:
         """A flag may be in any case, and one that takes a list may be followed by several words, as from `*.proto`."""
-        words, flag, spelt = iter(sys.argv[1:] if options is None else options), "", []
+        words, flag = iter(sys.argv[1:] if options is None else options), ""
+        spelt: list[str] = []
         for word in words:
             if word.startswith("-"):
-                attached = re.fullmatch(r"(-[a-z])=?([\d/.].*)", word)  # As in -p3333.
+                attached = re.fullmatch(r"(-[a-z])=?([a-zA-Z_-]*[^a-zA-Z_=-].*)", word)  # As in -p3333.
                 name, has_value, value = (attached[1], "=", attached[2]) if attached else word.partition("=")
                 flag = self._flag_for(name)
                 if flag in ("help", "version"):
                     super().parseOptions([f"--{flag}"])  # This ends the process.
-                if not has_value and (value := next(words, "--")).startswith("--"):
+                is_missing = not has_value and (value := next(words, "-")).startswith("-")
+                # An empty name, as from a variable that is not set, must not leave the collector without its settings.
+                if is_missing or (flag.endswith("config") and not value):
                     raise usage.UsageError(f"--{flag} needs a value")
+                if flag == "config" and any(each.startswith("--config=") for each in spelt):
+                    raise usage.UsageError("--config is given twice, and only one file is read")
             elif flag in self._LISTS:
                 value = word
             else:
@@ -93,15 +98,19 @@ class Options(usage.Options):
         super().parseOptions(spelt)
 
     def _flag_for(self, typed: str) -> str:
-        """As ever with Twisted, the start of a flag will do if no other starts so."""
+        """As ever with Twisted, the start of a flag will do if no other starts so.
+
+        A setting's name is not taken for the start of another word, as `--ca` would be for `--cassandra`.
+        """
         flags, name = sorted(each.rstrip("=") for each in self.longOpt), loosely(typed)
         exact = {loosely(short): each for short, each in self.synonyms.items()} | {"h": "help"}
         found = [exact[name]] if name in exact else [each for each in flags if loosely(each).startswith(name)]
         if name in _TWISTD_FLAGS:
             raise usage.UsageError(f"{typed} is an option of twistd itself, so it goes before `pbcollector`")
-        if len(found) == 1:
+        homes = TableReader(Config, Path()).homes_of(name)
+        if len(found) == 1 and (not homes or name in (loosely(found[0]), found[0].partition("-")[0])):
             return found[0]
-        if homes := TableReader(Config, Path()).homes_of(name):
+        if homes:
             raise usage.UsageError(
                 f"{typed} is no flag, but a setting for the file that --config names: it goes {homes}"
             )
@@ -125,8 +134,9 @@ class Options(usage.Options):
             config = load_config(here / expanduser(self["config"])) if self["config"] else Config()  # noqa: PTH111
         config = replace(config, data_dir=here / config.data_dir)
         for flag, key in self._KEYS.items():
-            if self[flag] is not None:
-                config = with_flag(config, key, self[flag], f"--{flag}", here)
+            if (value := self[flag]) is not None:
+                is_unused = flag in ("cassandra", "kafka") and all(map(is_off, value))
+                config = with_flag(config, key, [] if is_unused else value, f"--{flag}", here)
         for text in self["grpc-port"] or ():
             port = with_flag(Config(), "port", text, "--grpc-port", here).port
             # One that is in the file keeps its `tls` and `allow`.

@@ -9,7 +9,8 @@ from pbtwist.core.errors import SetupError
 from pbtwist.core.text import printable
 
 
-@click.command(context_settings={"ignore_unknown_options": True})
+# With a short option of its own, click would find -h in -c/home/pbtwist.toml. It is left to the collector's flags.
+@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
 @click.option("--print-cql", is_flag=True, help="Only print the CQL that creates the Cassandra keyspace and tables.")
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED)
 def check(print_cql: bool, flags: Sequence[str]) -> None:

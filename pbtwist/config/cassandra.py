@@ -1,11 +1,11 @@
 """Defines the `[cassandra]` table of the settings, and checks what can be checked without a server."""
 
 import re
-from ipaddress import IPv6Address
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pbtwist.config.forms import Word, whole_number
+from pbtwist.config.hosts import read_server
 from pbtwist.config.values import ClientTls, Section
 
 DEFAULT_PORT = 9042
@@ -39,12 +39,4 @@ class CassandraSettings(Section, frozen=True):
 
 
 def split_host(text: str) -> tuple[str, int]:
-    """Return the host and port in HOST, HOST:PORT, an IPv6 address, or one in brackets with a port."""
-    if match := re.fullmatch(r"\s*(?:([\w-]+(?:\.[\w-]+)*\.?)|\[([\w:.%]+)\])(?::(\d{1,5}))?\s*", text):
-        port = int(match[3] or DEFAULT_PORT)
-        if 0 < port < 65536:
-            return match[1] or match[2], port
-    try:
-        return str(IPv6Address(text.strip())), DEFAULT_PORT
-    except ValueError:
-        raise ValueError(f"the Cassandra host {text!r} should be HOST or HOST:PORT") from None
+    return read_server(text, "Cassandra host", DEFAULT_PORT)

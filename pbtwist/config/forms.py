@@ -39,18 +39,23 @@ class Form(NamedTuple):
 
 
 def shown(value: object) -> str:
-    """Describe a wrong value. Only the start of its first line is quoted, since it may be a key that was pasted in."""
+    """Describe a wrong value. It may be a key that was pasted in, or a URL with a login, so not all is quoted."""
     if isinstance(value, dict | list):
         return "a table" if isinstance(value, dict) else "a list"
     if not isinstance(value, str):
         return str(value).lower()
-    start = value.partition("\n")[0][:80]
-    return repr(start) + "..." * (start != value)
+    line, is_cut, _ = value.partition("\n")
+    _, at, rest = line.rpartition("@")
+    return repr("...@" * bool(at) + rest[:80]) + "..." * bool(is_cut or rest[80:])
 
 
 def loosely(word: object) -> str:
     """Return what all spellings of a name have in common: "ON-CHANGE" and "onChange" both give "onchange"."""
     return re.sub(r"[\s_-]", "", str(word)).lower()
+
+
+def is_off(value: object) -> bool:
+    return _folded(value) in _NO
 
 
 def listed(words: Iterable[str]) -> str:
@@ -105,30 +110,44 @@ def _text(value: object) -> str:
     return text
 
 
+def _folded(value: object) -> str:
+    return str(value).strip().lower()
+
+
 def _words(wanted: str, meanings: dict[tuple[str, ...], object]) -> Form:
     def parse(value: object) -> object:
         for spellings, meaning in meanings.items():
-            if loosely(value) in spellings:
+            if _folded(value) in spellings:
                 return meaning
         raise ValueError
 
     return Form(wanted, parse)
 
 
-def _above_zero(seconds: Decimal) -> float:
-    if not seconds:
+def _duration(value: object) -> float:
+    if not (seconds := parse_seconds(_text(value))):
+        raise ValueError
+    return float(seconds)
+
+
+def _kept(value: object) -> float:
+    """Less than a second is a slip, such as "6ms" for six months."""
+    if (seconds := parse_retention(_text(value))) < 1:
         raise ValueError
     return float(seconds)
 
 
 def _path(value: object) -> Path:
-    if not _text(value):
+    """A name may have any space in it, and bytes that are no UTF-8."""
+    if type(value) not in (str, int) or not str(value).strip() or re.search(r"[\0-\x1f]", str(value)):
         raise ValueError
     return Path(str(value))
 
 
 def _network(value: object) -> str:
-    ip_network(text := _text(value), strict=False)
+    """A host's address may stand for its network, but not for a vast one: 10.1.2.0/2 is a slip for 10.1.2.0/24."""
+    network = ip_network(text := _text(value), strict=False)
+    ip_network(text, strict=network.prefixlen < network.max_prefixlen // 4)
     return text
 
 
@@ -137,7 +156,8 @@ def _interface(value: object) -> str:
     text = _text(value)
     if text.lower() in ("*", "all", "any"):
         return "::" if socket.has_dualstack_ipv6() else "0.0.0.0"
-    if not re.fullmatch(r"|[\w.-]*[a-z][\w.-]*", text, re.IGNORECASE) or text in dict(socket.if_nameindex()).values():
+    is_name = re.fullmatch(r"|[\w.-]*[a-z][\w.-]*", text, re.IGNORECASE) and not is_off(text)
+    if not is_name or text in dict(socket.if_nameindex()).values():
         ip_address(text.strip("[]"))
     return text
 
@@ -158,16 +178,21 @@ PATH = Form("the path of a file or folder", _path)
 PORT = whole_number(1, 65535, "a port")
 OFF = _words('"off"', {_NO: "off"})
 SIZE = Form('a size: a number above 0 and a unit (B, KB, MB, GB, TB, KiB, MiB, GiB, TiB), such as "10GB"', parse_size)
-DURATION = Form(f"a length of time above 0: {LENGTHS}", lambda value: _above_zero(parse_seconds(_text(value))))
-_KEPT = Form(DURATION.wanted, lambda value: _above_zero(parse_retention(_text(value))))
+DURATION = Form(f"a length of time above 0: {LENGTHS}", _duration)
+_KEPT = Form(f"a second or more: {LENGTHS}", _kept)
+_NETWORK = Form(
+    'an address or a network, such as "192.0.2.1" or "10.0.0.0/8"; a wider one must be given by its first address',
+    _network,
+)
 _PLACE = Form('HOST:PORT, or a Twisted endpoint such as "tcp:6060"', _place)
 
 Port = Annotated[int, PORT]
 PortOrOff = Annotated[int | Literal["off"], any_of(OFF, PORT)]
 Place = Annotated[int | str, any_of(OFF, whole_number(1, 65535, "a port on loopback"), _PLACE)]
 Interface = Annotated[str, Form('an IP address or host name of this machine, with no port, or "all"', _interface)]
-Network = Annotated[str, Form('an address or a network, such as "192.0.2.1" or "10.0.0.0/8"', _network)]
+Network = Annotated[str, _NETWORK]
 Word = Annotated[str, TEXT]  # Unlike plain text, several of these may be given in one string.
+TextOrOff = Annotated[str | None, any_of(_words('"off"', {_NO: None}), TEXT)]
 LowerCase = Annotated[str, Form(TEXT.wanted, lambda value: _text(value).lower())]
 Size = Annotated[int, SIZE]
 Duration = Annotated[float, DURATION]

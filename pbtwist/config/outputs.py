@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from pbtwist.config.forms import LowerCase
+from pbtwist.config.forms import LowerCase, TextOrOff
 from pbtwist.config.values import Section
 from pbtwist.core.batches import STORE
 
@@ -22,7 +22,7 @@ def check_topic(topic: str | None) -> None:
 
 
 class Outputs(Section, frozen=True, kw_only=True):
-    publish: str | None = None
+    publish: TextOrOff = None
     rows: bool = True
 
     def __post_init__(self) -> None:

@@ -1,13 +1,12 @@
 """A `[[subscribe]]` table: devices to dial, and what to ask of them with gNMI."""
 
 import json
-import re
 from collections import Counter
-from ipaddress import IPv6Address
 from pathlib import Path
 from typing import Literal
 
 from pbtwist.config.forms import Duration, Word
+from pbtwist.config.hosts import is_host, read_server
 from pbtwist.config.outputs import Outputs
 from pbtwist.config.values import ClientTls, read_secret
 from pbtwist.core.errors import SetupError
@@ -45,7 +44,7 @@ class Subscribe(Outputs, frozen=True, kw_only=True):
             raise ValueError("`interval` can be a year at most")
         if bool(self.user) != (self.password_file is not None):
             raise ValueError("`user` and `password_file` go together")
-        if self.server_name is not None and not (self.tls and _is_host(self.server_name)):
+        if self.server_name is not None and not (self.tls and is_host(self.server_name)):
             raise ValueError("`server_name` is a host's name or address, and needs `tls`")
 
     @property
@@ -67,14 +66,4 @@ class Subscribe(Outputs, frozen=True, kw_only=True):
 
 
 def host_and_port(target: str) -> tuple[str, int]:
-    match = re.fullmatch(r"(?:([^:\[\]]+)|\[(.+)\]):([0-9]{1,5})", target)
-    if not (match and _is_host(match[1] or match[2]) and 0 < int(match[3]) < 65536):
-        raise ValueError(f"the target {target!r} should be HOST:PORT, with an IPv6 address in brackets")
-    return match[1] or match[2], int(match[3])
-
-
-def _is_host(name: str) -> bool:
-    try:
-        return bool(re.fullmatch(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?", name, re.ASCII) or IPv6Address(name))
-    except ValueError:
-        return False
+    return read_server(target, "target")

@@ -16,7 +16,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 from msgspec.structs import fields
 
 from pbtwist.config.forms import PATH, SWITCH, TEXT, Form, any_of, listed, loosely, one_of, shown
-from pbtwist.config.values import Section
+from pbtwist.config.values import ClientTls, Section, ServerTls
 
 _FORMS = {bool: SWITCH, str: TEXT, Path: PATH}
 
@@ -85,7 +85,7 @@ class TableReader(NamedTuple):
             if is_section(compound):
                 return self._section(value, compound, where)
             return self._by_name(value, get_args(compound)[1], where)
-        if is_section(compound) and kind is not compound and isinstance(value, bool) and not forms:
+        if compound in (ClientTls, ServerTls) and isinstance(value, bool):
             return self._section({}, compound, where) if value else None  # As in `tls = true`.
         table = (
             ["a table" + (f" of {listed(settings_of(compound))}" if is_section(compound) else "")] if compound else []
@@ -157,7 +157,8 @@ class TableReader(NamedTuple):
 
 
 def _parts(text: str) -> list[str]:
-    return (text.isprintable() and text.replace(",", " ").split()) or [text]
+    """Spaces part nothing, or "10.0.0.0 255.0.0.0" would be taken for two addresses."""
+    return [part for part in text.split(",") if part.strip()] or [text]
 
 
 def _takes_table(section: type[Section], key: str) -> bool:

@@ -1,10 +1,10 @@
 """Defines the `[ves]` and `[kafka]` tables of the settings, and checks what can be checked without a server."""
 
-import re
 from pathlib import Path
 from typing import Literal
 
 from pbtwist.config.forms import Duration, DurationOrNever, Interface, Network, PortOrOff, Size, Word, parse_size
+from pbtwist.config.hosts import read_server
 from pbtwist.config.outputs import check_topic
 from pbtwist.config.values import ClientTls, Section, ServerTls, read_secret
 from pbtwist.wire.framing import MAX_FRAME
@@ -29,12 +29,19 @@ class KafkaSettings(Section, frozen=True):
 
     def __post_init__(self) -> None:
         for broker in self.brokers:
-            if not re.fullmatch(r"(\w+://)?([\w.-]+|\[[\w:.%]+\])(:\d{1,5})?", broker):
-                raise ValueError(f"the broker {broker!r} should be HOST or HOST:PORT")
+            scheme, _, address = broker.rpartition("://")
+            read_server(address, "broker", 9092)
+            if scheme.upper().endswith(("SSL", "TLS", "HTTPS")) and self.tls is None:
+                raise ValueError(f"the broker {broker!r} asks for TLS, so it needs `tls`")
         if bool(self.user) != self.has_password():
             raise ValueError("`user` and `password_file` go together")
         if not 1 <= self.timeout <= 86400:
             raise ValueError("`timeout` should be from 1s to 1d")
+
+    @property
+    def addresses(self) -> list[str]:
+        """Java's clients ignore a scheme such as PLAINTEXT://, while librdkafka skips a broker with the wrong one."""
+        return [broker.rpartition("://")[2] for broker in self.brokers]
 
     def has_password(self) -> bool:
         return self.password_file is not None
@@ -52,6 +59,8 @@ class Domain(Section, frozen=True):
 
     def __post_init__(self) -> None:
         check_topic(self.topic)
+        if self.topic and self.kafka and not self.kafka.brokers:
+            raise ValueError("its `kafka` takes the place of all of [kafka], so it needs `brokers`")
 
 
 class JavaStores(Section, frozen=True):

@@ -64,7 +64,9 @@ def _total(text: str, may_be_months: Callable[[str, str], bool]) -> Decimal:
     if not parts or any(unit.lower() not in _SECONDS_IN for _, unit in parts):
         raise ValueError(f"{text!r} is not a length of time: write {LENGTHS}")
     units = [_SECONDS_IN[unit.lower()] for _, unit in parts]
-    for number, unit in () if 3600 in units or 1 in units else parts:  # Beside hours or seconds, it is minutes.
-        if may_be_months(number, unit):
+    for place, (number, unit) in enumerate(parts):
+        # It is minutes after hours, as in 1h30m, or before seconds alone, as in 6m30s. In 6M12h it may be months.
+        is_minutes = 3600 in units[:place] or max(units[place + 1 :], default=0) == 1
+        if may_be_months(number, unit) and not is_minutes:
             raise AmbiguousLength(text, number)
     return sum((Decimal(number) * unit for (number, _), unit in zip(parts, units, strict=True)), Decimal())

@@ -51,7 +51,7 @@ class Cluster:
                 Producer(options).close()  # With no brokers, it only loads the certificates.
             except KafkaException as error:
                 raise SetupError(f"can't use the TLS files for Kafka: {error.args[0].str()}") from None
-        return cls(",".join(settings.brokers), options, settings.timeout)
+        return cls(",".join(settings.addresses), options, settings.timeout)
 
 
 def check_topics(cluster: Cluster, topics: list[str], timeout: float = 5) -> str:

@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 import pytest
+from click.testing import CliRunner
 from twisted.python.usage import UsageError
 
+from pbtwist.cli import main
 from pbtwist.config.settings import Config, load_config
 from pbtwist.config.tables import TableReader, Where, alternatives, settings_of, table_names
 from pbtwist.config.values import read_secret
 from pbtwist.core.errors import SetupError
 from pbtwist.options import Options
+from pbtwist.runtime.kafka import Cluster
 from tests.support import ROOT
 
 READER = TableReader(Config, Path("/etc"))
@@ -121,6 +124,8 @@ def load(folder, text):
         ('api.listen = "http://127.0.0.1:9/"', 'api.listen = "127.0.0.1:9"'),
         ('retention = "Forever"\nves.idle_timeout = 0', ""),
         ("ves.max_payload = 1048576", ""),
+        ('publish = "off"', ""),
+        ('retention = "1h6M"\njournal.drain = "6M30s"', 'retention = "66min"\njournal.drain = "390s"'),
         ("cassandra.local_dc = 1", 'cassandra.local_dc = "1"'),
     ],
 )
@@ -134,6 +139,15 @@ def test_it_means_what_was_meant(tmp_path, typed, meant):
         ('retention = "6M"', "write 6min or 6mo"),
         ('retention = "6m"', "write 6min or 6mo"),
         ('types.A.retention = "1y6m"', "write 6min or 6mo"),
+        ('retention = "6M12h"', "write 6min or 6mo"),
+        ('retention = "1y2M3d4h5m6s"', "write 2min or 2mo"),
+        ('retention = "6ms"', "a second or more"),
+        ("cassandra.expire_stored_rows = -1", "should be true or false"),
+        ("ves.domains.perf3gpp.kafka = true", "should be a table of brokers"),
+        ("ves.domains.perf3gpp.kafka = false", "should be a table of brokers"),
+        ('ves.domains.perf3gpp = {topic = "T", kafka.timeout = "9s"}', "so it needs `brokers`"),
+        ('kafka.brokers = "SASL_SSL://k:9093"', "asks for TLS, so it needs `tls`"),
+        ('interface = "off"', "should be an IP address"),
         ('retention = "120M"', "write 120min or 120mo"),
         ('[journal]\nretention = "30d"', "goes at the top of the file (before any [table]) or in [types.NAME]"),
         ('brokers = ["k"]', "goes in [kafka]"),
@@ -153,6 +167,35 @@ def test_it_means_what_was_meant(tmp_path, typed, meant):
 def test_the_error_says_what_to_write(tmp_path, typed, advice):
     with pytest.raises(SetupError, match=re.escape(advice)):
         load(tmp_path, typed)
+
+
+@pytest.mark.parametrize("typed", ["10.1.2.0/2", "10.1.2.3/0.0.0.0", "2001:db8::/6", "10.0.0.0 255.0.0.0"])
+def test_a_slip_in_a_network_lets_no_one_else_in(tmp_path, typed):
+    with pytest.raises(SetupError, match="should be an address or a network"):
+        load(tmp_path, f'ves.allow = "{typed}"')
+
+
+def test_a_network_may_be_wide_on_purpose_or_given_by_a_host_in_it(tmp_path):
+    networks = ("0.0.0.0/0", "::/0", "fc00::/7", "10.1.2.3/8", "2001:db8::1/64", "10.0.0.0/255.0.0.0")
+    assert load(tmp_path, f'ves.allow = "{", ".join(networks)}"').ves.allow == networks
+
+
+@pytest.mark.parametrize("setting", ["kafka.brokers", "cassandra.hosts", "subscribe.paths = '/a'\nsubscribe.targets"])
+@pytest.mark.parametrize("typed", ["9092", "9092:1", "010.0.0.1:1", "10.1:1", "off", "h 1", "h:99999", "u:hunter2@h:1"])
+def test_a_server_is_never_taken_for_another_and_no_login_is_quoted(tmp_path, setting, typed):
+    with pytest.raises(SetupError, match=r"should be .*HOST:PORT") as error:
+        load(tmp_path, f'{setting} = "{typed}"')
+    assert "hunter2" not in str(error.value).removeprefix(str(tmp_path))
+
+
+def test_a_brokers_scheme_is_kept_from_librdkafka(tmp_path):
+    kafka = load(tmp_path, 'kafka = {brokers = "PLAINTEXT://a:1, SSL://[::1]:2", tls = true}').kafka
+    assert Cluster.of(kafka).brokers == "a:1,[::1]:2"
+
+
+@pytest.mark.parametrize("name", ["a\N{NO-BREAK SPACE}b", "caf\udce9"])
+def test_a_folder_may_have_any_name(name):
+    assert READER.read(name, Path, Where()) == Path("/etc", name)
 
 
 def test_a_type_has_a_retention_of_its_own(tmp_path):
@@ -197,6 +240,8 @@ def test_each_flag_may_be_in_any_case_and_says_if_its_value_is_missing():
         ("--kafka a:1 b:1 --api OFF", "--kafka a:1,b:1 --api off"),
         ("--schema a --grpc 1 -p 2", "--schemas a --grpc-port 1 --port 2"),
         ("--interface ALL --metrics TCP:9", "--interface * --metrics tcp:9"),
+        ("--kafka off --cassandra OFF", ""),
+        ("-i::1 --ves 7", "--interface ::1 --ves-port 7"),
         ("--data-dir=~/d", f"--data-dir {Path.home()}/d"),
     ],
 )
@@ -210,6 +255,13 @@ def test_flags_mean_what_was_meant(typed, meant):
         ("-n", "goes before `pbcollector`"),
         ("--pidfile=", "goes before `pbcollector`"),
         ("--retention 30d", "a setting for the file that --config names: it goes at the top"),
+        ("--ca ca.pem", "--ca is no flag, but a setting"),
+        ("--key server", "--key is no flag, but a setting"),
+        ("--config=", "--config needs a value"),
+        ("--hv-ves-config=", "--hv-ves-config needs a value"),
+        ("--data-dir -n", "--data-dir needs a value"),
+        ("-c a.toml -cb.toml", "--config is given twice"),
+        ("--cassandra node 9042", "the Cassandra host '9042' should be HOST or HOST:PORT"),
         ("--casandra a", "try --cassandra"),
         ("pbtwist.toml", "goes after --config"),
         ("--port 0", "--port is '0', and should be \"off\", or a port from 1 to 65535"),
@@ -223,3 +275,10 @@ def test_flags_mean_what_was_meant(typed, meant):
 def test_a_wrong_flag_is_explained(typed, advice):
     with pytest.raises((UsageError, SetupError), match=re.escape(advice)):
         flags(typed).load()
+
+
+@pytest.mark.parametrize("flag", ["-c", "-config="])
+def test_check_takes_no_letter_of_a_path_for_an_option_of_its_own(tmp_path, flag):
+    result = CliRunner().invoke(main, ["check", f"{flag}{tmp_path}/No_Such.toml"])
+    assert result.exit_code == 1
+    assert f"can't read {tmp_path}/No_Such.toml" in result.stderr

@@ -50,7 +50,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     [
         ("port = \n", "line 1"),
         ("retention = 30", "a unit"),
-        ('retention = "0d"', "above 0"),
+        ('retention = "0d"', "a second or more"),
         ("[journal]\nlimit = 1", "unknown setting `journal.limit`; here there are max_size, drain"),
         ('[[listen]]\ntype = "T"', "needs `udp` or `tcp`"),
         ('[[listen]]\ntcp = 1\nframing = "len8"', "len8"),

@@ -18,6 +18,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from pbtwist.config.consume import Consume
 from pbtwist.core.batches import Batch, Reject
+from pbtwist.core.errors import SetupError
 from pbtwist.runtime.kafka import Cluster
 from pbtwist.sources.inlet import BATCH_DELAY, BATCH_FRAMES
 from pbtwist.sources.kafka_history import History
@@ -130,6 +131,7 @@ class Member:
         if not self._flowing:  # Then it has just lost its partitions, and whoever gets them reads these again.
             return fetched
         if records := list(filterfalse(Message.error, answers)) if failed else answers:
+            self._require_same_topic()
             fetched = self._unpack(records)
         for partition, end in ends.items():
             if end > fetched.positions.get(partition, self._read[partition]):
@@ -155,6 +157,23 @@ class Member:
     def _note(self, synced: Positions) -> None:
         self._synced |= synced
         self.owned = {each: self._synced[each] for each in self._assigned if self._placed and each in self._synced}
+
+    def _described(self) -> Topic:
+        if (topic := self._watch.describe()).id != self.topic.id:
+            raise TopicMissing(f"the topic {self.settings.topic} has been made anew")
+        return topic
+
+    def _require_same_topic(self) -> None:
+        """The client goes on at its old offsets in a topic that is made anew, and a record doesn't say whose it is.
+
+        So Kafka is asked after records have come. If it gives no answer they are kept, as that can only repeat them.
+        """
+        try:
+            self._described()
+        except TopicMissing:
+            raise
+        except SetupError:
+            pass
 
     def _unpack(self, records: list[Message]) -> Fetched:
         partitions = np.fromiter(map(Message.partition, records), np.int64, len(records))
@@ -189,8 +208,7 @@ class Member:
     def _place(self, fetched: Fetched) -> None:
         """Decide where each partition is read from: the later of the journal's position and the group's."""
         self._regulate(False)
-        if (topic := self._watch.describe()).id != self.topic.id:
-            raise TopicMissing(f"the topic {self.settings.topic} has been made anew")
+        topic = self._described()
         every = self._partitions(dict.fromkeys({*topic.partitions, *self._assigned}, 0))
         found = [each for each in _checked(self._client.committed(every, TIMEOUT)) if each.offset >= 0]
         # Another program, or Kafka's own tool, commits without the id.

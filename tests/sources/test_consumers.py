@@ -267,8 +267,7 @@ def test_it_starts_at_the_later_offset_and_says_what_expired_or_was_made_anew(co
     admin.delete_topics([topic])[topic].result(30)
     kafka.create_topic(topic, partitions=1)
     produce(kafka, topic, [reading("anew", n) for n in range(1, 21)])
-    # What it reads of the new topic before it has noticed the change may be read again.
-    wait_for(lambda: sorted(row["n"] for row in rows(collector, "anew")) == list(range(1, 21)), "the new topic")
+    expect(collector, "anew", range(1, 21))
     assert f"The topic {topic} has been made anew" in collector.log
     losses = json.loads(collector.cli("top", "--json", "-n", 1, "--interval", 0.1).stdout)["losses"]
     assert losses[f"deleted by Kafka, unread, from {topic}"] == 2

@@ -91,7 +91,13 @@ def _copy(data_dir: Path, moment: _Moment, destination: Destination) -> tuple[in
     if destination.folder.stat().st_dev == data_dir.stat().st_dev and disk.free - total < disk.floor + disk.headroom:
         raise SetupError(f"the backup takes {decimal(total)}, which would leave the collector's own disk too full")
 
-    with progress(total, decimal) as advance:
+    with progress(total, decimal) as show:
+
+        def advance(size: int) -> None:
+            show(size)
+            if moment.control:
+                moment.control.send(progress=size)
+
         for files in (moment.journal, moment.rest):  # Until the journal is copied, its write-ahead log only grows.
             try:
                 for name in filter(sizes.__contains__, files):

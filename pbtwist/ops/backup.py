@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 Files = dict[str, str]
 """Under each file's name in the copy, this has where it is now. Both are relative to a data folder."""
 
+PATIENCE = 600
+"""A backup that copies nothing for so many seconds is given up. It would keep every later one out, and files in."""
+
 
 class Backups(Component):
     title = "backups"
@@ -69,16 +72,28 @@ class Backups(Component):
             self._is_busy = False
 
     async def _wait_for(self, client: Client, least_free: int) -> None:
-        """The files that are kept for a backup take more and more room, and ingestion needs that more."""
-        answer = defer.Deferred.fromCoroutine(client.receive())
+        """Wait while the client makes progress. The files that are kept for it take room that ingestion needs more."""
+        heard = self.reactor.seconds()
+
+        async def listen() -> None:
+            nonlocal heard
+            while "progress" in await client.receive():
+                heard = self.reactor.seconds()
+
+        copied = defer.Deferred.fromCoroutine(listen())
         try:
-            while not answer.called:
+            while not copied.called:
                 if Disk.of(self._folder).free < least_free:
-                    self.log.warn("Gave up a backup, as the data folder's disk is filling up")
-                    raise SetupError("the collector gave up the backup, as the disk of its data folder is filling up")
+                    raise self._given_up("the disk of the data folder is filling up")
+                if self.reactor.seconds() > heard + PATIENCE:
+                    raise self._given_up(f"nothing was copied for {PATIENCE} seconds")
                 await self.sleep(0.05)
         finally:
-            answer.addErrback(lambda _: None).cancel()
+            copied.addErrback(lambda _: None).cancel()
+
+    def _given_up(self, why: str) -> SetupError:
+        self.log.warn("Gave up a backup, as {why}", why=why)
+        return SetupError(f"the collector gave up the backup, as {why}")
 
     # These are called in the thread.
 

@@ -9,6 +9,7 @@ import stat
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import pytest
@@ -226,6 +227,27 @@ def test_an_interrupted_backup_never_looks_whole(collector, tmp_path):
         Collector(tmp_path / "restored", "--data-dir", tmp_path / "copy").start()
     back_up(collector, tmp_path / "copy")
     assert not (tmp_path / "copy" / UNFINISHED).exists()
+
+
+def test_a_collector_waits_for_a_slow_backup_and_gives_up_one_that_hangs(collector, tmp_path):
+    def wait(seconds):
+        line = f"import pbtwist.ops.backup; pbtwist.ops.backup.PATIENCE = {seconds}"
+        collector.cli("shell", input=line).check_returncode()
+
+    with stuck_backup(collector, tmp_path / "copy") as (process, pipe), pipe.open("wb", 0) as slow:
+        with ThreadPoolExecutor() as pool:
+            shortened = pool.submit(wait, 2)
+            rounds = 25
+            while rounds := rounds - shortened.done():
+                slow.write(b"x")
+                time.sleep(0.1)
+        assert "Gave up" not in collector.log
+        collector.wait_for_log("Gave up a backup, as nothing was copied for 2 seconds")
+        wait_for(lambda: not (collector.data_dir / "backup-scratch").exists(), "the kept files to go")
+        slow.close()
+        assert "no backup was made: the collector gave up the backup" in process.stderr.read()
+    wait(600)
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_backup_is_private_keeps_its_owner_and_needs_room(collector, tmp_path):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import click
 
+from pbtwist.cli.collector_flags import parse_flags
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import printable
 
@@ -22,17 +23,10 @@ def check(print_cql: bool, flags: Sequence[str]) -> None:
       pbtwist check --config /etc/pbtwist/pbtwist.toml
       pbtwist check --print-cql --keyspace telemetry
     """
-    from twisted.python.usage import UsageError
-
-    from pbtwist.options import Options
     from pbtwist.runtime.component import Finding
     from pbtwist.tap import Collector
 
-    options = Options()
-    try:
-        options.parseOptions(flags)
-    except UsageError as error:
-        raise click.UsageError(f"{printable(str(error))}; see twistd pbcollector --help") from None
+    options = parse_flags(flags)
     if print_cql:
         from pbtwist.stores.cassandra.cluster import schema_cql
         from pbtwist.stores.retention import Retention

@@ -8,8 +8,8 @@ import click
 from benchmarks.figures import Figure, show
 from testbed import jvm
 
-NEED_JAVA = ("queries", "cassandra", "kafka", "ves", "ves_connections")
-PARTS = ("ingest", "interfaces", "series", "questions", "vendors", "grpc_streams", *NEED_JAVA)
+NEED_JAVA = ("cassandra", "kafka", "ves", "ves_connections")
+PARTS = ("ingest", "interfaces", "series", "questions", "queries", "vendors", "grpc_streams", *NEED_JAVA)
 
 
 @click.command()

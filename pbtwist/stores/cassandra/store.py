@@ -133,6 +133,13 @@ class CassandraStore(Store):
             f" && nodetool garbagecollect {keyspace}"
         )
 
+    def reveal(self, table: TableName) -> None:
+        """Have snapshots list the days whose only write was cut short, which no change has announced."""
+        with self._in_use() as connection:
+            days = {hour // 24 for hour in directory.hours(connection, table)}
+            if hidden := days - {day for day, writer, _ in directory.changes(connection, table) if writer >= 0}:
+                directory.announce_all(connection, table, hidden)
+
     @property
     def _imposed(self) -> Retention:
         """This applies to all rows, beside the retention with which each was stored."""

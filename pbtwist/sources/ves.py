@@ -11,8 +11,8 @@ from pbtwist.sources.tcp import TcpSource
 from pbtwist.wire.framing import Fault, Framer
 from pbtwist.wire.wtp import HEADER, WtpFramer
 
-BATCH_BYTES = 4 << 20
-"""Payloads aren't decoded on the way in, so large batches cost the reactor little."""
+BATCH_BYTES = 8 << 20
+"""Payloads aren't decoded on the way in, so large batches cost the reactor little, and they spread a sync's cost."""
 
 
 class VesSource(TcpSource):

@@ -2,12 +2,14 @@
 
 import struct
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from pbtwist.wire.framing import KEPT_BYTES, Fault, Framer
 
 MARKER = 0xAA
 MAJOR_VERSION = 1
 PROTOBUF = 1
+_SMALL = 1024  # A copy of so many bytes costs no more than a view of them.
 
 HEADER = struct.Struct(">BB4xHI")
 """A header has a marker, a major version, a payload type and a length. Its other four bytes don't matter."""
@@ -26,15 +28,28 @@ def split_capture(data: bytes) -> Iterator[bytes]:
 
 
 class WtpFramer(Framer):
-    """Faults bear HV-VES's names. An `invalid` frame is skipped; the others end the stream."""
+    """Faults bear HV-VES's names. An `invalid` frame is skipped; the others end the stream.
+
+    Copying is much of a large event's cost, so its frame is a memoryview of the read that brought it.
+    """
 
     def __init__(self, max_payload: Callable[[], int]) -> None:
         super().__init__()
         self._max_payload = max_payload
 
-    def split(self, buffer: bytes, frames: list[bytes], faults: list[Fault]) -> tuple[int, int]:
+    def feed(self, data: bytes) -> tuple[list[bytes], list[Fault]]:
+        """Finish a frame that is under way by itself, so that the whole read need not be joined to it."""
+        if not 0 < (at := self._needed - self.buffered) < len(data) or self.broken:
+            return super().feed(data)
+        frames, faults = super().feed(data[:at])
+        if not self.broken:
+            super().feed(data[self.split(data, frames, faults, at)[0] :])  # No whole frame is left in that.
+        return frames, faults
+
+    def split(self, buffer: bytes, frames: list[bytes], faults: list[Fault], at: int = 0) -> tuple[int, int]:
         unpack, append, limit = HEADER.unpack_from, frames.append, self._max_payload()
-        size, header, at = len(buffer), HEADER.size, 0
+        size, header = len(buffer), HEADER.size
+        view: Any = memoryview(buffer)
         while at < size:
             if buffer[at] != MARKER:
                 detail = f"a frame starts with 0x{buffer[at]:02X}, not 0xAA"
@@ -50,7 +65,7 @@ class WtpFramer(Framer):
             if end > size:
                 return at, end - at
             if major == MAJOR_VERSION and kind == PROTOBUF and length:
-                append(buffer[start:end])
+                append((view if length > _SMALL else buffer)[start:end])
             else:
                 faults.append(Fault("invalid", _why_invalid(major, kind), buffer[at:end]))
             at = end

@@ -51,3 +51,13 @@ def test_how_a_damaged_stream_is_cut_into_reads_makes_no_difference():
         cuts = sorted(chance.sample(range(len(data)), 6))
         reads = [bytes(data[a:b]) for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
         assert feed(reads) == feed([bytes(data)])
+
+
+def test_large_and_small_events_come_whole_from_reads_of_any_size():
+    chance = random.Random(1)
+    for _ in range(200):
+        events = [chance.randbytes(chance.choice([0, 1, 300, 1024, 1025, 8192])) for _ in range(12)]
+        data = b"".join(map(frame, events))
+        cuts = sorted(chance.sample(range(len(data)), chance.randrange(30)))
+        reads = [data[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
+        assert feed(reads, 8192) == (list(filter(None, events)), ["invalid"] * events.count(b""), False)

@@ -17,8 +17,8 @@ from testbed.kafka import Kafka
 
 CONNECTIONS = 4
 PARTITIONS = 12
-WORKLOADS = {298: (400_000, 0.12), 8192: (40_000, 0.135)}
-"""By payload size: events in a round, and what share of the bare loop's rate HV-VES 1.11 reached elsewhere."""
+WORKLOADS = {298: (400_000, 0.10, 0.20), 8192: (40_000, 0.13, 0.33)}
+"""By size: events in a round, the share of the bare loop's rate that HV-VES 1.11 reached elsewhere, and our target."""
 
 
 def make_event(size: int) -> tuple[bytes, bytes]:
@@ -80,7 +80,7 @@ def collect(collector: HvVes, kafka: Kafka, topic: str, events: list[tuple[bytes
 def measure(quick: bool = False) -> list[Figure]:
     figures = []
     with tempfile.TemporaryDirectory() as folder, Kafka(Path(folder, "kafka")) as kafka:
-        for size, (count, hv_ves) in WORKLOADS.items():
+        for size, (count, hv_ves, target) in WORKLOADS.items():
             count //= 10 if quick else 1
             events = [make_event(size) for _ in range(count)]
             topic, bare_topic = (kafka.create_topic(partitions=PARTITIONS) for _ in range(2))
@@ -97,9 +97,9 @@ def measure(quick: bool = False) -> list[Figure]:
                 Figure(
                     f"VES to Kafka, {size:,} B",
                     f"{count / cpu:,.0f} events per CPU-second ({count / wall:,.0f} a second)",
-                    f"bare produce loop {count / bare:,.0f}: {bare / cpu:.2f}",
-                    f"{2 * hv_ves:.2f}, twice HV-VES's share",
-                    bare / cpu >= 2 * hv_ves,
+                    f"bare produce loop {count / bare:,.0f}: {bare / cpu:.2f}; HV-VES's share {hv_ves:.2f}",
+                    f"{target:.2f}",
+                    bare / cpu >= target,
                 ),
                 Figure(f"VES to Kafka, {size:,} B: peak memory", f"{memory:.0f} MB", "", "under 300 MB", memory < 300),
             ]

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 import click
 
+from pbtwist.cli.collector_flags import parse_flags
 from pbtwist.cli.progress import interrupt_on_sigterm, progress
 from pbtwist.config.settings import Config
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import counted, printable
 
 
-@click.command(context_settings={"ignore_unknown_options": True})
+# With a short option of its own, click would find -h in -c/home/pbtwist.toml, and end with its help and success.
+@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
 @click.option("--delete", is_flag=True, help="Then delete the embedded store, if Cassandra has all its rows.")
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED)
 def move(delete: bool, flags: Sequence[str]) -> None:
@@ -23,17 +25,10 @@ def move(delete: bool, flags: Sequence[str]) -> None:
       pbtwist move --config /etc/pbtwist/pbtwist.toml
       pbtwist move --cassandra db1 --data-dir /var/lib/pbtwist --delete
     """
-    from twisted.python.usage import UsageError
-
-    from pbtwist.options import Options
     from pbtwist.runtime.ownership import make_files_private
     from pbtwist.stores.contract import StoreAway
 
-    options = Options()
-    try:
-        options.parseOptions(flags)
-    except UsageError as error:
-        raise click.UsageError(f"{printable(str(error))}; see twistd pbcollector --help") from None
+    options = parse_flags(flags)
     make_files_private()
     interrupt_on_sigterm()
     try:
@@ -47,26 +42,37 @@ def move(delete: bool, flags: Sequence[str]) -> None:
 def _move(config: Config, delete: bool) -> None:
     from pbtwist.ops.backup_files import MOVE
     from pbtwist.ops.moving import folder
-    from pbtwist.ops.moving.tables import Mover, count_rows
+    from pbtwist.ops.moving.tables import Mover, Outcome, count_rows
     from pbtwist.ops.moving.writes import Writes
     from pbtwist.series.views import SeriesStore
 
     scratch, keyspace = config.data_dir / MOVE, config.cassandra.keyspace
     with folder.opened(config) as (source, destination):
         series, tables = SeriesStore(source, lambda: config.types), source.tables()
+
+        def go_through(writes: Writes | None) -> Outcome:
+            with progress(count_rows(series), lambda rows: counted(rows, "row")) as advance:
+                mover = Mover(series, destination, writes, scratch / "scratch", advance)
+                for table in tables:
+                    mover.move(table)
+            return mover.outcome
+
         writes = Writes(destination, scratch / f"{keyspace}.arrow")
         writes.finish_interrupted()
-        with progress(count_rows(series), lambda rows: counted(rows, "row")) as advance:
-            mover = Mover(series, destination, writes, scratch / "present", advance)
-            for table in tables:
-                mover.move(table)
-        outcome = mover.outcome
+        outcome = go_through(writes)
         click.echo(
-            f"Moved {counted(outcome.moved, 'row')} of {counted(len(tables), 'table')} to the keyspace {keyspace}"
+            f"Moved {counted(outcome.lacking, 'row')} of {counted(len(tables), 'table')} to the keyspace {keyspace}"
             + f", which had {outcome.present:,} already" * bool(outcome.present)
         )
         if outcome.expired:
             click.echo(f"Left out {counted(outcome.expired, 'row')} that `retention` no longer keeps")
+        if delete and outcome.lacking and not outcome.faults:  # A node that is killed forgets its last writes.
+            outcome = go_through(None)
+            if outcome.lacking:
+                outcome.faults.append(
+                    f"Cassandra lacks {counted(outcome.lacking, 'row')} that it had, as after a node's crash or a "
+                    "`drop`; run this again"
+                )
         for fault in outcome.faults:
             click.echo(printable(fault), err=True)
         if outcome.faults:

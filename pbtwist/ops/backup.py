@@ -5,6 +5,7 @@ start from the copy is a start after a kill. The command does the copying itself
 hold up the collector, which needs no right to write there.
 """
 
+import fcntl
 import shutil
 import subprocess
 from contextlib import ExitStack, suppress
@@ -16,7 +17,7 @@ from twisted.internet.threads import blockingCallFromThread
 
 from pbtwist.core.errors import SetupError
 from pbtwist.journal.journal import Journal
-from pbtwist.ops.backup_files import DUCKDB_FILES, UNFINISHED
+from pbtwist.ops.backup_files import DUCKDB_FILES, ROWS, UNFINISHED, locked
 from pbtwist.ops.control import Client
 from pbtwist.runtime.component import Component
 from pbtwist.runtime.datadir import Disk
@@ -42,6 +43,7 @@ class Backups(Component):
         self._scratch = self._folder / "backup-scratch"
         self._thread = self.context.worker(self.reactor, "backup")
         self._is_busy = False
+        self._locks = ExitStack()
 
     def check(self) -> None:
         if (self._folder / UNFINISHED).exists():
@@ -50,6 +52,14 @@ class Backups(Component):
     def claim(self) -> None:
         self.check()
         self._clear()
+        if self._store and (self._folder / ROWS).exists():
+            try:  # This keeps a move out. DuckDB's own lock is taken only when the store is first used.
+                self._locks.enter_context(locked(self._folder / ROWS, fcntl.LOCK_SH))
+            except BlockingIOError:
+                raise SetupError(f"`pbtwist move` is at work on {self._folder}; start with Cassandra") from None
+
+    async def close(self) -> None:
+        self._locks.close()
 
     async def serve(self, client: Client) -> None:
         """The client copies the journal and says so, and then does the same for the store."""

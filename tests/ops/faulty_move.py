@@ -4,11 +4,11 @@ import signal
 import sys
 
 from pbtwist.cli import main
-from pbtwist.ops.moving import tables
+from pbtwist.ops.moving import parts
 from pbtwist.stores.cassandra.writing import Writer
 
-tables.WRITE_ROWS = 1000
-faults, writes, steps = dict(each.split(":") for each in sys.argv[1].split(",")), 0, Writer.steps
+parts.WRITE_ROWS = 1000
+faults, writes, steps = dict(each.split(":") for each in sys.argv[1].split(",") if each), 0, Writer.steps
 
 
 def faulty(self, rows):
@@ -17,6 +17,8 @@ def faulty(self, rows):
     for number, requests in enumerate(steps(self, rows)):
         if fault and number == 1:
             yield requests[: len(requests) // 2 + 1]
+            if fault == "forget":
+                return
             if fault.startswith("SIG"):
                 signal.raise_signal(signal.Signals[fault])
             raise TimeoutError if fault == "time-out" else ValueError("a guardrail")

@@ -5,18 +5,26 @@ import random
 import re
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
 from pbtwist.config.cassandra import CassandraSettings
-from pbtwist.core.rows import ARRIVED, LATEST_TIME, TIME, Column, TableName
+from pbtwist.core.ids import ROW_BITS
+from pbtwist.core.rows import ARRIVED, ID_LOW, KINDS, LATEST_TIME, TIME, Column, TableName
+from pbtwist.query import layouts
+from pbtwist.query.engine import Engine, Job, Limits
+from pbtwist.series import shards
+from pbtwist.series.blocks import Header
 from testbed.cassandra import new_keyspace
 from testbed.collector import Collector, free_port, http
 from testbed.stores import cassandra_store, make_store, running_reactor
 from testbed.vendor_messages import gnmi
+from tests.query.support import plan_of
 from tests.released.support import REROUTED_TABLE, Installation, differences, read, rounded, without
 from tests.stores.support import HOUR, NAME, NOON, TABLE, N, Probed, make_rows, now
+from tests.stores.test_compaction import bundles, finish, upkeep_of
 from tests.support import proto
 
 SCHEMA = """syntax = "proto3"; import "telemetry_options.proto";
@@ -109,11 +117,11 @@ def test_a_move_to_cassandra_gives_the_same_answers_through_kills_compaction_and
 
     report(collector, port, range(100))
     assert "no Cassandra is named" in refusal(collector)
-    assert "a collector is using the embedded store" in refusal(collector, *to_cassandra)
     collector.stop()
     assert faulty_move(collector, "4:SIGKILL", *to_cassandra).returncode == -9
 
-    collector.start()
+    collector.start()  # It has yet to open its store.
+    assert "a collector is using the embedded store" in refusal(collector, *to_cassandra, "--delete")
     report(collector, port, range(100, 200))
     assert collector.cli("compact").stdout.startswith("Rewrote")
     collector.stop()
@@ -130,9 +138,8 @@ def test_a_move_to_cassandra_gives_the_same_answers_through_kills_compaction_and
     collector.cli("compact").check_returncode()
     assert "pbtwist move" in collector.log
     total = 210 * (ROUTERS + ROUTERS * PORTS + 2) - len(GONE) + 1
-    moved, present = move(collector)
+    moved, present = move(collector, "--delete")
     assert moved > 1000 < present and moved + present == total
-    assert move(collector, "--delete") == (0, total)
     assert not [path.name for path in collector.data_dir.iterdir() if path.name.startswith(("rows", "move"))]
     assert "stranded" not in collector.cli("top", "-n", 1, "--interval", 0.1).stdout
 
@@ -167,17 +174,25 @@ def test_a_released_folder_moves_to_cassandra(tmp_path, kafka, cassandra):
             assert not differences(found, expected["aggregates"][name]), name
 
 
-@pytest.fixture
-def stores(tmp_path, cassandra):
-    """It gives a collector that is never started, its embedded store, and the keyspace that its flags name."""
-    collector = Collector(tmp_path, *cassandra.flags(keyspace := new_keyspace()))
-    collector.data_dir.mkdir()
+@pytest.fixture(scope="module")
+def shared(cassandra):
+    """Making a keyspace takes longer than most of these tests do."""
+    settings = CassandraSettings(hosts=(cassandra.address,), keyspace=new_keyspace())
     with running_reactor() as reactor:
-        embedded = Probed(reactor, make_store(reactor, data_dir=collector.data_dir)).open()
-        settings = CassandraSettings(hosts=(cassandra.address,), keyspace=keyspace)
         destination = Probed(reactor, cassandra_store(reactor, settings)).open()
-        yield collector, embedded, destination
+        yield reactor, settings.keyspace, destination
         destination.close()
+
+
+@pytest.fixture
+def stores(tmp_path, cassandra, shared):
+    """It gives a collector that is never started, its embedded store, and the empty keyspace that its flags name."""
+    reactor, keyspace, destination = shared
+    for table in destination.tables():
+        destination.drop(table.name)
+    collector = Collector(tmp_path, *cassandra.flags(keyspace))
+    collector.data_dir.mkdir()
+    return collector, Probed(reactor, make_store(reactor, data_dir=collector.data_dir)).open(), destination
 
 
 def test_retention_on_cassandra_counts_from_the_first_arrival(stores, cassandra):
@@ -195,7 +210,7 @@ def test_retention_on_cassandra_counts_from_the_first_arrival(stores, cassandra)
         assert sorted((name, round(ttl / 3600)) for name, ttl in found) == [("M", 8), ("M", 28), ("M", 47), ("S", 9)]
 
 
-def test_newer_flags_on_cassandra_stay_and_rows_that_only_share_an_id_are_kept_apart(stores):
+def test_newer_flags_on_cassandra_stay(stores):
     collector, embedded, destination = stores
     embedded.write(make_rows({NAME: ["old"], N: [1], TIME: [NOON]}))
     embedded.close()
@@ -224,8 +239,85 @@ def test_a_write_to_cassandra_is_made_again_after_a_timeout_and_taken_back_after
     times = [NOON + n * HOUR // 100 if n % 10 else rng.randrange(1, LATEST_TIME) for n in range(4000)]
     embedded.write(make_rows({N: range(4000), TIME: times}))
     embedded.close()
-    result = faulty_move(collector, "2:time-out,4:refuse", "--delete")
+    assert faulty_move(collector, "1:SIGKILL").returncode == -9
+    result = faulty_move(collector, "1:refuse,3:time-out,5:refuse", "--delete")  # The first is the one that was cut.
     assert result.returncode == 1 and "1,000 rows of StatTable.M.M were refused: a guardrail" in result.stderr
     assert destination.read(N) == [*range(2000), *range(3000, 4000)]
     assert move(collector) == (1000, 3000)
     assert destination.read(N) == list(range(4000))
+
+
+def rates(store, folder):
+    engine = Engine(store.series, folder, Limits(threads=1))
+    plan = plan_of(engine, "name", "INCREASE(n)", table="M", start_time=0, end_time=2**57)
+    with engine.answer(plan, layouts.contrail(plan), Job()) as file:
+        file.seek(0)
+        return {row["name"]: row["INCREASE(n)"] for row in json.load(file)["value"]}
+
+
+@pytest.mark.parametrize("is_compacted", [False, True], ids=["raw", "in shards"])
+def test_entries_that_tie_keep_their_rates_on_cassandra(stores, tmp_path, monkeypatch, is_compacted):
+    """Only their order in a message tells them apart, so a message must not be cut between two writes."""
+    collector, embedded, destination = stores
+    monkeypatch.setattr(shards, "SHARD_ENTRIES", 4)
+    rng, arrived = random.Random(2), now() // HOUR * HOUR
+    rows = [(step, port, entry) for step in range(120) for port in range(7) for entry in range(3)]
+    columns = {
+        NAME: [f"p{port}" for _, port, _ in rows],
+        N: [10 ** (6 - entry) + step * 10**entry * (port + 1) for step, port, entry in rows],
+        Column("M.noise", "bytes"): [rng.randbytes(3000) for _ in rows],  # So each write has a partition of its own.
+        TIME: [NOON + step * 10**7 for step, _, _ in rows],
+        ARRIVED: [arrived + step for step, _, _ in rows],
+        ID_LOW: [step << ROW_BITS | 3 * port + entry for step, port, entry in rows],
+    }
+    embedded.write(make_rows(columns))
+    if is_compacted:
+        finish(upkeep_of(embedded, tmp_path))
+        assert [Header.parse(each.header).bits > 0 for each in bundles(embedded)] == [True]
+    assert rates(embedded, tmp_path) == (truth := {f"p{port}": 119 * 111 * (port + 1) for port in range(7)})
+    embedded.close()
+    faulty_move(collector, "").check_returncode()
+    assert rates(destination, tmp_path) == truth
+    assert destination.read(N) == columns[N]
+
+
+ODD_VALUES = {
+    "string": ["", "null", "a\0\u2028\U0001f600"],
+    "bytes": [b"", b"\x9e\xe9e", b"\0"],
+    "bool": [True, False],
+    "int": [-(2**63), 0],
+    "uint": [2**64 - 1, 0],
+    "double": [float("nan"), -0.0, float("-inf"), 5e-324, 0.1],
+    "decimal": [Decimal("-315576000000.999999999"), Decimal(0)],
+}
+
+
+def test_rows_on_cassandra_are_known_by_their_values_too(stores):
+    """A producer in Kafka may give many records one id and one time."""
+    collector, embedded, destination = stores
+    rng, arrived = random.Random(3), now()
+
+    def value(kind):
+        if kind.endswith("[]"):
+            return rng.choice([None, rng.choices(ODD_VALUES[kind[:-2]], k=rng.randrange(3))])
+        return rng.choice([None, *ODD_VALUES[kind]])
+
+    columns = {Column(f"M.{n}", kind): [value(kind) for _ in range(200)] for n, kind in enumerate(KINDS)}
+    rows = make_rows(columns | {N: range(200), TIME: [NOON] * 200, ARRIVED: [arrived] * 200, ID_LOW: [0] * 200})
+    embedded.write(rows)
+    before = sorted(map(repr, embedded.read(N, *columns)))
+    embedded.close()
+    destination.write(rows.filter(rows.columns[N].to_numpy() < 150))
+    assert move(collector, "--delete") == (50, 150)
+    assert sorted(map(repr, destination.read(N, *columns))) == before
+
+
+def test_nothing_is_deleted_or_doubled_if_cassandra_forgets_what_it_has_confirmed(stores):
+    """A node that is killed loses the last seconds of its commit log, which may end in the middle of a write."""
+    collector, embedded, destination = stores
+    embedded.write(make_rows({N: range(2000), TIME: [NOON + n // 1000 * 24 * HOUR + n * 10**7 for n in range(2000)]}))
+    embedded.close()
+    result = faulty_move(collector, "2:forget", "--delete")
+    assert result.returncode == 1 and re.search(r"Cassandra lacks \d+ rows", result.stderr)
+    assert 0 < move(collector, "--delete")[0] < 1000
+    assert destination.read(N) == list(range(2000))

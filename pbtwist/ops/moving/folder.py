@@ -65,16 +65,14 @@ def _lock(folder: Path, stack: ExitStack) -> None:
     try:
         with (folder / EMBEDDED_STORE).open("r+b") as file:
             (folder / ROWS).mkdir(0o700, exist_ok=True)
-            try:
-                stack.enter_context(locked(folder / ROWS, fcntl.LOCK_EX))
-            except BlockingIOError:
-                raise SetupError(f"another move, or a backup, is at work on {folder}") from None
+            stack.enter_context(locked(folder / ROWS, fcntl.LOCK_EX))
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # DuckDB takes the same lock, and says less about it.
     except FileNotFoundError:
         raise SetupError(f"{folder} has no embedded store; name the collector's folder with --data-dir") from None
     except BlockingIOError:
         raise SetupError(
-            f"a collector is using the embedded store in {folder}; restart it with Cassandra in its settings first"
+            f"a collector is using the embedded store in {folder}, or a backup or another move is. Restart the "
+            "collector with Cassandra in its settings first, or wait for the other command to end"
         ) from None
     if (folder / UNFINISHED).exists():
         raise SetupError(f"{folder} is a backup that was never finished, and lacks data")

@@ -2,24 +2,20 @@
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from pbtwist.core.rows import ARRIVED, Column, TableName
-from pbtwist.ops.moving.present import IDENTIFYING, Present
+from pbtwist.ops.moving.parts import Part, gathered, whole_messages
+from pbtwist.ops.moving.present import Present
 from pbtwist.ops.moving.writes import Refused, Writes, patiently
 from pbtwist.series import frames
 from pbtwist.series.frames import Frame
 from pbtwist.series.views import SeriesStore, View
-from pbtwist.stores.contract import Bundle, Store, StoreAway, Table
-
-WRITE_ROWS, WRITE_BYTES = 1 << 19, 80 << 20
-"""A write has at most about this much. A block's rows come by series, so a smaller one would make small segments."""
+from pbtwist.stores.cassandra.store import CassandraStore
+from pbtwist.stores.contract import StoreAway, Table
 
 _RAW = "raw"
 """No block is of this variant, so Cassandra lists the raw rows that it keeps beside its blocks."""
@@ -27,17 +23,22 @@ _RAW = "raw"
 
 @dataclass
 class Outcome:
-    moved: int = 0
+    lacking: int = 0  # The destination lacked these rows. If there is no fault, a mover that writes has moved them.
     present: int = 0
     expired: int = 0
     faults: list[str] = field(default_factory=list)  # Each says why some rows are not moved.
 
 
 class Mover:
-    """`progress` is told of the source's rows as they are dealt with."""
+    """Without `writes` it only looks. `progress` is told of the source's rows as they are dealt with."""
 
     def __init__(
-        self, source: SeriesStore, destination: Store, writes: Writes, scratch: Path, progress: Callable[[int], None]
+        self,
+        source: SeriesStore,
+        destination: CassandraStore,
+        writes: Writes | None,
+        scratch: Path,
+        progress: Callable[[int], None],
     ) -> None:
         self.outcome = Outcome()
         self._source, self._destination, self._writes = source, destination, writes
@@ -48,29 +49,34 @@ class Mover:
         """The destination is looked at as it was before this began, so equal rows of the source are all moved."""
         if not (span := self._source.store.span(table.name)):
             return
+        destination = self._destination
         with ExitStack() as stack:
             view, columns = stack.enter_context(self._source.view(table.name)), self._columns(table, span[1])
-            before = patiently(
-                self._destination, lambda: stack.enter_context(self._destination.snapshot(table.name, _RAW, *span))
-            )
+            patiently(destination, partial(destination.reveal, table.name))
+            before = patiently(destination, lambda: stack.enter_context(destination.snapshot(table.name, _RAW, *span)))
             shutil.rmtree(self._scratch, ignore_errors=True)
             self._scratch.mkdir()
             stack.callback(shutil.rmtree, self._scratch)
-            present = Present(before, table.name, self._scratch)
-            for start, frame in self._parts(view, columns):
+            present = stack.enter_context(closing(Present(before, table.name, columns, self._scratch)))
+            for start, frame in gathered(view, self._parts(view)):
                 present.advance(start)
                 self._write(table.name, columns, frame, present)
+                self._progress(len(frame))
 
     def _write(self, table: TableName, columns: Sequence[Column], frame: Frame, present: Present) -> None:
-        there = patiently(self._destination, lambda: present.has(frames.plain(frame, IDENTIFYING)))
+        there = patiently(self._destination, partial(present.has, frame))
+        # This is asked after the look, or a row that has just expired there would seem to be lacking.
+        until = self._destination.retention.expired_until(table, self._destination.context.now())
+        expired = ~there & (frames.plain(frame, [ARRIVED])[0].to_numpy() <= until)
         self.outcome.present += int(there.sum())
-        if len(new := frame.filter(~there) if there.any() else frame):
-            try:
+        self.outcome.expired += int(expired.sum())
+        new = frame.filter(~unwanted) if (unwanted := there | expired).any() else frame
+        try:
+            if self._writes and len(new):
                 self._writes.write(table, columns, frames.plain(new, columns))
-                self.outcome.moved += len(new)
-            except Refused as refusal:
-                self.outcome.faults.append(f"{len(new):,} rows of {table} were refused: {refusal}")
-        self._progress(len(frame))
+            self.outcome.lacking += len(new)
+        except Refused as refusal:
+            self.outcome.faults.append(f"{len(new):,} rows of {table} were refused: {refusal}")
 
     def _columns(self, table: Table, last: int) -> list[Column]:
         """A column's flags describe the newest rows, which are the destination's if a collector has gone on there."""
@@ -79,36 +85,20 @@ class Mover:
         newer = {column.key: column for column in known.columns} if known and span and span[1] > last else {}
         return [newer.get(column.key, column) for column in table.columns]
 
-    def _parts(self, view: View, columns: Sequence[Column]) -> Iterator[tuple[int, Frame]]:
-        """Give the rows a write at a time. With each part comes a lower bound for `T`, in it and all later parts."""
-        most = min(WRITE_ROWS, WRITE_BYTES // (8 * len(columns)))  # Every write has every column, if only as nulls.
-        gathered, start, rows, size = list[Frame](), 0, 0, 0
+    def _parts(self, view: View) -> Iterator[Part]:
+        """Every row that the store lists is given, has expired, or is in a fault. A damaged file stops no other."""
         for bundle in sorted(view.snapshot.bundles, key=lambda bundle: bundle.first):
-            for frame in self._unexpired(view, bundle):
-                for part in (frame.slice(at, most) for at in range(0, len(frame), most)):
-                    own = frames.expanded_size(part)
-                    if gathered and (rows + len(part) > most or size + own > WRITE_BYTES):
-                        yield start, frames.joined(gathered)
-                        gathered, rows, size = [], 0, 0
-                    start = start if gathered else bundle.first
-                    gathered.append(part)
-                    rows, size = rows + len(part), size + own
-        if gathered:
-            yield start, frames.joined(gathered)
-
-    def _unexpired(self, view: View, bundle: Bundle) -> Iterator[Frame]:
-        """A damaged file stops no other."""
-        left = bundle.rows
-        try:
-            for frame in view.frames(bundle, view.table.columns):
-                if until := view.snapshot.expired_until:
-                    frame = frame.filter(pc.greater(frame[frames.field(ARRIVED)], pa.scalar(until)))
-                left -= len(frame)
-                yield frame
-            self.outcome.expired += left
-        except StoreAway as damage:
-            self.outcome.faults.append(f"{left:,} rows of {view.name} can't be read: {damage}")
-        self._progress(left)
+            left = bundle.rows
+            try:
+                for part in whole_messages(view, bundle, self._scratch):
+                    left -= len(part.frame)
+                    yield part
+                if left and not view.snapshot.expired_until:
+                    raise StoreAway(f"the file of {bundle.id} does not have the rows that the catalogue lists")
+                self.outcome.expired += left
+            except StoreAway as damage:
+                self.outcome.faults.append(f"{abs(left):,} rows of {view.name} can't be read: {damage}")
+            self._progress(left)
 
 
 def count_rows(source: SeriesStore) -> int:

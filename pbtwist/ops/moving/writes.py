@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from twisted.python.failure import Failure
 
 from pbtwist.core.ids import PLACE_BITS, ROW_POSITION, RUN_BITS
 from pbtwist.core.rows import TIME, Column, Rows, TableName
+from pbtwist.ops.moving.parts import PACKED
 from pbtwist.runtime.datadir import sync
 from pbtwist.runtime.tasks import back_off
 from pbtwist.stores.contract import Store, StoreAway, WriteSummary
@@ -62,14 +64,14 @@ class Writes:
         if self._path.exists():
             with pa.OSFile(str(self._path)) as file:
                 values, saved = pa.ipc.open_stream(file).read_next_batch_with_custom_metadata()
-            self._make(msgspec.json.decode(saved[b"write"], type=_Write).rows(values))
+            with suppress(Refused):  # Its rows are then lacking, and are tried again with the others.
+                self._make(msgspec.json.decode(saved[b"write"], type=_Write).rows(values))
 
     def write(self, table: TableName, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> None:
         self._batch += _BATCH_STEP
         write = _Write(table, list(columns), self._run, self._batch)
         values, partial = pa.record_batch(arrays, list(map(str, range(len(arrays))))), self._partial
-        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-        with pa.OSFile(str(partial), "wb") as file, pa.ipc.new_stream(file, values.schema, options=options) as stream:
+        with pa.OSFile(str(partial), "wb") as file, pa.ipc.new_stream(file, values.schema, options=PACKED) as stream:
             stream.write_batch(values, {"write": msgspec.json.encode(write)})
         sync(partial)
         sync(partial.replace(self._path).parent)

@@ -45,10 +45,10 @@ def test_the_readme(start, tmp_path):
     assert re.search(r"web1\W.*3", shell(collector, asking))
 
 
-def test_the_page_on_series(start):
+def test_compaction(start):
     collector = start()
     collector.send_tcp(example())
-    (script,) = blocks("docs/series.md", "sh")
+    (script,) = blocks("docs/compaction.md", "sh")
     assert shell(collector, script) == "Rewrote 3 rows\n"
 
 
@@ -66,11 +66,11 @@ def test_make_run(tmp_path):
         assert "Server Shut Down" in make.stdout.read()
 
 
-def test_sending(start, tmp_path):
+def test_sending_and_bare_messages(start, tmp_path):
     page, bare = "docs/sending.md", str(free_port())
     (tmp_path / "stats.proto").write_text(blocks(page, "proto")[0])
-    collector = start(config=blocks(page, "toml")[0].replace("50000", bare))
-    shell(collector, "".join(blocks(page, "sh")).replace("50000", bare))
+    collector = start(config=blocks("docs/schemas.md", "toml")[0].replace("50000", bare))
+    shell(collector, "".join(blocks(page, "sh") + blocks("docs/schemas.md", "sh")).replace("50000", bare))
     shell(collector, blocks(page, "python")[0].replace("3333", str(collector.port)), BIN / "python", "-c")
     collector.settle(6)
     assert sorted(row["name"] for row in collector.query("Stats.Stats", "name")) == [f"web{n}" for n in range(1, 7)]
@@ -112,12 +112,12 @@ def traffic(collector):
         sender.join()
 
 
-def test_operations(start):
+def test_troubleshooting_and_the_prompt(start):
     collector = start()
     collector.send_udp(b"garbage")
     collector.settle(1)
     with traffic(collector):
-        output = shell(collector, "".join(blocks("docs/operations.md", "sh")))
+        output = shell(collector, "".join(blocks("docs/troubleshooting.md", "sh") + blocks("docs/operations.md", "sh")))
     assert all(text in output for text in ("messages/s", "tm_name=TestMessage", "malformed", "Backlog(messages="))
     assert (collector.folder / "message.bin").read_bytes() == b"garbage"
 

@@ -15,8 +15,7 @@ from tests.support import ROOT
 from tests.web.recipe_data import World
 
 RECIPES, SQL = ((ROOT / "docs" / name).read_text() for name in ("recipes.md", "sql.md"))
-QUESTIONS, ALERTS = RECIPES.split("\n## Alerts\n")
-SECTIONS = dict(re.findall(r"^### (.*?)\n(.*?)(?=^##|\Z)", QUESTIONS, re.M | re.S))
+SECTIONS = dict(re.findall(r"^### (.*?)\n(.*?)(?=^##|\Z)", RECIPES, re.M | re.S))
 
 
 def blocks(text, language):
@@ -75,7 +74,7 @@ def test_a_recipe(collector, heading, monkeypatch):
 def test_the_other_examples_give_answers(collector):
     for text in blocks(SQL, "sql"):
         assert len(sql(text, collector.api)) >= 5
-    for command in re.split(r"^(?=pbtwist|curl|echo)", "".join(blocks(SQL + ALERTS, "sh")), flags=re.M)[1:]:
+    for command in re.split(r"^(?=pbtwist|curl|echo)", "".join(blocks(SQL, "sh")), flags=re.M)[1:]:
         assert re.search("ams-edge1|in_octets", shell(collector, command)), command
 
 

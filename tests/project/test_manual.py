@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from pbtwist.config.settings import load_config
 from pbtwist.options import Options
 from testbed.collector import BIN, Collector, free_port, wait_for
 from testbed.decoder import Decoder
@@ -163,3 +164,19 @@ def test_a_dialect_a_source_and_a_sink_each_take_one_file_and_one_line(tmp_path)
         ]
         assert "a name and a number" in collector.cli("rejects").stdout
     assert (tmp_path / "copy.txt").read_text() == lines.read_text()
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\) \|", (ROOT / "README.md").read_text(), re.M)
+    assert set(listed) == {page.name for page in ROOT.glob("docs/*.md")}
+
+
+def test_the_settings_for_kafka_load(tmp_path):
+    (tmp_path / "protos").mkdir()
+    loaded = []
+    for text in blocks("docs/kafka.md", "toml"):
+        (tmp_path / "pbtwist.toml").write_text(text)
+        loaded.append(load_config(tmp_path / "pbtwist.toml"))
+    relay, consumer, others = loaded
+    assert relay.publish == relay.listen[0].publish == consumer.consume[0].topic
+    assert [each.topic for each in others.consume] == ["orders", "HV_VES_PERF3GPP"]

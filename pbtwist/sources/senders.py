@@ -16,17 +16,57 @@ MAX_SENDERS = 10_000
 RATE_SECONDS = 60
 """A sender's rate is its mean over this long, as a router sends its reports in bursts."""
 
+SILENT_AFTER, STEADY_SILENT_AFTER = 600, 60
+"""A sender is never called silent sooner than this many seconds, or than the second figure if it sends steadily."""
+
+_MISSED = 2.5  # After so many of its usual pauses, a sender has missed two reports.
+_LONG_PAUSE = SILENT_AFTER / _MISSED
 _MARK_EVERY = 5
 _TOPIC = "sender"
 _SAVE_EVERY = 10
-_TIME = struct.Struct(">d")
+_SECONDS = struct.Struct(">d")
 
 
 @dataclass(slots=True)
 class SenderRecord:
-    last_seen: float  # This time, in seconds since 1970, survives a restart.
-    counted_from: float  # This one is the reactor's.
-    messages: int = 0  # The count starts afresh with the collector.
+    """Long pauses divide a sender's messages into *spells*.
+
+    One that reports every 15 minutes has many short spells. One that reports every 10 seconds has a single long one,
+    until it has an outage. Only a pause that follows a short spell is taken for the sender's habit.
+    """
+
+    counted_from: float  # This time is the reactor's.
+    messages: int  # The count starts afresh with the collector. The rest survives a restart.
+    last_seen: float  # This and the next are in seconds since 1970.
+    spell_began: float = 0
+    pause_in_spell: float = 0  # This is the longest.
+    pause_between_spells: float = 0
+
+    @property
+    def silent_after(self) -> float:
+        """Return after how many seconds without a message the sender is overdue."""
+        if self._is_steady and self.pause_in_spell:
+            return max(STEADY_SILENT_AFTER, _MISSED * self.pause_in_spell)
+        return max(SILENT_AFTER, _MISSED * self.pause_between_spells)
+
+    @property
+    def _is_steady(self) -> bool:
+        return self.last_seen - self.spell_began > SILENT_AFTER
+
+    def heard(self, now: float, count: int) -> None:
+        pause, usual = now - self.last_seen, self.pause_between_spells
+        if pause > _LONG_PAUSE:
+            # An outage must not pass for a new habit, so the usual pause grows only by half at a time.
+            self.pause_between_spells = 0 if self._is_steady else min(pause, 1.5 * usual or pause)
+            self.spell_began, self.pause_in_spell = now, 0
+        else:
+            self.pause_in_spell = max(self.pause_in_spell, pause)
+        self.last_seen = now
+        self.messages += count
+
+    def as_note(self) -> bytes:
+        kept = self.last_seen, self.spell_began, self.pause_in_spell, self.pause_between_spells
+        return b"".join(map(_SECONDS.pack, kept))
 
 
 class Senders(Component):
@@ -69,10 +109,9 @@ class Senders(Component):
         addresses = senders.dictionary.to_pylist()
         for address, count in zip(addresses, np.bincount(senders.indices.to_numpy()).tolist(), strict=True):
             if sender := self.by_address.get(address):
-                sender.last_seen = now
-                sender.messages += count
+                sender.heard(now, count)
             else:
-                self.by_address[address] = SenderRecord(now, self.reactor.seconds(), count)
+                self.by_address[address] = SenderRecord(self.reactor.seconds(), count, now, now)
         self._changed.update(addresses)
         if len(self.by_address) > MAX_SENDERS:
             self._forget()
@@ -99,13 +138,14 @@ class Senders(Component):
     async def _restore(self) -> None:
         notes = await self._journal.notes(_TOPIC)
         self._saved = set(notes)
-        for address, last_seen in notes.items():
-            self.by_address.setdefault(address, SenderRecord(_TIME.unpack(last_seen)[0], self.reactor.seconds()))
+        for address, note in notes.items():
+            kept = (seconds for (seconds,) in _SECONDS.iter_unpack(note))  # A note of 0.1.0 has only the first.
+            self.by_address.setdefault(address, SenderRecord(self.reactor.seconds(), 0, *kept))
 
     def _save(self) -> None:
         gone = self._saved - self.by_address.keys()
         notes: dict[tuple[str, str], bytes | None] = {(_TOPIC, address): None for address in gone}
-        notes |= {(_TOPIC, address): _TIME.pack(self.by_address[address].last_seen) for address in self._changed}
+        notes |= {(_TOPIC, address): self.by_address[address].as_note() for address in self._changed}
         self._saved, self._changed = set(self.by_address), set()
         if notes:
             self._journal.add(Additions(notes=notes))

@@ -1,4 +1,4 @@
-# pbtwist in the place of ONAP's HV-VES. See docs/hv-ves.md.
+# pbtwist in the place of ONAP's HV-VES. See docs/from-hv-ves.md.
 FROM python:3.11-slim
 
 COPY . /src

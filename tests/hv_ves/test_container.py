@@ -39,7 +39,9 @@ def container(tmp_path):
         "VESHV_CONFIGURATION_FILE": str(SCRIPTS / "base.json"),
         "CBS_CLIENT_CONFIG_PATH": str(tmp_path / "app.yaml"),
     }
-    (tmp_path / "app.yaml").write_text(documented("yaml", "streams_publishes").replace("6061", str(container.port)))
+    (tmp_path / "app.yaml").write_text(
+        documented("yaml", "streams_publishes", "from-hv-ves.md").replace("6061", str(container.port))
+    )
     return container
 
 

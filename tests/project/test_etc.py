@@ -52,5 +52,5 @@ def test_alerts_dashboard_and_manual_name_real_metrics(start):
         return {name.removesuffix("_bucket") for name in re.findall(r"\b(?:pbtwist|process)_\w+", text)}
 
     assert named((ETC / "prometheus" / "alerts.yml").read_text() + " ".join(panel_queries())) <= real
-    documented = named((ROOT / "docs" / "operations.md").read_text())
+    documented = named((ROOT / "docs" / "monitoring.md").read_text())
     assert {name for name in documented if name.startswith("pbtwist_")} == {n for n in real if n.startswith("pbtwist_")}

@@ -51,8 +51,8 @@ def reach(collector, value, name, timeout=60, **labels):
     assert now() == value
 
 
-def documented(language, containing):
-    """A code block of the manual's page."""
-    blocks = re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / "hv-ves.md").read_text(), re.DOTALL)
+def documented(language, containing, page="hv-ves.md"):
+    """A code block of a page of the manual."""
+    blocks = re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     (block,) = [each for each in blocks if containing in each]
     return block

@@ -24,7 +24,7 @@ IN_1970, AT_RANDOM, RUBBISH = range(3)
 """These are the places in the fleet of the routers that misbehave."""
 
 _SCHEMA = """syntax = "proto3"; package site;
-message Router {{ string name = 1; uint64 value = 2; repeated Port ports = 3; {added} }}
+message Router {{ string name = 1; uint64 value = 2; repeated Port ports = 3; uint32 extra_{release} = 4; }}
 message Port {{ string port = 1; string status = 2; uint64 value = 3; }}
 message Event {{ string name = 1; string request = 2; uint64 value = 3; }}
 message Trial{release} {{ string name = 1; uint64 value = 2; }}"""
@@ -34,7 +34,7 @@ READING = np.dtype([("arrived", "i8"), ("time", "i8"), ("router", "i8"), ("port"
 
 
 class Release(NamedTuple):
-    """Each release of the routers' software adds a field, and has a type that no other has."""
+    """Each release of the routers' software has a field and a type that no other has."""
 
     number: int
     files: bytes
@@ -49,9 +49,8 @@ class Release(NamedTuple):
 
 @cache
 def _release(number: int) -> Release:
-    added = " ".join(f"uint32 added_{n} = {10 + n};" for n in range(number))
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "site.proto")).write_text(_SCHEMA.format(added=added, release=number))
+        (path := Path(folder, "site.proto")).write_text(_SCHEMA.format(release=number))
         files = compile_protos([path])
     pool, names = build_pool(files.file), ("site.Router", "site.Event", f"site.Trial{number}")
     return Release(number, files.SerializeToString(), {name: message_class(pool, name) for name in names})

@@ -19,6 +19,6 @@ def test_answers_stay_right_and_files_stay_few(tmp_path):
 def test_it_notices_rows_that_are_answered_for_too_long(tmp_path, monkeypatch):
     expired_until = Retention.expired_until
     monkeypatch.setattr(Retention, "expired_until", lambda own, table, now: expired_until(own, table, now - DAY / 3))
-    ((_, wrong),) = live(Plan(days=2, retention=1, senders=5, turns_a_day=3, measure_every=2), tmp_path)
+    ((_, wrong),) = live(Plan(days=2, retention=1, senders=40, turns_a_day=3, measure_every=2), tmp_path)
     assert any("INCREASE" in each for each in wrong)
     assert any("COUNT(value) of site.Event" in each for each in wrong)

@@ -3,12 +3,12 @@
 import json
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple, Self
-from urllib.parse import urlencode
 
 from benchmarks.series_data import DAY, HOUR, SECOND, Fleet
 from benchmarks.series_victoria import Victoria
-from pbtwist.query.request import series_query
+from pbtwist.query.request import bucket_for
 from testbed.collector import Collector, http
 
 Answer = dict[tuple[str, ...], dict[int, float]]
@@ -66,9 +66,9 @@ class Question:
         return replace(self.last(DAY).total(), where=(Term(self.fleet.tags[0], self.fleet.names[0]),))
 
     def chart(self, function: str) -> "Chart":
-        chart = Chart(self.fleet, self.start, self.end, function, split=True, top=10)
-        parameters = {name: [value] for name, value in chart.parameters().items()}
-        return replace(chart, bucket=series_query(parameters, self.end).fields[0].bucket or 0)
+        # MetricsQL widens a window that is shorter than the time between reports, so no bucket is under five minutes.
+        bucket = max(300 * SECOND, bucket_for(self.end - self.start, Chart.POINTS))
+        return Chart(self.fleet, self.start, self.end, function, bucket, split=True, top=10)
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -120,20 +120,40 @@ class Question:
 
 
 class Chart(Question):
-    """It is what the page asks when a column is clicked."""
+    """It is the request that the page makes when a column is clicked, which gives the legend's figures too."""
 
-    def parameters(self) -> dict[str, str]:
-        times = {"from": str(self.start // 1000), "to": str(self.end // 1000 - 1)}
-        table = f"StatTable.{self.fleet.table}"
-        # MetricsQL widens a window that is shorter than the time between reports, so no bucket is under five minutes.
-        points = min(300, (self.end - self.start) // (300 * SECOND))
-        return {"table": table, "select": ",".join(self.select), "top": str(self.top), "points": str(points), **times}
+    POINTS = 120
+
+    def request(self, collector: Collector) -> dict[str, object]:
+        table, field = f"StatTable.{self.fleet.table}", f"{self.function}({self.fleet.column})"
+        select = [f"T={self.bucket // SECOND}", *_series_tags(collector.api, table), field + " * 8" * self._is_bits]
+        times = {"start_time": str(self.start), "end_time": str(self.end - 1000)}
+        return {"table": table, "select_fields": select, **times, "where": "", "top": self.top, "sort": 1}
 
     def ours(self, collector: Collector) -> Answer:
-        status, body = http(f"{collector.api}/analytics/series?{urlencode(self.parameters())}")
-        if status != 200:
-            raise RuntimeError(f"{status}: {body.decode()}")
-        return self._gather([(row, row["time"] * 1000, row["value"]) for row in json.loads(body) if "value" in row])
+        rows = _fetch(f"{collector.api}/analytics/query?with=totals", self.request(collector))["value"]
+        key, scale = f"{self.function}({self.fleet.column})" + " * 8" * self._is_bits, 8 if self._is_bits else 1
+        return self._gather([(row, row["T="], row[key] / scale) for row in rows if "T=" in row and key in row])
+
+    @property
+    def _is_bits(self) -> bool:
+        """Every fleet's counter is one of bytes, which the page draws as bits."""
+        return self.function == "RATE"
+
+
+@cache
+def _series_tags(api: str, table: str) -> list[str]:
+    """The page splits by every tag that may tell series apart. It knows those before the click."""
+    schema = _fetch(f"{api}/analytics/table/{table}/schema")
+    names = {name for each in schema["series"] for name in (*each["keys"], *each["tags"])}
+    return [column["short_name"] for column in schema["columns"] if column["name"] in names]
+
+
+def _fetch(url: str, body: object = None) -> Any:
+    status, answer = http(url, body=body)
+    if status != 200:
+        raise RuntimeError(f"{status}: {answer.decode()}")
+    return json.loads(answer)
 
 
 def difference(ours: Answer, theirs: Answer) -> float:

@@ -132,7 +132,7 @@ def _in_64_bits(
         return f"CASE WHEN regexp_full_match({sql}, '{TIMESTAMP_TEXT}') THEN {nanoseconds} END", pa.timestamp(
             "ns", "UTC"
         )
-    if kind == "decimal":
+    if kind == "decimal" and column and plan.columns.is_duration(column):
         return f"TRY_CAST(replace({sql}::{DECIMAL}::VARCHAR, '.', '') AS HUGEINT)", pa.duration("ns")
     return (sql, pa.int64()) if kind == "int" and (field.formula or field.function in ("SUM", "INCREASE")) else None
 

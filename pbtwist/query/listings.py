@@ -35,8 +35,8 @@ def describe(series: SeriesStore, table: Table, base: str, details: Collection[s
 
 
 def schema(table: Table) -> list[dict[str, object]]:
-    by_name = Columns(table).by_name
-    short = shortest_tails(by_name)
+    columns = Columns(table)
+    short = shortest_tails(columns.by_name)
     return [
         {
             "name": name,
@@ -46,8 +46,9 @@ def schema(table: Table) -> list[dict[str, object]]:
             "kinds": ["uuid"] if name == UUID else sorted(column.kind for column in kinds),
             "series": any(column.series for column in kinds),
             "counter": any(column.counter for column in kinds),
+            "duration": columns.is_duration(name),
         }
-        for name, kinds in by_name.items()
+        for name, kinds in columns.by_name.items()
     ]
 
 

@@ -65,6 +65,10 @@ class Columns:
     def is_tag(self, name: str) -> bool:
         return bool(self.by_name[name]) and all(column.tag for column in self.by_name[name])
 
+    def is_duration(self, name: str) -> bool:
+        """Say whether the column holds a Duration field. In a vendor's table, a decimal may be anything."""
+        return [column.kind for column in self.by_name[name]] == ["decimal"] and self.table.path == self.table.stat_attr
+
     def is_timestamp(self, name: str) -> bool:
         """Say whether the column holds the text of a Timestamp field, and has held no other kind."""
         kinds = [column.kind for column in self.by_name[name]]

@@ -69,9 +69,12 @@ class Plan:
         self._having = condition(query.filter if late else (), self._filtered)
         self._order = self._sorting()
         self.ranking: tuple[str, list[RowInput | RateInput]] | None = None
-        """A `top` with buckets first finds its groups, as the table `best`. This has that SQL and its inputs."""
+        """A `top` with buckets first finds its groups and the next, as the table `ranked`, of which `best` has all but
+        that next one. This has the SQL for `ranked`, and its inputs."""
         if self._ranked_by and self._time:
             self._rank_first()
+        elif query.totals:
+            raise QueryError("`with=totals` needs `top`, and a time bucket such as T=60")
 
     @property
     def outputs(self) -> list[tuple[SelectedField, str | None, SqlValue]]:
@@ -94,7 +97,7 @@ class Plan:
             return f"SELECT {', '.join(selection)} FROM ({rows}) {f'LIMIT {limit}' if limit else ''}"
         order = f"ORDER BY {', '.join(self._order)}" if self._order else ""
         if limit and limit <= most:
-            return f"SELECT {', '.join(selection)} FROM ({rows} {order} LIMIT {limit}) {order}"
+            return f"SELECT {', '.join(selection)} FROM (FROM ({rows}) {order} LIMIT {limit}) {order}"
         return f"SELECT {', '.join(selection)} FROM ({rows} LIMIT {most + 1}) {order}"
 
     def _spelled_out(self, fields: Sequence[SelectedField]) -> Iterator[SelectedField]:
@@ -241,18 +244,18 @@ class Plan:
                 return each
         raise QueryError("`top` needs an aggregate to rank by, such as SUM(name) or RATE(name)")
 
-    def _best(self, groups: Subquery) -> str:
+    def _best(self, groups: Subquery, more: int = 0) -> str:
         """Return SQL for the rows of the groups that rank highest, each with its `place`."""
-        assert self._ranked_by
+        assert self._ranked_by and self.query.top
         order = sort_keys(without_nan(self._values[self._ranked_by.label]), descending=True)
         order += [each for key in self._keys if key is not self._time for each in sort_keys(self._values[key.label])]
-        best = f"FROM ({groups.sql}) WHERE {self._having} ORDER BY {', '.join(order)} LIMIT {self.query.top}"
+        best = f"FROM ({groups.sql}) WHERE {self._having} ORDER BY {', '.join(order)} LIMIT {self.query.top + more}"
         return f"SELECT *, row_number() OVER (ORDER BY {', '.join(order)}) AS place FROM ({best})"
 
     def _rank_first(self) -> None:
         """Ranking over the whole range can use summaries, and then only the best groups are read in detail."""
         inputs: list[RowInput | RateInput] = []
-        self.ranking = self._best(self._group(Grouping(self._keys, self._time, timeless=True), inputs)), inputs
+        self.ranking = self._best(self._group(Grouping(self._keys, self._time, timeless=True), inputs), more=1), inputs
         if tags := [key for key in self._keys if self.columns.is_tag(key.column or "")]:
             for source in self.inputs:
                 for each in source.filters:
@@ -264,7 +267,7 @@ class Plan:
         names = aggregates.names({key.label: self._values[key.label] for key in self._keys if key is not self._time})
         same = " AND ".join(f"groups.{name} IS NOT DISTINCT FROM best.{name}" for name in names) or "true"
         placed = f"SELECT groups.*, place FROM ({self._groups.sql}) AS groups JOIN best ON {same}"
-        return f"FROM ({placed}) WHERE {self._having}"
+        return f"FROM ({placed}) WHERE {self._having}" + " UNION ALL BY NAME FROM ranked" * self.query.totals
 
     def _sorting(self) -> list[str]:
         """Every tie is broken, so that an answer doesn't depend on the order in which a store gave its rows."""

@@ -84,6 +84,7 @@ class Query:
     descending: bool = False
     limit: int | None = None
     top: int | None = None
+    totals: bool = False  # If set, a `top` with buckets also gives the rows that it was ranked by, and the next one.
     merge: bool = True  # If set, equal rows become one even where there is no aggregate.
     now: int = 0  # It was asked at this time.
 

@@ -105,11 +105,13 @@ class Session:
         """Run SQL that reads the plan's inputs. After a failure the database is closed, so nothing need be undone."""
         if plan.ranking:
             self.feed(plan.table, plan.ranking[1])
-            self.db.execute(f"CREATE TABLE best AS {plan.ranking[0]}")  # The connections of the feeds read it too.
+            # These are not temporary, as the connections of the feeds read them too.
+            self.db.execute(f"CREATE TABLE ranked AS {plan.ranking[0]}")
+            self.db.execute(f"CREATE VIEW best AS FROM ranked WHERE place <= {plan.query.top}")
         self.feed(plan.table, plan.inputs)
         yield from self.run(sql)
         if plan.ranking:
-            self.db.execute("DROP TABLE best")
+            self.db.execute("DROP VIEW best; DROP TABLE ranked")
 
     def texts(self, batches: Batches, layout: layouts.AnswerFormat) -> Pieces:
         """Give the answer, from a result that has the layout's row. Nothing comes until the first row is known."""

@@ -21,7 +21,7 @@ from pbtwist.core.text import printable
 from pbtwist.query import layouts, listings, prometheus
 from pbtwist.query.emptiness import explained_answer
 from pbtwist.query.engine import Engine, Job, Limits
-from pbtwist.query.errors import QueryError
+from pbtwist.query.errors import CannotStart, QueryError
 from pbtwist.query.names import find_table
 from pbtwist.query.plan import Plan
 from pbtwist.query.request import Query, parse_query, series_query
@@ -40,6 +40,7 @@ from pbtwist.web.runner import Answer, KeptAnswers, QueryRunner
 
 MAX_HEADER_WARNINGS = 2
 """Proxies allow headers only a few kilobytes."""
+_WITHHELD = "the token for reading doesn't show why"
 
 log = Logger()
 
@@ -67,7 +68,7 @@ class Api:
         if failure.check(CancelledError):
             return b""
         if not request.startedWriting:
-            return as_error(request, *_explained(failure.value))
+            return as_error(request, *_explained(failure.value, may_see_all(request, self.tokens)))
         if not failure.check(QueryError):
             log.failure("An answer was cut short", failure)
         hang_up(request)
@@ -82,11 +83,12 @@ class Api:
     # Queries.
 
     @app.route("/query", methods=["POST"])
-    @takes("format", with_body=True)
+    @takes("format", "with", with_body=True)
     async def query(self, request: Request) -> bytes | None:
         is_async = (request.getHeader(b"expect") or b"").lower() == b"202-accepted"
         style = requests.chosen_format(request, ["json"] if is_async else ["json", "csv"])
-        plan = await self._plan(lambda: parse_query(requests.body(request), self._now()))
+        totals = bool(requests.details(request, ["totals"]))
+        plan = await self._plan(lambda: replace(parse_query(requests.body(request), self._now()), totals=totals))
         if not is_async:
             await self._answer(request, plan, layouts.csv(plan) if style == "csv" else layouts.contrail(plan))
             return None
@@ -289,12 +291,14 @@ class Api:
                 await outlet.write(data)
 
 
-def _explained(error: BaseException | None) -> tuple[int, str]:
-    """Return the status and the text with which to answer an error."""
+def _explained(error: BaseException | None, private: bool) -> tuple[int, str]:
+    """Return the status and the text with which to answer an error. Only a `private` one names servers or files."""
     if isinstance(error, HTTPException):
         return error.code or 500, f"{error.name.lower()}: GET /analytics lists what there is"
     if isinstance(error, StoreAway):
-        return 503, f"the store is away: {error}"
+        return 503, f"the store is away: {error if private else _WITHHELD}"
+    if isinstance(error, CannotStart) and not private:
+        return error.status, f"the collector can't run SQL: {_WITHHELD}"
     if isinstance(error, QueryError):
         return error.status, str(error)
     log.failure("A request to the API failed", Failure(error))

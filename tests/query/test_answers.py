@@ -5,6 +5,7 @@ import io
 import json
 import math
 import random
+from dataclasses import replace
 from decimal import Decimal
 
 import pyarrow as pa
@@ -12,8 +13,9 @@ import pytest
 
 from pbtwist.core.roles import Role, marker
 from pbtwist.core.rows import ID_HIGH, Column, TableName
+from pbtwist.query import layouts
 from pbtwist.query.engine import Engine, Job, Limits
-from pbtwist.query.errors import Gone
+from pbtwist.query.errors import Gone, QueryError
 from pbtwist.query.names import find_table
 from pbtwist.stores.contract import Table
 from tests.query.support import ListStore, S, attribute, plan_of, row, tag
@@ -275,6 +277,24 @@ def test_top_ranks_by_the_aggregate_that_is_sorted_by(ask):
     assert [(each["name"], each["low"]) for each in answer] == [("a", -70), ("a", -10)]
 
 
+def test_totals_are_what_top_ranked_by_and_show_whether_there_are_more_groups(tmp_path):
+    engine = Engine(ListStore(PORTS).series, tmp_path, Limits())
+
+    def rows(*select, totals=False, **more):
+        plan = engine.plan(replace(plan_of(engine, *select, **more).query, totals=totals))
+        with engine.answer(plan, layouts.contrail(plan), Job()) as file:
+            file.seek(0)
+            return json.load(file)["value"]
+
+    select = "name", "AVG(n) * 8", "RATE(n)", "P50(n)", "LAST(n)"
+    for top in (1, 2, 3):
+        expected = rows("T=60", *select, top=top) + rows(*select, top=top + 1)
+        assert rows("T=60", *select, top=top, totals=True) == expected
+    assert rows("T=60", "SUM(n)", top=1, totals=True, limit=9) == rows("T=60", "SUM(n)") + rows("SUM(n)")
+    with pytest.raises(QueryError, match="needs `top`"):
+        rows("T=60", *select, totals=True)
+
+
 def test_class_tells_groups_apart_across_time(ask):
     answer = ask(PORTS, "T=60", "name", "CLASS(T=)", "COUNT(M)")
     classes = column(answer, "CLASS(T=)")
@@ -380,6 +400,14 @@ def exported(rows, folder, *select):
     engine, pieces = Engine(ListStore(rows).series, folder, Limits()), []
     engine.stream_arrow(plan_of(engine, *select), Job(), pieces.append)
     return pa.ipc.open_stream(b"".join(pieces)).read_all()
+
+
+def test_a_vendors_decimal_is_no_duration(tmp_path):
+    celsius = Column("gnmi.temperature.instant", "decimal")
+    store = ListStore([row(1, {celsius: Decimal("35.5")})], name=TableName("gnmi", "temperature"))
+    engine, pieces = Engine(store.series, tmp_path, Limits()), []
+    engine.stream_arrow(plan_of(engine, "instant", table="temperature"), Job(), pieces.append)
+    assert pa.ipc.open_stream(b"".join(pieces)).read_all().to_pylist() == [{"instant": Decimal("35.5")}]
 
 
 def test_arrow_has_a_column_for_each_type(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 from pbtwist import client
 from testbed.certificates import Authority
-from testbed.collector import Collector, free_port, http
+from testbed.collector import Collector, free_port, http, wait_for
 from tests.examples import example
 from tests.web.support import body, get
 
@@ -88,6 +88,21 @@ def test_the_token_for_reading_changes_nothing_and_lookups_reload(start, tmp_pat
     collector.reload()
     assert "holds the same token" in collector.log
     assert TOKEN not in collector.log
+
+
+def test_the_token_for_reading_is_not_told_where_the_store_is(start, tmp_path):
+    for name in ("full", "read"):
+        (tmp_path / name).write_text(name)
+    address = f"127.0.0.1:{free_port()}"
+    tokens = '[api]\ntoken_file = "full"\nread_token_file = "read"'
+    collector = start("--cassandra", address, config=tokens)
+
+    def answer(token, path="tables"):
+        return http(f"{collector.api}/analytics/{path}", headers={"X-Auth-Token": token})
+
+    wait_for(lambda: address.encode() in answer("full")[1], lambda: str(answer("full")))
+    assert answer("read") == (503, b"the store is away: the token for reading doesn't show why\n")
+    assert address.encode() not in answer("read", "status")[1]
 
 
 def test_it_will_not_listen_beyond_loopback_without_a_token(tmp_path):

@@ -28,26 +28,23 @@ const overTime = (part, seconds) => ({ ...part, select: [`T=${seconds}`, ...part
 
 // The figures for the whole range are asked for too, since a mean of buckets is not the true mean.
 async function loadPart(part, range, seconds, signal) {
-  const [points, totals] = await Promise.all([
-    query(overTime(part, seconds), range, signal), query({ ...part, top: part.top + 1 }, range, signal),
-  ]);
+  const { rows, warnings } = await query({ ...overTime(part, seconds), totals: true }, range, signal);
+  const { points = [], totals = [] } = Object.groupBy(rows, (row) => "T=" in row ? "points" : "totals");
   const bucket = seconds * 1000, end = Math.min(range[1], now());
   const valuesOf = (row) => part.tags.map((tag) => valueIn(row, tag));
-  const groups = Map.groupBy(points.rows, (row) => groupId(valuesOf(row)));
-  const overall = new Map(totals.rows.map((row) => [groupId(valuesOf(row)), row]));
-  const ranked = [...new Set([...overall.keys(), ...groups.keys()])].filter((id) => groups.has(id));
-  const lines = ranked.flatMap((id, rank) => part.measures.map((measure) => ({
-    measure, rank, tags: valuesOf(groups.get(id)[0]), overall: valueIn(overall.get(id) ?? {}, measure.key),
-    points: groups.get(id).filter((row) => Object.hasOwn(row, measure.key)).map((row) => {
+  const groups = Map.groupBy(points, (row) => groupId(valuesOf(row)));
+  const lines = totals.flatMap((total, rank) => part.measures.map((measure) => ({
+    measure, rank, tags: valuesOf(total), overall: valueIn(total, measure.key),
+    points: (groups.get(groupId(valuesOf(total))) ?? []).filter((row) => Object.hasOwn(row, measure.key)).map((row) => {
       const start = Number(row["T="]) / 1000;
       const [from, to] = [Math.max(start, range[0]), Math.max(start, Math.min(start + bucket, range[1]))];
       return { from, to, value: row[measure.key], isPartial: start < range[0] || start + bucket > end };
     }),
   })));
   const drawn = lines.filter((line) => line.points.some(({ value }) => Number.isFinite(Number(value))));
-  const lacking = points.rows.length ? part.measures.filter((measure) => !drawn.some((line) => line.measure === measure)) : [];
-  const said = await remarks(part.table, [...new Set([...points.warnings, ...totals.warnings])], signal);
-  return { ...said, lines: drawn, lacking, measures: part.measures, hasMore: totals.rows.length > part.top };
+  const lacking = points.length ? part.measures.filter((measure) => !drawn.some((line) => line.measure === measure)) : [];
+  const said = await remarks(part.table, warnings, signal);
+  return { ...said, lines: drawn, lacking, measures: part.measures, hasMore: totals.length > part.top };
 }
 
 async function loadChart({ parts, period, points }, signal) {

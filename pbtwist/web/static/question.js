@@ -1,6 +1,6 @@
 // A question about one table, put to the API or written as the command that gives the same answer.
 //
-// It is {table, select, where, period}, with `top`, `sort`, `descending` and `limit` if need be.
+// It is {table, select, where, period}, with `top`, `totals`, `sort`, `descending` and `limit` if need be.
 
 import { parseExactly, QUERY_SECONDS, request } from "./api.js";
 import { loadSpan } from "./catalogue.js";
@@ -10,12 +10,12 @@ import { message } from "./parts.js";
 import { showSpan } from "./range.js";
 
 // Returns {rows, warnings}.
-export async function query({ table, select, where, top, sort, descending, limit }, [from, to], signal) {
+export async function query({ table, select, where, top, totals, sort, descending, limit }, [from, to], signal) {
   const body = {
     table, select_fields: select, start_time: `${from}000`, end_time: `${to}000`, where: where.map((each) => `(${each})`).join(" AND "),
     top, limit, sort_fields: sort && [sort], sort: descending ? 2 : 1,
   };
-  const { value, warnings = [] } = parseExactly((await request("query", { body, signal, seconds: QUERY_SECONDS })).text);
+  const { value, warnings = [] } = parseExactly((await request(totals ? "query?with=totals" : "query", { body, signal, seconds: QUERY_SECONDS })).text);
   return { rows: value, warnings };
 }
 

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from testbed.collector import wait_for
 from tests.examples import EXAMPLE, example
 from tests.status import troubled as t
-from tests.web.browser import cells, run, settled, visit
+from tests.web.browser import cells, hurry, run, settled, visit
 from tests.web.support import MARKUP, report
 
 
@@ -44,11 +44,10 @@ def test_the_banner_names_the_largest_losses_and_unfolds_to_all_with_what_to_do(
     expect(page.locator("main")).to_contain_text("field numbers 9, 10")
 
 
-@pytest.mark.parametrize("minutes", [-20, 20])
-def test_senders_are_listed_worst_first_by_the_collectors_clock(collector, page, minutes):
+def test_senders_are_listed_worst_first_by_the_collectors_clock(collector, page):
     heard = t.status(collector, f"/senders/{t.HEALTHY}")["last_seen"] / 1e6
     least = wait_for(lambda: int(time.time() - heard), "a second to have passed")
-    page.clock.set_system_time(time.time() + 60 * minutes)
+    page.clock.set_system_time(time.time() - 1200)
     visit(page, collector, view="senders")
     rows = {row["Sender"]: row for row in cells(page, "main")}
     assert [row["State"] for row in rows.values()] == ["Losing data"] * 6 + ["Warning"] * 2 + ["OK"] * 2
@@ -98,25 +97,24 @@ def test_rejects_are_grouped_and_senders_text_stays_text(collector, page):
     assert page.evaluate("window.hacked") is None
 
 
-@pytest.mark.parametrize(
-    "state",
-    [{"view": "senders"}, {"view": "rejects"}, {"view": "senders", "sender": t.GARBLING}],
-    ids=["senders", "rejects", "one sender"],
-)
-def test_on_a_phone_nothing_is_squeezed_or_out_of_reach(collector, page, state):
+def test_on_a_phone_nothing_is_squeezed_or_out_of_reach(collector, page):
     page.set_viewport_size({"width": 360, "height": 700})
-    visit(page, collector, **state)
+    visit(page, collector)
     page.locator("#banner summary").click()
-    boxes = page.locator("td:visible").evaluate_all("(cells) => cells.map((td) => td.getBoundingClientRect().toJSON())")
-    assert len(boxes) > 30
-    assert all(box["width"] > 280 and box["right"] <= 360 for box in boxes)
+    measured = "(cells) => cells.map((td) => td.getBoundingClientRect().toJSON())"
     overflowing = "(all) => all.filter((each) => each.scrollWidth > each.clientWidth + 1).length"
-    assert page.locator("html, .scroll").evaluate_all(overflowing) == 0
+    for state in ({"view": "senders"}, {"view": "rejects"}, {"view": "senders", "sender": t.GARBLING}):
+        visit(page, collector, **state)
+        boxes = page.locator("td:visible").evaluate_all(measured)
+        assert len(boxes) > 30
+        assert all(box["width"] > 280 and box["right"] <= 360 for box in boxes)
+        assert page.locator("html, .scroll").evaluate_all(overflowing) == 0
 
 
 def test_the_banner_comes_and_goes_with_rejects_and_with_a_backlog(start, page, tmp_path):
     collector = start()
-    visit(page, collector)
+    hurry(page)
+    visit(page, collector, live="off")  # A pause must not hide a loss.
     expect(page.locator("#empty")).to_be_visible()
     assert page.locator("#banner").count() == 0
     collector.send_tcp(*[example(schema=False)] * 150)

@@ -54,9 +54,19 @@ def visit(page, collector, table="", *columns, **state):
 
 
 def settled(page):
-    page.evaluate("new Promise((resolve) => setTimeout(resolve))")  # A change of the URL is drawn in a task of its own.
-    page.wait_for_selector("main")
-    expect(page.locator(".waiting")).to_have_count(0)
+    """Wait for the answer. A change of the URL is drawn in a task of its own, so the first look is not at once."""
+    page.evaluate("""async () => {
+        const deadline = Date.now() + 30_000;
+        do {
+            if (Date.now() > deadline) throw new Error(`There is no answer: ${document.body.innerText}`);
+            await new Promise((resolve) => setTimeout(resolve, 15));
+        } while (!document.querySelector("main") || document.querySelector(".waiting"));
+    }""")
+
+
+def hurry(page):
+    """Have the page refresh four times as often. Its time of day and its patience with the collector stay the same."""
+    page.add_init_script("const elapsed = performance.now.bind(performance); performance.now = () => 4 * elapsed();")
 
 
 def state_of(page):

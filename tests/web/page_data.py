@@ -35,7 +35,7 @@ NOTES = [
     {"text": LONG_TEXT},
     {"text": "", "words": ["a, b", "c"]},
     {"words": ["a", "b", "c"], "bins": range(200)},
-    {"text": "ams1 "},
+    {"text": "ams1  "},
     {"text": MARKUP},
     {"text": 'say "x" OR text=y'},
 ]
@@ -91,7 +91,7 @@ def links(seconds):
 
 def others(now):
     yield from (odd("Note", note | {"n": n}, now - n) for n, note in enumerate(NOTES))
-    yield from (odd("Wide", {"name": "w", "huge": 1e300}, now - back) for back in (30, 60))
+    yield from (odd("Wide", {"name": "w", "huge": 1e300, "up": {"seconds": 90}}, now - back) for back in (30, 60))
     yield odd("Shelf", {"label": "top", "fan": {"rpm": 900}}, now)
     yield from (each for back in range(0, 400, 10) for each in links(now - back))
     yield from (odd("Night", {"name": "n", "minute": 120 + n}, CLOCKS_GO_BACK + 60 * n) for n in range(-120, 120, 2))
@@ -113,9 +113,8 @@ def network(folder):
                 collector.send_tcp(
                     *(write(router, each) for each in moments), port=port, source=f"127.0.0.{router + 1}"
                 )
-        collector.send_tcp(
-            gnmi("system/memory", {"used": 1}, time=now * 10**9, target="lab-leaf9"), port=ports[as_gnmi]
-        )
+        warm = {"instant": {"decimal_val": {"digits": 355, "precision": 1}}}
+        collector.send_tcp(gnmi("temperature", warm, time=now * 10**9, target="lab-leaf9"), port=ports[as_gnmi])
         collector.send_tcp(*(rest := list(others(now))))
         collector.settle(3 * len(ROUTERS) * (HOURS * 60 + 1) + 1 + len(rest))
         yield collector

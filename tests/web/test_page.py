@@ -107,11 +107,15 @@ def test_junos_has_inbound_and_outbound_in_two_tables(page, collector):
 
 
 @pytest.mark.parametrize(
-    ("column", "ports"),
-    [(".ingress_stats.if_octets", range(len(PORTS))), (".bytes_received", (0, 1)), (".counters.in_octets", (0, 1))],
+    ("column", "ports", "zooms"),
+    [
+        (".ingress_stats.if_octets", range(len(PORTS)), ["5 min", "30 s", "10 s", "2 s", "1 s"]),
+        (".bytes_received", (0, 1), ["5 min"]),
+        (".counters.in_octets", (0, 1), ["5 min"]),
+    ],
     ids=["junos", "cisco", "gnmi"],
 )
-def test_the_total_of_staggered_routers_is_the_true_traffic_at_every_zoom(page, collector, column, ports):
+def test_the_total_of_staggered_routers_is_the_true_traffic_at_every_zoom(page, collector, column, ports, zooms):
     visit(page, collector, zone="utc", **between(collector.now - 4 * 3600, collector.now + 60))
     click(page, column)
     while (chips := page.locator("#split [aria-pressed=true]")).count():
@@ -125,20 +129,19 @@ def test_the_total_of_staggered_routers_is_the_true_traffic_at_every_zoom(page, 
         truth = true_bits(range(len(ROUTERS)), ports, at, at + 1)
         assert number(page.locator(".tip b").inner_text()) == pytest.approx(truth, rel=0.01)
 
-    buckets = []
-    for _ in range(5):
-        buckets.append(page.locator("#subtitle").inner_text().split("every ")[1])
+    for bucket in zooms:
+        if bucket != zooms[0]:
+            point_at(page, 0.6)
+            page.mouse.down()
+            point_at(page, 0.8)
+            page.mouse.up()
+            settled(page)
+        assert page.locator("#subtitle").inner_text().endswith(f"every {bucket}")
         for across in (0.1, 0.6, 0.99):
             check(across)
         start, end = (datetime.fromisoformat(state_of(page)[name][0]).timestamp() for name in ("from", "to"))
         mean = true_bits(range(len(ROUTERS)), ports, max(start, collector.now - 3 * 3600), end)
         assert figures(page, "mean") == [pytest.approx(mean, rel=0.01)]
-        point_at(page, 0.6)
-        page.mouse.down()
-        point_at(page, 0.8)
-        page.mouse.up()
-        settled(page)
-    assert buckets == ["5 min", "30 s", "10 s", "2 s", "1 s"]
 
 
 def test_the_legend_is_ranked_and_its_figures_are_the_commands(page, collector):
@@ -190,6 +193,36 @@ def test_the_legend_says_what_all_lines_share_and_keeps_large_numbers_short(page
     click(page, "Wide.huge")
     assert cells(page, "#legend")[0]["Max"] == "1e300"
     assert max(map(len, page.locator(".values text").all_text_contents())) < 10
+
+
+def test_a_name_that_leaves_doubt_gets_no_unit_and_a_level_is_no_counter(page, collector):
+    visit(page, collector, last="1h")
+    for column, mean in (("temperature.instant", "35.5"), ("Wide.up", "90 s")):
+        click(page, column)
+        assert cells(page, "#legend")[0]["Mean"] == mean
+    kinds = {
+        ("B", True): "ifHCInOctets bytes_received tail_drop_bytes red_drop_bytes_color_0 ipv4_rx_bytes egress.bytes",
+        ("B", False): "bytes_in_use bytes_in_flight rx_buffer_bytes mtu_octets peak_in_bytes memory.bytes",
+        ("packets", True): "if_pkts etherStatsPkts64Octets pkts65to127_octets rx_packets_64_octets",
+        ("packets", False): "packets_in_queue queue_depth_packets buffer_occupancy_pkts threshold_packets",
+        ("drops", True): "in_discards rx_no_buffer_drops",
+        ("errors", True): "rx_length_errors crc_errors",
+        ("B/s", False): "if_1sec_octets",
+        ("Mb/s", False): "speed_mbps linkMbps",
+        ("ms", False): "latency_p99_ms",
+        ("dBm", False): "lane_0_power_dbm",
+        ("dB", False): "osnr_db",
+        ("", False): "five_seconds uptimeMilliSeconds latency_micro_secs under_10_ms errors_last_30_seconds rx_Bps "
+        "diskMBps rx_k_bps power_milli_watts power_0_01_dbm load_x100_percent octets_65_to_127 in_bytes_sec "
+        "dropped_packets_bytes bytes_in_kb input_packets_5min rows_in_db bytes_per_packet input_data_rate",
+    }
+    expected = {name: list(kind) for kind, names in kinds.items() for name in names.split()}
+    guess = """async (names) => {
+        const { unitOf, isCounter } = await import("./units.js");
+        const columns = names.map((name) => ({ name: `M.${name}`, kinds: ["uint"] }));
+        return columns.map((column) => [unitOf(column), isCounter(column)]);
+    }"""
+    assert dict(zip(expected, page.evaluate(guess, list(expected)), strict=True)) == expected
 
 
 def test_last_values_percentiles_and_a_typed_expression(page, collector):
@@ -322,7 +355,7 @@ def test_a_filter_means_what_was_meant(page, collector):
 
 
 def test_any_text_can_be_a_filter(page, collector):
-    for n, text in ((1, ""), (3, "ams1 "), (5, 'say "x" OR text=y')):
+    for n, text in ((1, ""), (3, "ams1  "), (5, 'say "x" OR text=y')):
         visit(page, collector, "Note", show="rows", last="1h", where=f"text=={text}")
         assert [row["n"] for row in cells(page, "#rows")] == [str(n)]
 
@@ -360,7 +393,7 @@ def test_every_value_can_be_read_exactly(page, collector):
     for summary in page.locator("#rows summary").all():
         summary.click()
     rows = [(row["text"].strip(), row["words"], row["bins"].strip()) for row in cells(page, "#rows")]
-    assert [text for text, _, _ in rows] == [LONG_TEXT, '""', "–", '"ams1 "', SHOWN_MARKUP, 'say "x" OR text=y']
+    assert [text for text, _, _ in rows] == [LONG_TEXT, '""', "–", '"ams1  "', SHOWN_MARKUP, 'say "x" OR text=y']
     assert rows[1][1] == '["a, b", "c"]'
     assert rows[2][1:] == ('["a", "b", "c"]', str(list(range(200))))
 

@@ -8,7 +8,7 @@ import time
 
 from playwright.sync_api import expect
 
-from tests.web.browser import names, run, settled, visit
+from tests.web.browser import hurry, names, run, settled, visit
 from tests.web.page_data import links, odd
 
 # After every change to the page, this notes its title, its controls and what its legend says.
@@ -43,6 +43,7 @@ def assert_always_agreed(page):
 
 def test_from_nothing_to_a_live_chart_in_one_click_on_a_slow_clock(page, start):
     collector = start()
+    hurry(page)
     page.add_init_script("const real = Date.now; Date.now = () => real() - 300_000;")
     page.goto(re.search(r"Charts and queries are at (\S+)", collector.log)[1])
     expect(page.get_by_role("heading", name="No rows yet")).to_be_visible()
@@ -55,6 +56,7 @@ def test_from_nothing_to_a_live_chart_in_one_click_on_a_slow_clock(page, start):
 
 def test_a_refresh_keeps_the_focus_typed_text_a_selection_and_a_click(page, start):
     collector = start()
+    hurry(page)
     chart_links(page, collector, split="Link.name")
 
     def add_a_busier_link(name, rate):
@@ -82,8 +84,7 @@ def test_a_refresh_keeps_the_focus_typed_text_a_selection_and_a_click(page, star
     page.locator("#subtitle").select_text()
     expect(page.locator(".live")).to_contain_text("waits while text is selected")
     selected = page.evaluate("String(getSelection())")
-    for _ in range(2):
-        page.wait_for_event("requestfinished", lambda request: request.url.endswith("/clock"))
+    page.wait_for_timeout(2000)  # A page that went on would have refreshed by now, and the subtitle has seconds.
     assert page.evaluate("String(getSelection())") == selected != ""
 
 

@@ -11,15 +11,15 @@ let onAnswer;
 
 // Returns {value, error, at, isLoading} for `load(question, signal)`, which is called if need be. `question` must hold, as
 // JSON, all that the answer depends on. After a failed refresh there is both an `error` and the `value` from the time `at`.
-// While the page is live, the question is asked again after `every` milliseconds.
+// While the page is live, or if it `ignoresPause`, the question is asked again after `every` milliseconds.
 //
 // `detail`, which `load` gets as a third argument, is for what leaves the old answer true, such as a greater number of
 // rows. When it changes, the old answer stays until the new one comes.
-export function ask(load, question = null, { every = 2000, detail } = {}) {
+export function ask(load, question = null, { every = 2000, detail, ignoresPause } = {}) {
   const key = `${load.name} ${JSON.stringify(question)}`;
   const entry = asked.get(key) ?? { load, question, latest: {} };
   const isNew = !asked.has(key) || JSON.stringify(detail) !== JSON.stringify(entry.detail);
-  asked.set(key, Object.assign(entry, { every, detail, isShown: true }));
+  asked.set(key, Object.assign(entry, { every, detail, ignoresPause, isShown: true }));
   if (isNew) start(entry);
   return entry.latest;
 }
@@ -56,9 +56,10 @@ export function keepingOnlyAsked(draw) {
 }
 
 // A paused page still tries again what has failed.
-export function refreshDue(isLive) {
+export function refreshDue({ isLive, isSelecting }) {
   for (const entry of asked.values()) {
-    if (!entry.latest.isLoading && (isLive || entry.latest.error) && entry.due <= performance.now()) start(entry);
+    const isWanted = entry.latest.error || (!isSelecting && (isLive || entry.ignoresPause));
+    if (isWanted && !entry.latest.isLoading && entry.due <= performance.now()) start(entry);
   }
 }
 

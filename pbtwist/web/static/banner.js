@@ -31,7 +31,7 @@ function lost({ losses, now, started }) {
 }
 
 export function banner() {
-  const { value, error } = ask(loadStatus);
+  const { value, error } = ask(loadStatus, null, { ignoresPause: true });
   // The frame says so itself if the collector is away, or wants a token.
   const failure = error?.constructor === Error || (error instanceof Unreachable && !value);
   const lines = [

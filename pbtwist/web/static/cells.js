@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { preciseTime } from "./format.js";
 
 const ABSENT = "–";
-const LONG = 100;
+const WIDE = 30, LONG = 100;
 const INVISIBLE = /(?! )[\p{C}\p{Z}]/gu;
 
 const escaped = (character) => character.split("").map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`).join("");
@@ -25,11 +25,11 @@ export function inWords(value) {
   return isPlain ? value : asJson(value);
 }
 
-// A long value unfolds on a click.
+// Wide text wraps, so that it doesn't push the numbers out of sight. A long value unfolds on a click.
 export function cell(value) {
-  if (value === undefined) return h("span", { class: "soft", title: "The row has no such value" }, ABSENT);
+  if (value === undefined) return h("span", { class: "soft absent", title: "The row has no such value" }, ABSENT);
   const text = inWords(value);
-  if (text.length <= LONG) return text;
+  if (text.length <= LONG) return text.length <= WIDE || typeof value !== "string" ? text : h("span", { class: "wraps" }, text);
   return h("details", { class: "long" }, h("summary", {}, h("span", {}, `${text.slice(0, LONG / 2)} … ${text.slice(-LONG / 4)}`)), h("div", {}, text));
 }
 

@@ -73,7 +73,7 @@ function guarded(view, state) {
 function page(state) {
   const view = VIEWS.find(({ name }) => name === state.view) ?? VIEWS[0];
   const { title, body } = contact.at ? guarded(view, state) : {};
-  const losses = contact.at && banner(state);
+  const losses = contact.at && banner();
   const refusal = tokenError();
   document.title = title && !refusal ? `${title} · pbtwist` : "pbtwist";
   return [
@@ -120,6 +120,6 @@ document.addEventListener("selectionchange", () => {
   if (was !== isSelecting()) drawUnlessPressed();
 });
 setInterval(() => {
-  if (!document.hidden && !contact?.error && !tokenError()) refreshDue(readState().live === "on" && !isSelecting());
+  if (!document.hidden && !contact?.error && !tokenError()) refreshDue({ isLive: readState().live === "on", isSelecting: isSelecting() });
 }, 250);
 pulse();

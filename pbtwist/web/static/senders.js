@@ -5,7 +5,7 @@ import { get } from "./api.js";
 import { h } from "./dom.js";
 import { counted, exact, roughly, short } from "./format.js";
 import { age, asOf, lossTable, milliseconds, moment, rejectTable, senderLink } from "./losses.js";
-import { answered, message, table } from "./parts.js";
+import { answered, breakable, message, table } from "./parts.js";
 import { change, link } from "./state.js";
 
 const loadSenders = (search, signal) => get(`status/senders?${new URLSearchParams({ search })}`, signal);
@@ -92,7 +92,7 @@ function rowsLink(state, { address, now }, { table, time }) {
 function tableTable(state, sender) {
   const name = (each) => each.table.replace(/^StatTable\.(?:(.+)\.(?=\1(?:\.|$)))?/, "");
   const columns = [
-    { title: "Table", id: "table", class: "prose", by: name, cell: (each) => h("a", { href: rowsLink(state, sender, each) }, name(each)) },
+    { title: "Table", id: "table", class: "prose", by: name, cell: (each) => h("a", { href: rowsLink(state, sender, each) }, breakable(name(each))) },
     { title: "Rows", id: "rows", number: true, by: (each) => each.rows, cell: (each) => exact(each.rows) },
     { title: "Last arrived", id: "arrived", by: (each) => each.arrived, cell: (each) => age(each.arrived, sender.now) },
     { title: "Dated", id: "time", by: (each) => each.time, cell: (each) => moment(each.time) },
@@ -121,7 +121,8 @@ function one(state) {
         asOf(state, now),
         h("dl", { class: "facts" },
           fact("State", badge(sender.state)),
-          fact("Last message", heard(sender, now), sender.last_seen && h("small", {}, moment(sender.last_seen))),
+          fact("Last message", heard(sender, now), sender.last_seen && h("small", {}, moment(sender.last_seen)),
+            sender.silent_after && h("small", {}, `It counts as silent after ${roughly(milliseconds(sender.silent_after))}.`)),
           fact("Messages/s", rate(sender), h("small", {}, "the mean over up to a minute")),
           fact("Messages", exact(sender.messages), h("small", {}, `since ${moment(sender.started)}`))),
         sender.state === "silent" && !sender.targets.length

@@ -6,7 +6,7 @@ import { askTables, isChartable, isData, seriesTags, shortTableName } from "./ca
 import { cell, timeCell, valueIn } from "./cells.js";
 import { h, redraw } from "./dom.js";
 import { counted, dateTime, exact, zoneAt } from "./format.js";
-import { answered, message, moreButton, rowsWanted, sentence, table, tabs } from "./parts.js";
+import { answered, breakable, message, moreButton, rowsWanted, sentence, table, tabs } from "./parts.js";
 import { commandLine, warningsOf } from "./question.js";
 import { copiedText, shareButtons } from "./share.js";
 import { isNumeric, isTime, sqlChart } from "./sql-chart.js";
@@ -90,7 +90,7 @@ function reference(tables) {
     return h("li", { key: each.name, class: "branch" },
       h("div", {},
         h("button", { class: "fold", "aria-label": `Fold or unfold ${name}`, "aria-expanded": String(isOpen), onclick: toggle }),
-        h("button", { title: each.name, onclick: () => { listed = each.name; insert(identifier(name)); } }, h("span", {}, name))),
+        h("button", { title: each.name, onclick: () => { listed = each.name; insert(identifier(name)); } }, h("span", {}, breakable(name)))),
       isOpen && h("ul", {}, each.columns.filter((one) => one.name === "T" || isData(one)).map(column)));
   };
   return h("aside", { class: "reference" }, h("p", { class: "soft" }, "Click a name to insert it."),

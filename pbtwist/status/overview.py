@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import islice
+from math import inf
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -28,7 +29,7 @@ T = TypeVar("T")
 Json = dict[str, Any]
 
 RECENT = 600
-"""For this many seconds a loss counts as going on, and a sender that has been heard is not called silent."""
+"""For this many seconds a loss counts as going on."""
 
 BEHIND = 5
 """A message that has waited this many seconds is a backlog. A sink that keeps up takes about one."""
@@ -36,6 +37,7 @@ BEHIND = 5
 MOST_SENDERS, MOST_GROUPS = 500, 200
 
 _LOSSES_IN_A_LIST = 3
+_REPORT_SECONDS = 60  # The messages of one report come within this time.
 _ITEMS_IN_A_TURN = 2000
 _OWN_REASONS = ("crash", "store", "backlog", "kafka")  # The detail of these is an error of a sink, not of the sender.
 _WITHHELD = "The token for reading doesn't show why; `pbtwist top` and `pbtwist rejects` do."
@@ -61,16 +63,24 @@ class _Known:
     rejects: int = 0
     clock_offset: int | None = None
 
+    def silent_after(self) -> float | None:
+        """A subscription to changes may have nothing to say for days, and one whose samples stop fails by itself."""
+        is_streaming = any(target.state == "streaming" for target in self.targets)
+        return self.record.silent_after if self.record and not is_streaming else None
+
     def state(self, now: float) -> SenderState:
-        is_losing = any(now - loss.last < RECENT and loss.kind != LossKind.UNKNOWN_FIELDS for loss in self.losses)
+        since, record = now - RECENT, self.record
+        if record and now - record.last_seen < record.silent_after:
+            since = min(since, record.last_seen - _REPORT_SECONDS)  # A seldom report's loss counts until the next one.
+        is_losing = any(loss.last > since and loss.kind != LossKind.UNKNOWN_FIELDS for loss in self.losses)
         if is_losing or any(target.state == "failed" for target in self.targets):
             return SenderState.LOSING
-        if not self.record or now - self.record.last_seen > RECENT:
+        if not record or now - record.last_seen > (self.silent_after() or inf):
             return SenderState.SILENT
         return SenderState.WARNING if self.losses or self.rejects or self.clock_offset else SenderState.OK
 
     def rank(self, now: float) -> tuple[int, float, str]:
-        """Of the silent, the latest to stop comes first. Of the others, the one that is closest to being silent."""
+        """Of the silent, the latest to stop comes first. Of the others, the one that was heard longest ago."""
         state, minutes = self.state(now), (now - self.record.last_seen) // 60 if self.record else 0
         return state, minutes if state == SenderState.SILENT else -minutes, self.address
 
@@ -241,6 +251,7 @@ class Overview(Component):
             "address": known.address,
             "state": known.state(self.context.now()).name.lower(),
             "last_seen": record and _microseconds(record.last_seen),
+            "silent_after": (seconds := known.silent_after()) and _microseconds(seconds),
             "messages": record.messages if record else 0,
             "messages_per_second": self.senders.rate(known.address),
             "rejects": known.rejects,

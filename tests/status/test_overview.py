@@ -76,6 +76,53 @@ def test_a_sender_goes_from_losing_to_silent_and_its_rejects_outlive_a_restart(t
     assert listed(life, "rejects")["once"] == 150
 
 
+def test_a_sender_is_silent_when_it_is_overdue_by_its_own_habit_which_outlives_a_restart(tmp_path):
+    life, minute, silent = start(tmp_path / "0"), 60, {}
+    reports = {
+        "steady": lambda at: at < 30 * minute,
+        "quarterly": lambda at: at % (15 * minute) < minute and at < 130 * minute and at // minute != 45,
+        "back briefly": lambda at: at < 20 * minute or 100 * minute <= at < 102 * minute,
+    }
+    for at in range(0, 170 * minute, 30):
+        if at == 55 * minute:
+            later, life = life.clock.seconds(), start(life.end())
+            life.clock.advance(later)
+        for name in (name for name, sends in reports.items() if sends(at)):
+            life.send(name)
+        life.run(0.1)
+        for name in (name for name, state in listed(life, "state").items() if state == "silent"):
+            silent.setdefault(name, set()).add(at // minute)
+        life.clock.advance(29.9)
+    assert silent["steady"] == set(range(31, 170))
+    # Its habit is not known until its second report, and one report that is lost is no silence.
+    assert silent["quarterly"] == {*range(10, 15), *range(157, 170)}
+    assert silent["back briefly"] == {*range(21, 100), *range(111, 170)}
+
+
+def test_a_sender_that_reports_seldom_is_losing_until_a_report_gets_through(tmp_path):
+    life, states = start(tmp_path / "0"), []
+    for is_rejected in (False, True, False):
+        life.send("r1")
+        life.wait(life.journal.add(Additions(rejects=[reject("r1")] * is_rejected)))
+        life.run(1)
+        life.clock.advance(890)
+        states.append(listed(life, "state")["r1"])
+    assert states[1:] == ["losing", "warning"]
+
+
+def test_a_gnmi_target_that_streams_is_not_silent_however_long_nothing_changes(tmp_path):
+    life = start(tmp_path / "0")
+    target = SimpleNamespace(address="r1", state="streaming", dial=SimpleNamespace(target="r1:57400"), number=1)
+    vars(target).update(failures=0, failed_at=0, last_error=None)
+    life.overview._subscriptions.targets.append(target)
+    life.send("r1")
+    life.run(1)
+    life.clock.advance(86400)
+    assert listed(life, "state") == {"r1": "ok"}
+    target.state = "connecting"
+    assert listed(life, "state") == {"r1": "silent"}
+
+
 def test_only_messages_that_have_waited_are_a_backlog(tmp_path):
     life = start(tmp_path / "0")
     sink, deliver = life.sinks["a"], life.sinks["a"].deliver

@@ -23,7 +23,7 @@ from pbtwist.series.blocks import Header
 from pbtwist.series.frames import Frame, T, column_of, distinct, expanded_size, field, joined, only, plain, whole
 from pbtwist.series.identity import Keys
 from pbtwist.series.ordered import Directory, Ordered, Pages, arrange, id_halves, ranked, units
-from pbtwist.series.shards import Share, bits_for, join_shards
+from pbtwist.series.shards import Share, bits_for, bits_of, join_shards
 from pbtwist.series.views import SORT_BYTES, View
 from pbtwist.stores.contract import Bundle, NewBlock
 
@@ -162,10 +162,15 @@ def _block_of(view: View, sources: Sequence[Bundle | Ordered], paths: Iterator[P
     series = len(numbered(np.concatenate(keys))[1]) if keys else 0
     bits = max([bits_for(series), *(max(each.bits, bits_for(each.entries)) for each in headers)])
 
+    def opened(share: Share) -> Iterator[tuple[Ordered, Ints]]:
+        for source in sources:
+            if isinstance(source, Ordered):
+                yield source, share.of(source.directory.keys, 0)
+            elif shard := view.shard_with(source, share):
+                yield (block := view.block(shard)), share.of(block.directory.keys, bits_of(source))
+
     def merge(share: Share) -> NewBlock | None:
-        found = (view.shard_with(each, share) if isinstance(each, Bundle) else each for each in sources)
-        opened = (view.block(each) if isinstance(each, Bundle) else each for each in found if each)
-        parts = [(rows, entries) for rows in opened if len(entries := share.of(rows.directory.keys))]
+        parts = [(rows, entries) for rows, entries in opened(share) if len(entries)]
         return _merge(view, parts, next(paths)) if parts else None
 
     if not bits:

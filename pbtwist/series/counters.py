@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ from pbtwist.series.ordered import Ordered, Spans, arrange
 from pbtwist.series.rates import Adder, Totals
 from pbtwist.series.reach import Reach, Reaches
 from pbtwist.series.readings import Readings, Slab
-from pbtwist.series.shards import Share
+from pbtwist.series.shards import Share, bits_of
 from pbtwist.series.thinning import Grid
 from pbtwist.series.views import PIECE_BYTES, Condition, View
 from pbtwist.stores.contract import Bundle
@@ -81,50 +81,53 @@ class Rates:
     def batches(self) -> Iterator[list[pa.Array]]:
         """Give the start of each row's bucket, its keys, and the RESULTS."""
         question, view = self._question, self._view
-        bundles = [
-            part for each in view.snapshot.bundles for part in ([each] if view.in_order(each) else view.sortable(each))
-        ]
+        whole = view.snapshot.bundles
+        if not view.identity.has_one_lot_for_each_series():  # All shards must then be read together.
+            whole = view.shards_within()
+        bundles = [part for each in whole for part in ([each] if view.in_order(each) else view.sortable(each))]
         grid = _without_last_instant(question.grid, bundles)
         if not any(_overlaps(each, grid) for each in bundles):
             return
-        self._shares = Share.all(max([0, *(Header.parse(each.header).bits for each in bundles if view.in_order(each))]))
+        self._shares = Share.all(max([0, *(bits_of(each) for each in bundles if view.in_order(each))]))
         reaches, bundles = self._survey(bundles, grid)
         adder = Adder(grid.width, question.increases)
         for planned in self._windows([each for each in bundles if _overlaps(each, grid)], grid, reaches):
-            for window, shares in self._parts(planned, bundles, reaches, adder):
+            pending = [planned]
+            while pending:
+                window = pending.pop()
                 # Series are alive in the last instant of the range, even if it has no rows.
                 weighed = window._replace(end=question.grid.end) if window.end == grid.end else window
-                for readings in shares:
-                    self._add(readings, window, weighed, adder)
+                if cuts := self._add_window(window, weighed, bundles, reaches, adder, is_part=window != planned):
+                    adder.start_again()
+                    edges = pairwise([window.start, *cuts, window.end + 1])
+                    pending += reversed([Grid(start, end - 1, window.width) for start, end in edges])
+                    continue
                 for totals in adder.finish(weighed, is_last=window.end == grid.end):
                     yield from self._rows(totals)
         self.warnings += self._confusion.warnings()
 
-    def _parts(
-        self, window: Grid, bundles: Sequence[Bundle], reaches: Reaches, adder: Adder
-    ) -> Iterator[tuple[Grid, Iterator[Readings]]]:
-        """Give the window with its readings, or its parts if it turns out to have too many rows of the answer."""
+    def _add_window(
+        self, window: Grid, weighed: Grid, bundles: Sequence[Bundle], reaches: Reaches, adder: Adder, is_part: bool
+    ) -> list[int]:
+        """Give the adder a window's lives. If it turns out to have too many rows of the answer, say where to cut it.
 
-        def read(window: Grid) -> Iterator[Readings]:
-            if not adder.carries:
-                self._groups.clear()
-                self._followed = self._followed[:0]
-            held, followed, series = dict[Bundle, _Source](), self._followed, 0
-            for share, reach in zip(self._shares, reaches, strict=True):
-                chosen = self._choose(window, bundles, share, reach, held)
-                if chosen and len((readings := self._readings(window, chosen, followed)).keys.key):
-                    if (series := series + len(readings.keys.key)) > MAX_SERIES:
-                        raise TooManySeries
-                    yield readings
-
-        if not (first := next(shares := read(window), None)):
-            yield window, shares
-        elif not (cuts := first.entries.cuts(window, self._question.window_rows // len(self._shares) + 1)):
-            yield window, chain([first], shares)
-        else:
-            del first, shares
-            for start, end in pairwise([window.start, *cuts, window.end + 1]):
-                yield (part := Grid(start, end - 1, window.width)), read(part)
+        Any share may show that, since one router may have most of the series. Once work would be wasted, it takes
+        twice as many rows.
+        """
+        if not adder.carries:
+            self._groups.clear()
+            self._followed = self._followed[:0]
+        held, followed, series, lines = dict[Bundle, _Source](), self._followed, 0, max(1, reaches.lines)
+        for share, reach in zip(self._shares, reaches, strict=True):
+            chosen = self._choose(window, bundles, share, reach, held)
+            if chosen and (count := len((readings := self._readings(window, chosen, followed)).keys.key)):
+                most = int(self._question.window_rows * max(1 / len(reaches), len(reach) / lines)) + 1
+                if len(cuts := readings.entries.cuts(window, most)) > (1 if is_part or series else 0):
+                    return cuts
+                if (series := series + count) > MAX_SERIES:
+                    raise TooManySeries
+                self._add(readings, window, weighed, adder)
+        return []
 
     def _readings(self, window: Grid, chosen: Sequence[Chosen], followed: Hashes) -> Readings:
         view, counter, sources = self._view, self._counter, [each.rows for each in chosen]
@@ -225,9 +228,11 @@ class Rates:
 
     def _share_of(self, bundle: Bundle, share: Share, held: Mapping[Bundle, _Source]) -> Chosen | None:
         """Return a bundle's entries in a share, if it has any. `held` has rows that are not to be sorted again."""
-        shard = self._view.shard_with(bundle, share) if self._view.in_order(bundle) else bundle
-        source = shard and (held.get(shard) or self._source(shard))
-        return Chosen(*source, entries) if source and len(entries := share.of(source.rows.directory.keys)) else None
+        settled = bits_of(bundle) if self._view.in_order(bundle) else 0
+        shard = self._view.shard_with(bundle, share) if settled else bundle
+        if not (source := shard and (held.get(shard) or self._source(shard))):
+            return None
+        return Chosen(*source, entries) if len(entries := share.of(source.rows.directory.keys, settled)) else None
 
     def _add(self, readings: Readings, window: Grid, weighed: Grid, adder: Adder) -> None:
         for slab in readings.slabs():
@@ -266,7 +271,10 @@ class Rates:
 
 
 _NO_HASHES = np.empty(0, np.uint64)
-_NOTHING = Keys(_NO_HASHES, _NO_HASHES, _NO_HASHES, _NO_HASHES, {}, {}), Spans(*[np.empty(0, np.int64)] * 6)
+_NOTHING = (
+    Keys(_NO_HASHES, _NO_HASHES, _NO_HASHES, _NO_HASHES, np.empty(0, np.uint16), {}, {}),
+    Spans(*[np.empty(0, np.int64)] * 6),
+)
 _OUT_OF_REACH = (
     "There were too many rows around the time range to search them all, so an interval that starts or ends far outside"
     " it may be missing. If they are not yet compacted, `pbtwist compact` helps."

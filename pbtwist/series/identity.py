@@ -7,10 +7,11 @@ its tags' hashes, so leaving a tag out is a subtraction.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import xxhash
 
@@ -26,6 +27,8 @@ ENTRY = field(Column("_entry", "int"))
 TIES = Column("_ties", "int")
 """This says how many tie, if any do. Where it changes, an entry has come or gone, and the order may have shifted."""
 
+LOT_BITS = 16
+
 _TELLING = (Role.KEY, Role.FIRST, Role.TAG, Role.ID)
 _roles_in = lru_cache(1024)(roles_in)
 
@@ -37,21 +40,24 @@ class Keys(NamedTuple):
     family: Hashes
     outer: Hashes  # It covers the sender and the outermost keys. Equal ones are stored together, as a router's ports.
     ids: Hashes  # This is the part of `key` that is from integers which are tags by their names.
+    lot: npt.NDArray[np.uint16]  # `shards` goes by this. It is like `outer`, but never changes for a stored row.
     soft: dict[str, Hashes]  # This has the part from each soft tag, outermost first.
     blank: dict[str, Mask]  # This says where each of those is empty or absent.
 
     def take(self, which: Ints | slice) -> "Keys":
         soft = {name: values[which] for name, values in self.soft.items()}
         blank = {name: values[which] for name, values in self.blank.items()}
-        return Keys(self.key[which], self.family[which], self.outer[which], self.ids[which], soft, blank)
+        return Keys(
+            self.key[which], self.family[which], self.outer[which], self.ids[which], self.lot[which], soft, blank
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Keys"]) -> "Keys":
         names = dict.fromkeys(name for part in parts for name in part.soft)
         soft = {n: np.concatenate([part.soft.get(n, np.zeros_like(part.key)) for part in parts]) for n in names}
         blank = {n: np.concatenate([part.blank.get(n, np.ones(len(part.key), bool)) for part in parts]) for n in names}
-        key, family, outer, ids = map(np.concatenate, zip(*(part[:4] for part in parts), strict=True))
-        return cls(key, family, outer, ids, soft, blank)
+        key, family, outer, ids, lot = map(np.concatenate, zip(*(part[:5] for part in parts), strict=True))
+        return cls(key, family, outer, ids, lot, soft, blank)
 
     def changeable(self) -> list[list[str]]:
         """Return the sets of soft tags in which to look for a change: each alone, and then with all after it."""
@@ -138,17 +144,26 @@ class Identity:
         for name in self._configured & hashes.keys():
             overruled[_level(name)] = overruled[_level(name)] | (hashes[name] != 0)
 
-        family, outer, ids, soft = nothing, nothing, nothing, {}
+        ids, firm, soft = nothing, {}, {}
         for name in sorted(hashes, key=lambda name: self._positions.get(name, (1 << 30, 0))):
             undeclared = ~overruled[_level(name)]
             hard = having[Role.KEY, name] | (having[Role.FIRST, name] & undeclared) | (name in always)
-            outer = np.where(outer == hashes[SOURCE.name], outer + hashes[name] * hard, outer)
-            outer = hashes[name] if name == SOURCE.name else outer
-            family = family + hashes[name] * hard
+            firm[name] = hashes[name] * hard
             if (is_soft := (having[Role.TAG, name] | having[Role.ID, name]) & undeclared & ~hard).any():
                 soft[name] = hashes[name] * is_soft
                 ids = ids + soft[name] * having[Role.ID, name]
-        return Keys(sum(soft.values(), family), family, outer, ids, soft, {name: blanks[name] for name in soft})
+        family, source = sum(firm.values(), nothing), firm.pop(SOURCE.name)
+        outer = source + _first_set(firm.values(), nothing)
+        # The order of a table's columns may change, so the lot goes by their names. A key has a dot, and ENTRY none.
+        by_name = sorted((name for name in firm if "." in name), key=lambda name: (name.count("."), name))
+        lot = (source + _first_set(map(firm.__getitem__, by_name), nothing) >> 64 - LOT_BITS).astype(np.uint16)
+        return Keys(sum(soft.values(), family), family, outer, ids, lot, soft, {name: blanks[name] for name in soft})
+
+    def has_one_lot_for_each_series(self) -> bool:
+        """That may not be so if a tag is soft in one schema and not in another, as when it becomes a declared key."""
+        roles = {role for each in self._own_markers for role in self._roles(each)}
+        soft = {name for role, name in roles if role in (Role.TAG, Role.ID)}
+        return not any(name in soft - self._configured for role, name in roles if role in (Role.KEY, Role.FIRST))
 
     def is_first_tag(self, name: str) -> bool:
         """Say whether the column tells some series apart only because it comes first in its level."""
@@ -173,6 +188,10 @@ class Identity:
         for name in frame.column_names:
             if is_marker(column := column_of(name)):
                 yield column, unpacked(whole(frame[name].is_valid()))
+
+
+def _first_set(hashes: Iterable[Hashes], nothing: Hashes) -> Hashes:
+    return reduce(lambda found, each: np.where(found == 0, each, found), hashes, nothing)
 
 
 def _level(name: str) -> str:

@@ -162,8 +162,8 @@ class Latest:
         first, last = np.maximum(directory.first, window.start), np.minimum(directory.last, window.end)
         single = first // window.width == last // window.width
         if known and window.width == NEVER:
-            lowest, highest = keys.outer.min(), keys.outer.max()  # A shard has only a narrow range of these.
-            near = [(each, (each.keys.outer >= lowest) & (each.keys.outer <= highest)) for each in known]
+            lowest, highest = keys.lot.min(), keys.lot.max()  # A shard has only a narrow range of these.
+            near = [(each, (each.keys.lot >= lowest) & (each.keys.lot <= highest)) for each in known]
             numbers, _ = numbered(np.concatenate([keys.key, *(each.keys.key[own] for each, own in near)]))
             latest = np.full(len(numbers), -1)
             np.maximum.at(latest, numbers[len(wanted) :], np.concatenate([each.times[own] for each, own in near]))

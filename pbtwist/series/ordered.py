@@ -64,7 +64,7 @@ class Directory(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.tags.get_total_buffer_size() + len(self.first) * (56 + 9 * len(self.keys.soft))
+        return self.tags.get_total_buffer_size() + len(self.first) * (58 + 9 * len(self.keys.soft))
 
 
 class Spans(NamedTuple):

@@ -120,6 +120,10 @@ class Adder:
         }
         self._parts["edges"].append(edges | self._increase(own))
 
+    def start_again(self) -> None:
+        """Forget all that has been given since the last `finish`."""
+        self._parts.clear()
+
     def _increase(self, rises: Numbers) -> Columns:
         return _split(rises) if self._increases else {}
 

@@ -1,6 +1,6 @@
 """A block with very many series is cut into *shards*, so that no directory is too large to work with.
 
-Series are dealt to 2**bits *shares* by the first bits of their `outer` hash, which keeps a router's ports together. A
+Series are dealt to 2**bits *shares* by the first bits of their `lot`, which is a hash of the sender and one key. A
 shard has the rows of one share, and is a whole block. Shards lie end to end in one file, before a list of them.
 """
 
@@ -15,8 +15,8 @@ import xxhash
 
 from pbtwist.series.arrays import Ints
 from pbtwist.series.blocks import Header, Section
-from pbtwist.series.identity import Keys
-from pbtwist.stores.contract import NewBlock
+from pbtwist.series.identity import LOT_BITS, Keys
+from pbtwist.stores.contract import Bundle, NewBlock
 
 SHARD_ENTRIES = 1 << 16
 """A shard has between half as many entries and this many. A block with up to twice as many stays in one piece."""
@@ -34,9 +34,13 @@ class Share(NamedTuple):
         """Return the number of the share that holds this one, where there are as many or fewer."""
         return self.number >> self.bits - bits
 
-    def of(self, keys: Keys) -> Ints:
-        """Return the places of the keys that are in the share."""
-        return np.flatnonzero(keys.outer >> 64 - self.bits == self.number) if self.bits else np.arange(len(keys.key))
+    def of(self, keys: Keys, settled: int) -> Ints:
+        """Return the places of the keys that are in the share. They are a shard's, which has `settled` so many bits.
+
+        Those bits are not looked at again, so each of a shard's keys is sure to be in just one of its shares.
+        """
+        count = 1 << self.bits - settled
+        return np.flatnonzero((keys.lot >> LOT_BITS - self.bits) % count == self.number % count)
 
 
 class Shard(NamedTuple):
@@ -45,6 +49,10 @@ class Shard(NamedTuple):
     first: int
     last: int
     rows: int
+
+
+def bits_of(bundle: Bundle) -> int:
+    return Header.parse(bundle.header).bits if bundle.header else 0
 
 
 def bits_for(entries: int) -> int:

@@ -21,7 +21,7 @@ from pbtwist.series.arrays import Ints, Mask, count_in
 from pbtwist.series.blocks import Block, Header, read_section
 from pbtwist.series.frames import Frame, field, whole
 from pbtwist.series.identity import Identity, configured_keys, variant_of
-from pbtwist.series.shards import Share, read_shards
+from pbtwist.series.shards import Share, bits_of, read_shards
 from pbtwist.stores.contract import Bundle, Scan, Snapshot, Store, Table
 
 CACHE_BYTES = 96 << 20
@@ -145,7 +145,7 @@ class View:
 
     def shard_with(self, bundle: Bundle, share: Share) -> Bundle | None:
         """Return the shard that has all a block's rows of a share, if it has any. No shard may be finer than that."""
-        return self.shards(bundle).get(share.among(Header.parse(bundle.header).bits))
+        return self.shards(bundle).get(share.among(bits_of(bundle)))
 
     def block(self, bundle: Bundle) -> Block:
         """Open one of `shards`."""

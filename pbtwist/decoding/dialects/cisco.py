@@ -1,4 +1,4 @@
-"""Cisco's model-driven telemetry, as kvGPB or compact GPB. Both give the same rows; docs/vendors.md has the rules."""
+"""Cisco's model-driven telemetry, as kvGPB or compact GPB. Both give the rows that docs/vendor-rows.md describes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""gNMI's notifications as rows. docs/vendors.md gives the rules."""
+"""gNMI's notifications as rows. docs/vendor-rows.md gives the rules."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Decides which leaves of a tree are tags, and hands those down to the rows below. docs/vendors.md gives the rules.
+"""Decides which leaves of a tree are tags, and hands those down to the rows below. docs/vendor-rows.md gives the rules.
 
 Each decision follows from the row's own leaves and those above it, so no other message can change a row's series.
 """

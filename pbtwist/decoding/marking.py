@@ -11,6 +11,13 @@ from pbtwist.core.rows import Column
 from pbtwist.decoding.limits import MAX_NAME
 
 _ID_WORDS = frozenset(["id", "index", "idx", "identifier", "number", "queue"])
+_NUMBERED = frozenset(
+    [
+        *("slot", "module", "port", "lane", "channel", "unit", "core", "instance", "group", "key", "ifindex"),
+        *("vlan", "vni", "label", "area", "asn", "class", "cos", "dscp", "tc", "priority", "precedence"),
+    ]
+)
+"""Networks number these things. Only a whole name counts, since `drops_per_port` is a reading."""
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 _CACHE_BYTES = 16 << 20
 """A recursive type has paths without end, so what is remembered about them is bounded by its size."""
@@ -28,8 +35,8 @@ def last_word(name: str) -> str:
 
 
 def is_id_name(name: str) -> bool:
-    """Say whether the last word of a name is one that ids have, as in `tunnel_id` and `ifIndex` but not `valid`."""
-    return last_word(name) in _ID_WORDS
+    """Say whether a name is one that ids have, as `tunnel_id`, `ifIndex` and `vlan` are but `valid` is not."""
+    return last_word(name) in _ID_WORDS or name.lower() in _NUMBERED
 
 
 def tag_roles(keys: Sequence[str], tags: Sequence[str], ids: Sequence[str] = ()) -> Roles:

@@ -91,8 +91,8 @@ def test_a_row_with_no_roles_and_an_unopened_any_have_markers():
 
 def test_the_names_of_ids():
     ids = ["id", "ID", "tunnel_id", "TUNNEL_ID", "tunnelID", "ifIndex", "IFIndex", "ipv4Idx", "queue", "Queue_number"]
-    assert all(map(is_id_name, ids))
-    assert not any(map(is_id_name, ["valid", "VALID", "ifindex", "id_count", "queue0", "queues", "_"]))
+    assert all(map(is_id_name, [*ids, "ifindex", "vlan", "Lane"]))
+    assert not any(map(is_id_name, ["valid", "VALID", "drops_per_port", "id_count", "queue0", "queues", "_"]))
 
 
 def test_a_dialect_that_gives_no_marker_goes_by_its_flags():

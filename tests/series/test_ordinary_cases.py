@@ -29,6 +29,7 @@ FIELDS = {
     "Blinking": UNKEYED,
     "Statuses": UNKEYED,
     "Tunnels": "message Tunnel { uint32 tunnel_id = 1; uint64 n = 2; } repeated Tunnel tunnels = 1;",
+    "Vlans": "message Vlan { uint32 vlan = 1; uint64 n = 2; } repeated Vlan vlans = 1;",
     "Lossy": KEYED,
     "Twins": KEYED,
     "Workers": f"{KEYED} uint32 pid = 3;",
@@ -67,6 +68,9 @@ def reports():
         yield Report("Statuses", at + 1, {"name": "a", "status": "500", "n": 10 + at})
         for pair in (1, 2), (3, 4):
             yield Report("Tunnels", at, {"tunnels": [{"tunnel_id": n, "n": n * (10**6 + at)} for n in pair]})
+        yield Report(
+            "Vlans", at, {"vlans": [{"vlan": n, "n": n * (10**6 + at)} for n in (1, 2)[:: 1 - 2 * (step > 5)]]}
+        )
         for pid, count in enumerate([10**9, 10**3]):
             yield Report("Twins", at + 5 * pid, {"name": "a", "n": count + 100 * at})
             yield Report("Workers", at + 5 * pid, {"name": "a", "pid": 70 + pid, "n": count + 100 * at})
@@ -146,6 +150,7 @@ class TestBeforeAndAfterCompaction:
 
     def test_an_unmarked_id_tells_entries_apart(self, rates):
         assert (rates("tunnels", "tunnel_id"), rates("tunnels")) == ([1, 2, 3, 4], [10])
+        assert (rates("vlans", "vlan"), rates("vlans")) == ([1, 2], [3])
 
     def test_lost_reports_do_not_lower_a_total(self, rates):
         assert rates("Lossy", "T=3600") == [200, 200]

@@ -25,20 +25,13 @@ _CHANGING = frozenset(
 """Text whose name ends in one of these words is unlikely to be a key, even where it comes first."""
 _TIME = r"^\d{4}-\d\d-\d\d[T ]\d|(^|\s)\d+:[0-5]\d:[0-5]\d(\.\d+)?(\s|$)|^(\d+[ywdhms] ?){2,}$"
 """So is text that tells a time, such as "2026-05-17T14:30Z", "00:12:05" or "1d02h"."""
-_NUMBERED = frozenset(
-    [
-        *("slot", "module", "port", "lane", "channel", "unit", "core", "instance", "group", "key"),
-        *("vlan", "vni", "label", "area", "asn", "class", "cos", "dscp", "tc", "priority", "precedence"),
-    ]
-)
-"""Networks number these things. Only a whole name counts, since `drops_per_port` is a reading."""
 _SINGLE = np.array([not kind.endswith("[]") for kind in KIND_NAMES])
 
 
 def names_something(path: str) -> bool:
     """Say whether a number under this name is likely to tell the entries of a list apart."""
     name = path.rpartition(".")[2]
-    return is_id_name(name) or last_word(name) == "name" or name.lower() in _NUMBERED
+    return is_id_name(name) or last_word(name) == "name"
 
 
 def choose_tags(tree: Tree, leaves: Leaves, configured: Collection[str]) -> None:

@@ -191,8 +191,9 @@ def _column(values: pa.Array, slot: Slot) -> pa.Array:
     [d], the pieces start at [0, 2, 3] in "abcd". Each message's first is at [0, 2, 2], so they start at [0, 3, 3].
     """
     if slot.inner:
-        columns = list(map(_column, map(values.field, values.type.names), slot.inner))
-        return pa.StructArray.from_arrays(columns, values.type.names, mask=values.is_null())
+        names = [f"f{each.number}" for each in slot.inner]  # ptars has them in order of their numbers.
+        columns = list(map(_column, map(values.field, names), slot.inner))
+        return pa.StructArray.from_arrays(columns, names, mask=values.is_null())
     if slot.merges and not slot.repeated:
         firsts = values.offsets.to_numpy()
         present, starts = pa.array(firsts[1:] > firsts[:-1]), byte_offsets(values.values)[firsts]

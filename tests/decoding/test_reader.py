@@ -4,6 +4,7 @@ import random
 
 import pyarrow as pa
 import pytest
+from google.protobuf.descriptor import FieldDescriptor as F
 from google.protobuf.message import DecodeError
 
 from pbtwist.decoding.reader import Reader, Slot
@@ -80,3 +81,9 @@ def test_odd_spellings_read_as_protobuf_reads_them(proto, seed):
             assert [each[place].as_py() for each in reading.columns] == [expected(message, each) for each in declared]
             read += 1
     assert read > 60
+
+
+def test_inner_fields_come_in_the_order_in_which_they_were_asked_for():
+    inner = Slot(2, F.TYPE_SINT32), Slot(1, F.TYPE_BYTES)
+    (column,) = Reader((Slot(1, F.TYPE_BYTES, inner=inner),)).read(pa.array([b"\x0a\5\x0a\1a\x10\3"])).columns
+    assert [each.to_pylist() for each in column.flatten()] == [[-2], [b"a"]]

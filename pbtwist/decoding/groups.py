@@ -75,6 +75,8 @@ class MessageGroup:
         """It holds what the source knew about each message, as bytes."""
         self.alive = np.ones(len(data), bool)
         self.refusals: dict[int, Refusal] = {}
+        self.json_columns = np.zeros(len(data), np.int64)
+        """Each message has had this many columns of Structs so far."""
         self._origin = origin
         self._addresses = addresses
         self._levels = np.zeros(len(data), np.int64)

@@ -19,6 +19,12 @@ MAX_ROUND_EXPANSION = 256_000_000
 JSON_EXPANSION = 64
 """A byte of a Struct counts as this many, since it passes through Python objects."""
 
+FREE_JSON_COLUMNS, JSON_DEPTH_EXPANSION = 32, 32_000
+"""Past this many columns of Structs in a message, each depth of a column's nesting counts as this many bytes.
+
+A depth takes most of a millisecond, however little is in it.
+"""
+
 MAX_COLUMNS = 2000
 """A table may have this many columns, and a type this many fields. It may have as many markers besides."""
 

@@ -51,6 +51,18 @@ def to_json(type_name: str, messages: pa.Array, malformed: list[int]) -> pa.Arra
     return lines.take(pa.array(np.cumsum(wanted) - 1, mask=~wanted))
 
 
+def depths(texts: pa.Array) -> npt.NDArray[np.int64]:
+    """Say how deeply each JSON text is nested. None may be null.
+
+    With all but its brackets taken out, {"a":[[1],"]"]} is {[[]]}, whose running sum is 1 2 3 2 1 0.
+    """
+    brackets = pc.replace_substring_regex(texts, r'(?:"(?:[^"\\]|\\.)*"|[^\[\]{}"])+', "")
+    owners = np.repeat(np.arange(len(texts)), pc.binary_length(brackets).to_numpy())
+    opens = np.isin(np.frombuffer(brackets.buffers()[2], np.uint8, len(owners)), list(b"[{"))
+    np.maximum.at(found := np.zeros(len(texts), np.int64), owners, np.cumsum(2 * opens - 1))
+    return found
+
+
 @cache
 def _lenient_types() -> DescriptorPool:
     """Return struct.proto with bytes for its strings and a list for its map, so that bad UTF-8 parses.

@@ -9,7 +9,10 @@ import pyarrow as pa
 import pytest
 from google.protobuf import struct_pb2
 
-from pbtwist.decoding.structs import to_json
+from pbtwist.decoding import structs
+from pbtwist.decoding.structs import depths, to_json
+from testbed.decoder import Decoder
+from tests.support import proto
 
 NUMBERS = [0.0, -0.0, 7.0, 0.1, 1e-4, 9.9e-5, 1e-7, 5e-324, 1e15 + 0.5, 2.0**53 - 1, 2.0**53, -1e16, 1e22, math.inf]
 TEXTS = [b"", b"a", b"b", b"B", b'"\\/', bytes(range(33)), b"\x7f", b"\xff", b"\\xff", "é\u2028\uffff😀".encode()]
@@ -82,3 +85,34 @@ def test_nesting_is_refused_where_protobuf_refuses_it():
     texts, malformed = converted("ListValue", nested)
     assert texts == ["[" * depth + "]" * depth for depth in range(1, 52)] + [None, None]
     assert malformed == [51, 52]
+
+
+def test_depths_are_those_of_the_values():
+    def depth(value):
+        inner = value.values() if isinstance(value, dict) else value
+        return 1 + max(map(depth, inner), default=0) if isinstance(value, dict | list) else 0
+
+    rng = random.Random(1)
+    values = [*(a_value(rng)[1] for _ in range(300)), ["[[\\", '"{', {"]": "\n]"}]]
+    texts = pa.array(["[", *(json.dumps(each, ensure_ascii=False) for each in values)])[1:]
+    assert depths(texts).tolist() == list(map(depth, values))
+    assert depths(pa.array(["1"])).tolist() == [0]
+
+
+def test_a_message_of_many_deep_structs_is_refused_early_and_one_of_flat_ones_is_not(monkeypatch):
+    fields = " ".join(f"repeated google.protobuf.Value v{n} = {n};" for n in range(1, 301))
+    schema = proto(f'syntax = "proto3"; import "google/protobuf/struct.proto"; message M {{ {fields} }}')
+    deep, steps, containers = b"", [], structs._containers
+    for _ in range(45):
+        deep = field(6, field(1, deep))
+    monkeypatch.setattr(structs, "_containers", lambda *arrays: steps.append(1) or containers(*arrays))
+
+    def message(value):
+        made = schema["M"]()
+        for n in range(1, 301):
+            getattr(made, f"v{n}").add().MergeFromString(value)
+        return schema.envelope("M", made.SerializeToString())
+
+    result = Decoder().decode(message(deep), message(field(6, field(1, field(6, b"")) * 60)))
+    assert (result.reasons, [each.message for each in result.rows]) == ({0: "too_large"}, [1])
+    assert len(steps) < 6000

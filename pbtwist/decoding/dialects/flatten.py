@@ -16,10 +16,10 @@ from pbtwist.decoding import times
 from pbtwist.decoding.dialects.dialect import Dialect, Schemas
 from pbtwist.decoding.groups import Indexes, MessageGroup
 from pbtwist.decoding.library import can_be_time
-from pbtwist.decoding.limits import JSON_EXPANSION, MAX_DEPTH, MAX_NAME
+from pbtwist.decoding.limits import FREE_JSON_COLUMNS, JSON_DEPTH_EXPANSION, JSON_EXPANSION, MAX_DEPTH, MAX_NAME
 from pbtwist.decoding.marking import mark_level
 from pbtwist.decoding.schema import ANY, Field, Layout, Schema
-from pbtwist.decoding.structs import JSON_TYPES
+from pbtwist.decoding.structs import JSON_TYPES, depths
 from pbtwist.decoding.times import Times
 from pbtwist.decoding.type_index import Found, TypeIndex
 from pbtwist.decoding.values import is_set, or_zero, text
@@ -175,6 +175,8 @@ class Flattener(Dialect):
                 yield  # Each depth of their nesting has a fixed cost.
             malformed: list[int] = []
             converted = field.value.convert(values, malformed)
+            if type_name in JSON_TYPES:
+                _weigh_nesting(group, level, converted)
             name = f"{level.path}.{field.name}"
             if malformed:
                 group.refuse(level.owners[malformed], _malformed(name, type_name))
@@ -283,11 +285,26 @@ def _lengths(values: pa.Array) -> Indexes:
 
 def _weigh_json(group: MessageGroup, level: Level, values: pa.Array) -> pa.Array:
     """Count Struct values toward their messages' size, and leave out those of refused messages."""
-    listed = pa.types.is_list(values.type)
-    owners = level.owners[pc.list_parent_indices(values).to_numpy()] if listed else level.owners
-    lengths = _lengths(values.flatten() if listed else values) + 2
-    group.weigh(np.bincount(owners, lengths * JSON_EXPANSION, len(group.data)))
+    items, owners = _items(level, values)
+    group.weigh(np.bincount(owners, (_lengths(items) + 2) * JSON_EXPANSION, len(group.data)))
     return values.take(pa.array(np.arange(len(values)), mask=~group.alive[level.owners]))
+
+
+def _weigh_nesting(group: MessageGroup, level: Level, converted: pa.Array) -> None:
+    """Count the depth of a column of Structs toward the size of the messages that have very many such columns."""
+    texts, owners = _items(level, converted)
+    present = is_set(texts)
+    group.json_columns += np.bincount(owners, present, len(group.data)) > 0
+    if (charged := present & (group.json_columns[owners] > FREE_JSON_COLUMNS)).any():
+        np.maximum.at(deepest := np.zeros(len(group.data)), owners[charged], depths(texts.filter(charged)))
+        group.weigh(deepest * JSON_DEPTH_EXPANSION)
+
+
+def _items(level: Level, values: pa.Array) -> tuple[pa.Array, Indexes]:
+    """Return the single values of a field, which may be repeated, and their owners."""
+    if not pa.types.is_list(values.type):
+        return values, level.owners
+    return values.flatten(), level.owners[pc.list_parent_indices(values).to_numpy()]
 
 
 def _malformed(path: str, type_name: str) -> Refusal:

@@ -13,7 +13,6 @@ from typing import NamedTuple
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import load_der_private_key, pkcs12
-from OpenSSL import crypto
 from twisted.internet.ssl import CertificateOptions
 
 from pbtwist.config.values import read_secret
@@ -40,10 +39,7 @@ def java_options(files: JavaStores) -> CertificateOptions:
         raise SetupError(f"the key store {files.key_store} holds no private key with a certificate")
     if not trust.trusted:
         raise SetupError(f"the trust store {files.trust_store} holds no certificate")
-    options = certificate_options(own.key, own.chain, trust.trusted)
-    # Java trusts each certificate in the store, where OpenSSL would go on looking for a root.
-    options.getContext().get_cert_store().set_flags(crypto.X509StoreFlags.PARTIAL_CHAIN)  # type: ignore[union-attr]
-    return options
+    return certificate_options(own.key, own.chain, trust.trusted)
 
 
 def read_store(path: Path, password: str) -> KeyStore:

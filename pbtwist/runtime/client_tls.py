@@ -1,7 +1,7 @@
 """Sets up TLS for the Senders, the command line and Cassandra, with the standard library alone.
 
 The server's name is always verified, and it must be among the certificate's subject alternative names. A common name
-is not enough.
+is not enough. Any certificate in `ca` is trusted, be it a root, an intermediate authority or the server's own.
 """
 
 import re
@@ -27,6 +27,8 @@ def client_context(
     with _loading([ca], f"{ca} holds no PEM certificate"):
         context = ssl.create_default_context(cafile=ca)
     context.hostname_checks_common_name = False
+    # Python 3.13 changed both defaults. Its strict checks refuse many certificates from keytool and `openssl req`.
+    context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
     if cert:
         with _loading([cert, key], f"{cert} and {key or cert} are not a PEM certificate and its unencrypted key"):
             context.load_cert_chain(cert, key, password)

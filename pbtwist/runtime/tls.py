@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
@@ -48,11 +49,12 @@ def certificate_options(
         acceptableProtocols=protocols or None,
     )
     try:
-        options.getContext()
+        store: Any = options.getContext().get_cert_store()
     except SSL.Error as error:
         raise SetupError(
             f"can't use the certificate for {chain[0].subject.rfc4514_string()} with its key: {error}"
         ) from None
+    store.set_flags(crypto.X509StoreFlags.PARTIAL_CHAIN)  # Otherwise an authority would count only if it is a root.
     return options
 
 

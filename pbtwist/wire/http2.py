@@ -17,6 +17,7 @@ from h2.connection import H2Connection
 from h2.events import Event
 from h2.exceptions import ProtocolError
 from h2.settings import SettingCodes, Settings
+from hpack import Decoder, HeaderTuple
 from hyperframe.frame import GoAwayFrame, WindowUpdateFrame
 
 FIRST_WINDOW = 65_535
@@ -54,6 +55,13 @@ class _H2(H2Connection):
     MAX_CLOSED_STREAMS = 2 * MAX_STREAMS  # It would remember 65,536 for each connection.
 
 
+class _HeaderDecoder(Decoder):
+    """It leaves out `content-length`. h2 would compare that with the DATA frames, which it never sees."""
+
+    def decode(self, data: bytes, raw: bool = False) -> list[HeaderTuple]:
+        return [header for header in super().decode(data, raw) if header[0] != b"content-length"]
+
+
 class Http2:
     def __init__(self, is_client: bool) -> None:
         self.h2 = _H2(H2Configuration(client_side=is_client, validate_inbound_headers=False))
@@ -77,6 +85,7 @@ class Http2:
             SettingCodes.MAX_HEADER_LIST_SIZE: MAX_HEADER_BYTES,
             SettingCodes.ENABLE_PUSH: 0,
         }
+        self.h2.decoder = _HeaderDecoder()
         self.h2.local_settings = Settings(is_client, own)
         self.h2.initiate_connection()
 

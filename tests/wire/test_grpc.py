@@ -111,6 +111,15 @@ def test_interleaved_and_padded_calls_give_their_messages_however_they_are_cut(s
     assert [event.headers for event in link.seen("TrailersReceived")] == [[(b"grpc-status", b"0")]] * 3
 
 
+def test_a_call_may_state_its_length_as_a_proxy_or_curl_does():
+    link, data = Link(), prefixed(b"sample")
+    link.send(stream_id := link.call(JUNOS_PATH, ("content-length", str(len(data)))), data)
+    link.client.end_stream(stream_id)
+    link.exchange()
+    assert link.frames == {stream_id: [b"sample"]}
+    assert [event.headers for event in link.seen("TrailersReceived")] == [[(b"grpc-status", b"0")]]
+
+
 def test_a_call_goes_on_past_its_streams_first_window():
     server, client, payload = GrpcServer(), H2Connection(), raw.frame(raw.DATA, prefixed(bytes(16_379)), stream_id=1)
     client.initiate_connection()

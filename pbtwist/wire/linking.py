@@ -7,6 +7,7 @@ loaded whole: two files may define one name, or give two extensions one number.
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -122,6 +123,9 @@ class ProtoFiles:
         proto = self._protos[file_set][name] if file_set >= 0 else google_file(name)
         proto.ClearField("source_code_info")
         imports = [self._file(file_set, each) for each in proto.dependency]
+        for each in proto.option_dependency:  # A set may leave these out. One of them may define the marks of keys.
+            with suppress(ValueError):
+                imports.append(self._file(file_set, each))
         content = (hashlib.sha256(proto.SerializeToString(deterministic=True)).digest(), *imports)
         label = f"{self._bundles[file_set].place}/{name}" if file_set >= 0 else name
         self._by_name[file_set, name] = file = self._by_content.setdefault(
@@ -200,6 +204,7 @@ class _Loader:
         if missing := [each for each in file.imports if each not in self._names]:
             raise ValueError(f"it imports {missing[0].label}, which is left out")
         proto.dependency[:] = [self._names[each] for each in file.imports]
+        proto.ClearField("option_dependency")
         if proto.name in self._names.values():
             proto.name = f"{spare}/{proto.name}"
         if not self._symbols.isdisjoint(file.symbols):

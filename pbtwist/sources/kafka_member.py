@@ -32,6 +32,9 @@ TIMEOUT = 10
 _LEAVING = 3
 
 _CONSUMER = {
+    # Placing partitions here needs all of them to be revoked and assigned at once, whatever the client's defaults are.
+    "group.protocol": "classic",
+    "partition.assignment.strategy": "range,roundrobin",
     "enable.auto.commit": False,
     "enable.auto.offset.store": False,
     "isolation.level": "read_committed",

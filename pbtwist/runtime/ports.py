@@ -85,7 +85,7 @@ class ListeningPort(Component):
                     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)  # Accepted sockets inherit it.
                 sock.bind((host.strip("[]"), number))
                 if stream:
-                    sock.listen(socket.SOMAXCONN)
+                    sock.listen(65_535)  # The kernel lowers this to its limit. Some Pythons have a SOMAXCONN of 128.
                 sock.setblocking(False)
                 return sock.dup()
         except (OSError, TypeError) as error:  # A name that can't be encoded is a TypeError.

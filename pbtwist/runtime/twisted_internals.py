@@ -23,6 +23,12 @@ def set_datagram_budget(port: Any, size: int) -> None:
     port.maxThroughput = size
 
 
+def accept_waiting(port: Any) -> None:
+    """Accept all connections that wait at a TCP port. Twisted would take only as many as it found the last time."""
+    port.numberAccepts = 1 << 16
+    port.doRead()
+
+
 def below_tls(transport: Any) -> Any:
     """Return the TCP connection that carries a transport, which may be that transport itself."""
     return getattr(transport, "transport", transport)

@@ -66,6 +66,18 @@ def test_the_budget_of_a_udp_port(reactor):
     assert len(recorder.reads) == 2
 
 
+def test_all_that_wait_are_accepted_after_a_trickle(reactor):
+    accepted = []
+    port = reactor.listenTCP(0, Factory.forProtocol(lambda: accepted.append(1) or Protocol()), interface="127.0.0.1")
+    address = "127.0.0.1", port.getHost().port
+    socket.create_connection(address).close()
+    port.doRead()
+    for _ in range(30):
+        socket.create_connection(address).close()
+    twisted_internals.accept_waiting(port)
+    assert len(accepted) == 31
+
+
 def test_the_connection_below_tls():
     recorder, below = Recorder(), StringTransport()
     TLSMemoryBIOFactory(CertificateOptions(), False, Factory.forProtocol(lambda: recorder)).buildProtocol(

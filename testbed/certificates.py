@@ -10,14 +10,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 
 class Authority:
-    """Writes PEM files into `folder`. Its own certificate is at `cert`."""
+    """Writes PEM files into `folder`. Its own certificate is at `cert`. With a `parent`, it is an intermediate one."""
 
-    def __init__(self, folder: Path, name: str = "authority") -> None:
+    def __init__(self, folder: Path, name: str = "authority", parent: "Authority | None" = None) -> None:
         self._folder = folder
         self._name = _subject(name)
         self._key = ec.generate_private_key(ec.SECP256R1())
         usage = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
-        self.cert = self._sign(name, self._key, 30, x509.BasicConstraints(True, None), usage)
+        self.cert: Path = (parent or self)._sign(name, self._key, 30, x509.BasicConstraints(True, None), usage)
 
     def issue(
         self, name: str, hosts: tuple[str, ...] = ("localhost", "127.0.0.1"), days: int = 30

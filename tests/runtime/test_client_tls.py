@@ -48,6 +48,15 @@ def test_an_unknown_authority_is_not_taken_for_a_wrong_name(authority):
     assert wrong_name(refused.value, "localhost") is None
 
 
+def test_an_intermediate_authority_or_the_servers_own_certificate_can_be_trusted_alone(authority, tmp_path):
+    issuing = Authority(tmp_path, "issuing", parent=authority)
+    server, other = issuing.issue("server"), authority.issue("other")
+    for trusted in (issuing.cert, server[0]):
+        shake_hands(client_context(trusted, None, None), "localhost", server)
+        with pytest.raises(ssl.SSLCertVerificationError):
+            shake_hands(client_context(trusted, None, None), "localhost", other)
+
+
 def test_authorities_saved_on_windows_and_joined(authority, tmp_path):
     files = (Authority(tmp_path, "other").cert, authority.cert)
     joined = b"".join(codecs.BOM_UTF8 + file.read_bytes().replace(b"\n", b"\r\n") for file in files)

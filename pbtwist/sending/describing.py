@@ -118,6 +118,10 @@ def _add(file: FileDescriptor, files: dict[str, FileDescriptor]) -> None:
     if file.name not in files and file.name not in GOOGLE_FILES:
         for dependency in file.dependencies:
             _add(dependency, files)
+        # A sender may have protobuf 5, which lacks this field.
+        for name in getattr(FileDescriptorProto.FromString(file.serialized_pb), "option_dependency", ()):
+            with suppress(KeyError):  # Generated code need not load a file that is imported only for its options.
+                _add(file.pool.FindFileByName(name), files)
         files[file.name] = file
 
 

@@ -6,7 +6,7 @@
     collector:  a higher count, whenever more of them are synced
 
 A count is eight big-endian bytes, and says how many of the sender's frames are safe, over all its connections. So
-frames carry no numbers, and those that the collector has are never sent again. docs/sending.md says it at more length.
+frames carry no numbers, and those that the collector has are never sent again. docs/protocol.md says it at more length.
 """
 
 import struct

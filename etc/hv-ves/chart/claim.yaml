@@ -1,4 +1,4 @@
-# The volume for pbtwist's journal, in ONAP's namespace. docs/hv-ves.md has the commands.
+# The volume for pbtwist's journal, in ONAP's namespace. docs/from-hv-ves.md has the commands.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

@@ -1,5 +1,5 @@
 # A strategic merge patch for the Deployment that ONAP's chart dcae-hv-ves-collector makes. The chart's own values can't
-# mount a persistent volume. docs/hv-ves.md has the commands.
+# mount a persistent volume. docs/from-hv-ves.md has the commands.
 spec:
   # A journal has one collector at a time. In a rolling update the new pod would wait for the old one's lock, and the
   # old pod for the new one to be ready.

@@ -242,11 +242,13 @@ def test_last_values_percentiles_and_a_typed_expression(page, collector):
     expect(page.locator("#legend td.mean")).to_have_text(["6.4 %", "3.2 %", "1.6 %", "0.8 %"])
 
 
-def test_a_rate_of_what_is_not_one_counter_has_a_warning_until_the_function_changes(page, collector):
+def test_a_function_that_does_not_suit_its_column_has_a_warning(page, collector):
     visit(page, collector, "Worker", "served", fn="RATE", last="1h")
     expect(page.locator("#warnings")).to_contain_text("pid would tell them apart")
     page.get_by_label("Function of served").select_option("AVG")
     expect(page.locator("#warnings")).to_be_empty()
+    visit(page, collector, "Link", "speed_mbps", fn="SUM", last="1h")
+    expect(page.locator("#warnings")).to_contain_text("is not the total at any moment")
 
 
 def test_markup_stays_text_and_a_click_on_a_line_keeps_only_that(page, collector):

@@ -60,6 +60,7 @@ async function loadChart({ parts, period, points }, signal) {
 function notes({ answers, lines }) {
   return [...new Set(answers.flatMap((answer) => [
     ...answer.warnings,
+    ...answer.measures.flatMap(({ caution }) => caution || []),
     ...answer.lacking.map(({ label }) => `${label} has no line, as it gives no number for these rows.`),
     ...(lines.length && answer.reason ? [`${answer.measures.map(({ label }) => label).join(", ")}: ${answer.reason}`] : []),
   ]))];

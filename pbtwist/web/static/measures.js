@@ -23,13 +23,20 @@ function unitWith(fn, column) {
   return { BITS: "b/s", RATE: unit.includes("/") ? `${unit} each second` : `${unit}/s`, COUNT: "" }[fn] ?? unit;
 }
 
+// The sum of ports' `rx_kbps` looks like their total traffic, and is that times the reports in a bucket.
+function sumCaution(column) {
+  const adds = `The sum of ${column.short_name} adds up every reading in a bucket`;
+  if (isCounter(column)) return `${adds}. If it is a counter, its Increase is the amount.`;
+  return /\/s$|^[%W]$/.test(unitOf(column)) && `${adds}, so it grows with the bucket, and is not the total at any moment.`;
+}
+
 // Junos keeps inbound and outbound in two tables of one type, so a chart's columns may come from several.
 function find(tables, main, name) {
   const table = [main, ...tables].find((each) => each.stat_name === main.stat_name && columnOf(each, name));
   return { table, column: table && columnOf(table, name) };
 }
 
-// Each measure is {table, field, key, label, unit, isMean, fromZero}. `key` is what the answer calls `field`.
+// Each measure is {table, field, key, label, unit, isMean, fromZero, caution}. `key` is what the answer calls `field`.
 export function measuresOf(state, tables, main) {
   const found = state.column.map((name, place) => ({ name, fn: state.fn[place] ?? "AVG", ...find(tables, main, name) }));
   const columns = found.map(({ name, fn, table, column }) => {
@@ -40,7 +47,7 @@ export function measuresOf(state, tables, main) {
     const title = place + column.short_name;
     return {
       table: table.name, field, key: field, title, label: isTwice ? `${title} (${fn.toLowerCase()})` : title,
-      unit: unitWith(fn, column), isMean: MEANS.includes(fn), fromZero: AMOUNTS.includes(fn),
+      unit: unitWith(fn, column), isMean: MEANS.includes(fn), fromZero: AMOUNTS.includes(fn), caution: fn === "SUM" && sumCaution(column),
     };
   });
   const formulas = state.formula.map((text) => {

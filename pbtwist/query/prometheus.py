@@ -70,7 +70,7 @@ def _sample(name: str, labels: Sequence[str], value: SqlValue) -> str:
         return f"'{name}{{' || concat_ws(',', {', '.join([*labels, *more, 'NULL'])}) || '}} ' || {number} || chr(10)"
 
     return first(
-        line(f"{sql}::{'INTEGER::' * (kind == 'bool')}VARCHAR")
+        line(f"{sql}::INTEGER::VARCHAR" if kind == "bool" else as_text({kind: sql}))
         if kind in (*NUMBERS, "bool")
         else line(f"(CASE WHEN {sql} IS NOT NULL THEN '1' END)", _label(_TEXT_LABEL, {kind: sql}))
         for kind, sql in value.items()

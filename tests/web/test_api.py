@@ -193,6 +193,14 @@ def test_gauges_are_in_prometheus_format(filled):
     assert empty == (200, b"# TYPE n gauge\n")
 
 
+def test_gauges_that_are_not_finite_are_spelled_as_prometheus_reads_them(filled):
+    """DuckDB's own cast would write -nan, for which Prometheus refuses the whole scrape."""
+    huge = "MAX(load)" + " * 100000000000000000000000000000000000" * 9
+    select = f"{huge} AS high,0 - {huge} AS low,{huge} * 0 AS neither"
+    _, text = http(f"{filled.api}/analytics/prometheus?" + urlencode({"table": "Switch", "select": select}))
+    assert text.decode().splitlines()[1::2] == ["high{} Infinity", "low{} -Infinity", "neither{} NaN"]
+
+
 def test_queries_are_counted(filled):
     def counts():
         return [filled.metric("pbtwist_queries_total", outcome=outcome) for outcome in ("answered", "invalid")]

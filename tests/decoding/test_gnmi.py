@@ -212,3 +212,17 @@ def test_a_reject_says_what_is_wrong(decode, message, reason, says):
     assert result.reasons == {1: reason}
     assert says in result.refusals[1].detail
     assert [row.message for row in result.rows] == [0, 2]
+
+
+def test_a_deleted_node_is_replaced_if_the_same_notification_fills_it(decode):
+    def flags(*messages):
+        found = [(row.values, name) for row in decode(*messages).rows for name in row.values]
+        return [name.removeprefix("gnmi.ports.") for _, name in found if name.endswith(("deleted", "replaced"))]
+
+    update = {"port[name=a]/state/octets": 5}
+    for path in ("port", "port[name=a]", "port[name=a]/state", "port[name=a]/state/octets"):
+        (deleted,) = flags(gnmi("ports", {}, path), gnmi("ports", update))
+        assert deleted.endswith(".deleted")
+        assert flags(gnmi("ports", update, path)) == [deleted.replace("deleted", "replaced")]
+    for path in ("port[name=b]", "port[name=b]/state", "port[name=a]/config", "port[name=a]/state/errors", "other"):
+        assert flags(gnmi("ports", update, path)) == flags(gnmi("ports", {}, path)) != []

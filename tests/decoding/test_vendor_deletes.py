@@ -28,6 +28,7 @@ CASES = {
     "wildcard": ([at(9, "wildcard", {}, "card[slot=1]/port[name=*]")], ["2a"]),
     "atomic": ([at(9, "atomic/card[slot=1]", {"port[name=1b]/state/n": 1}, atomic=True)], ["1b", "2a"]),
     "own": ([at(9, "own/card[slot=1]/port[name=1a]/state", {"other": 1}, atomic=True)], ["1b", "2a"]),
+    "refilled": ([at(9, "refilled/card[slot=1]", {"port[name=1b]/state/n": 1}, "port")], ["1b", "2a"]),
     "json": (
         [at(9, "json/card[slot=1]", {"": as_json({"port": [{"name": "1b", "state": {"n": 1}}]})}, atomic=True)],
         ["1b", "2a"],
@@ -40,6 +41,7 @@ def collector(tmp_path_factory):
     with GnmiTarget() as target:
         target.first = [each for top, (changes, _) in CASES.items() for each in (*ports(top), *changes)]
         target.first += [at(10 * n, "counted[name=a]", {"octets": 500 * n}, atomic=True) for n in range(1, 6)]
+        target.first += [at(10 * n, "", {"renewed[name=a]/octets": 500 * n}, "renewed[name=a]") for n in range(1, 6)]
         config = f'[[subscribe]]\ntargets = ["{target.address}"]\npaths = ["/"]\nmode = "on_change"\ntls = false'
         with Collector(tmp_path_factory.mktemp("deletes"), config=config) as running:
             running.settle(len(target.first))
@@ -57,6 +59,7 @@ def test_the_latest_values_are_those_that_the_device_still_has(collector, compac
 
     assert {top: names(top, 5) for top in CASES} == {top: ["1a", "1b", "2a"] for top in CASES}
     assert {top: names(top, 3600) for top in CASES} == {top: left for top, (_, left) in CASES.items()}
-    assert collector.query("gnmi.counted", "name", "RATE(octets)", "LAST(octets)", "LAST(T)") == [
-        {"name": "a", "RATE(octets)": 50, "LAST(octets)": 2500, "LAST(T)": (START + 50) * 10**6}
-    ]
+    for table in ("gnmi.counted", "gnmi.renewed"):
+        assert collector.query(table, "name", "RATE(octets)", "LAST(octets)", "LAST(T)") == [
+            {"name": "a", "RATE(octets)": 50, "LAST(octets)": 2500, "LAST(T)": (START + 50) * 10**6}
+        ]

@@ -116,7 +116,10 @@ def _grow(tree: Tree, messages: Indexes) -> Iterator[None]:
     at, replacing = np.split(at, [at.searchsorted(len(updates) + len(deletes))])
     whole = addresses.is_entry[at] | tree.paths.having(lambda name: name.endswith(_CONTAINERS))[addresses.path[at]]
     rows = add_rows(at, np.where(whole, addresses.path[at], addresses.parent[at]), wildcards=True)
-    tree.add_deletes(rows._replace(path=addresses.path[at]))
+    # To replace a node, a target deletes it and gives its new contents in one notification. Its counters run on.
+    rows, refilled = rows._replace(path=addresses.path[at]), addresses.lead_to(at, np.arange(len(updates)), message_of)
+    tree.add_deletes(rows.take(~refilled))
+    tree.add_deletes(rows.take(refilled), Use.REPLACED)
 
     # A sampled value that is left out goes silent, like any other. Only one that lasts until it changes needs an end.
     replacing = replacing[tree.on_change[messages[message_of[replacing]]]]

@@ -87,6 +87,7 @@ class Addresses:
         instance, instances = np.zeros(count, np.int64), 1
         lengths = np.bincount(whole_of, minlength=count)
         starts, found = np.cumsum(lengths) - lengths, [(steps[:0], steps[:0], steps[:0])]
+        self._passed = [(steps[:0], steps[:0], steps[:0])]  # Whole paths go through these paths and instances.
         for depth in range(lengths.max(initial=0)):
             at = np.flatnonzero(lengths > depth)
             step = steps[starts[at] + depth]
@@ -94,9 +95,11 @@ class Addresses:
             named = at[below != path[at]]  # Junos puts the keys of an element on a next one, which has no name.
             parent[named], keyed[named] = path[named], False
             path[at] = below
+            self._passed.append((at, below, instance[at]))
             at, step = at[has := entries_of.counts[step] > 0], step[has]
             different, _, place = distinct_pairs(instance[at], key_sets[step].astype(np.int64) * MAX_DEPTH + depth)
             keyed[at], instance[at], instances = True, instances + place, instances + len(different)
+            self._passed.append((at, path[at], instance[at]))
             tree.spend(entries_of.counts[step].sum() / 4)
             places, entry = entries_of.of(step)
             found.append((at[places], tree.paths.below(path[at[places]], key_names.take(entry)), entry))
@@ -109,6 +112,19 @@ class Addresses:
         owning, self._key_columns, entry = map(np.concatenate, zip(*found, strict=True))
         self._keys, self._key_cells = Members(owning, count), tree.values.add(text(key_values)).take(entry)
         return np.bincount(whole_of, np.isin(steps, malformed), count) > 0
+
+    def lead_to(self, which: Indexes, others: Indexes, message_of: Indexes) -> Indexes:
+        """Say which of some addresses have one of the `others`, of the same message, at or below them."""
+        others = others[np.isin(message_of[others], message_of[which])]
+        if not len(others):
+            return np.zeros(len(which), bool)
+        wholes, paths, instances = map(np.concatenate, zip(*self._passed, strict=True))
+        passed = Members(wholes, len(self._keys.counts))
+        self._tree.spend(passed.counts[self._whole[others]].sum() / 16)
+        places, steps = passed.of(self._whole[others])
+        points = distinct_pairs(np.r_[self.path[which], paths[steps]], np.r_[self.instance[which], instances[steps]])[2]
+        numbers = distinct_pairs(message_of[np.r_[which, others[places]]], points)[2]
+        return np.isin(numbers[: len(which)], numbers[len(which) :])
 
     def add_keys(self, rows: Indexes, which: Indexes, wildcards: bool = False) -> None:
         """Give each row the keys of one of the addresses. With `wildcards`, a key of `*` is left out, to match all."""

@@ -12,6 +12,7 @@ from twisted.python.failure import Failure
 
 from pbtwist.config.listen import Listen
 from pbtwist.config.settings import Config
+from pbtwist.runtime import twisted_internals
 from pbtwist.runtime.component import Apply
 from pbtwist.runtime.losses import LossKind
 from pbtwist.runtime.ports import TcpPort
@@ -94,7 +95,7 @@ class TcpSource(ConnectedSource):
         self.every(1, self._close_idle)
 
     async def stop(self) -> None:
-        self._port.listening.doRead()
+        twisted_internals.accept_waiting(self._port.listening)
         await self._port.close()
         await super().stop()
 

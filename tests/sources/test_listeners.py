@@ -147,6 +147,20 @@ def test_rows_and_then_their_table_expire(start):
     assert counters(collector) == [2]
 
 
+def test_stopping_reads_the_connections_that_were_not_yet_accepted(start):
+    collector = start()
+    collector.send_tcp(example(0))
+    collector.settle(1)
+    collector.process.send_signal(signal.SIGSTOP)
+    for number in range(1, 100):
+        collector.send_tcp(example(number))
+    collector.process.terminate()
+    collector.process.send_signal(signal.SIGCONT)
+    collector.process.wait(30)
+    collector.start().settle(0)
+    assert sorted(counters(collector)) == list(range(100))
+
+
 def test_stopping_stores_all_that_was_sent(start):
     collector = start()
     with collector.connect() as sock:

@@ -77,6 +77,7 @@ class Upkeep:
         task = None
         try:
             with self._series.view(table, progress=progress) as view:
+                view.snapshot.expired_until = self._series.store.deletable_until(table)
                 if not (task := self._next(view, outstanding)):
                     return None
                 if self._room() < sum(Header.parse(each.header).size for each in task.bundles if each.header):

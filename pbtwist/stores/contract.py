@@ -161,6 +161,13 @@ class Store(Component, ABC):
         gives those in place of a block of another variant.
         """
 
+    def deletable_until(self, table: TableName) -> int:
+        """Compaction may leave out the expired rows that arrived before this time.
+
+        It is 0 if the store keeps raw rows beside its blocks, as a block must then have all the rows of its inputs.
+        """
+        return 0
+
     @abstractmethod
     def flush(self, table: TableName) -> None:
         """Make all the rows that have been written so far ready, or as many as are worth compacting."""

@@ -106,12 +106,15 @@ def test_a_shorter_retention_reaches_stored_rows_only_when_asked_to(open_cassand
     assert told.startswith(f"Rows of 1 table, such as {TABLE}, were stored under a longer")
     for _ in ("raw", "compacted"):
         assert (keeping.read(N), asked.read(N), asked.read(N, table=OTHER)) == ([1, 9], [1], [1, 9])
-        compact(keeping, tmp_path, TABLE)
+        compact(asked, tmp_path, TABLE)  # Its block stands for the raw rows, also to the other collector.
 
     def sweep(store):
         expiring.sweep(store._store._connection, store._store._imposed, now() + 6 * DAY)
 
     sweep(keeping)
+    asked.reload(5 * 86400, m=math.inf, Other=math.inf)  # The first name is nearly right.
+    sweep(asked)
+    asked.reload(M=5 * 86400)
     assert keeping.read(N) == [1, 9]
     point = 0
     while killed_at(point, Compactor(asked, tmp_path), lambda: sweep(asked)):
@@ -120,6 +123,18 @@ def test_a_shorter_retention_reaches_stored_rows_only_when_asked_to(open_cassand
     assert [count(name) for name in ("segments", "hours", "blocks", "chunks")] == [2, 1, 0, 0]
     keeping.write(make_rows({N: [3]}, 20))
     assert (asked.read(N), asked.columns()) == ([3], (*SYSTEM_COLUMNS, N))
+
+
+def test_a_column_that_was_listed_after_the_others_goes_too(open_cassandra, cql, keyspace):
+    store = open_cassandra(expire_stored_rows=True)
+    store.write(make_rows({N: [1]}))
+    key = "shelf = 0 AND stat_name = 'M' AND stat_attr = 'M' AND name = 'M.n' AND kind = 'uint' AND tag = false"
+    later = f"USING TIMESTAMP {now() + HOUR} SET traits = (9, false, false)"
+    cql.execute(f"UPDATE {keyspace}.columns {later} WHERE {key} AND retention = 0")
+    store.reload(86400)
+    for hours, tables in [(25, 1), (31, 0)]:
+        expiring.sweep(store._store._connection, store._store._imposed, now() + hours * HOUR)
+        assert len(store.tables()) == tables
 
 
 @pytest.mark.parametrize(("years_back", "latest", "per_batch"), [(50, LATEST_TIME, 1), (9, NOON, 100)])

@@ -5,7 +5,7 @@ today's, or none, and are deleted only if the operator has asked for that: colle
 different settings, and one must not delete another's rows by accident.
 """
 
-from pbtwist.core.rows import TIME, TableName
+from pbtwist.core.rows import TableName
 from pbtwist.stores.cassandra import blocks, directory
 from pbtwist.stores.cassandra.connection import ClusterConnection
 from pbtwist.stores.cassandra.segments import TableDay
@@ -29,17 +29,24 @@ def outliving(connection: ClusterConnection, retention: Retention) -> list[Table
 
 def sweep(connection: ClusterConnection, imposed: Retention, now: int) -> None:
     """`imposed` applies to all rows, beside the retention with which each was stored."""
-    beyond_ttls = [table for table, own, ttl in _retentions(connection) if own and not ttl and now > LAST_EXPIRY * 1e6]
-    for table in dict.fromkeys([*outliving(connection, imposed), *beyond_ttls]):
-        _expire(connection, table, imposed.microseconds(table), now)
+    found = _retentions(connection)
+    stored = {table for table, _, _ in found}
+    shortened = [table for table in outliving(connection, imposed) if not imposed.spares(table, stored)]
+    beyond_ttls = [table for table, own, ttl in found if own and not ttl and now > LAST_EXPIRY * 1e6]
+    for table, kept in (
+        dict.fromkeys(beyond_ttls, 0) | {each: imposed.microseconds(each) for each in shortened}
+    ).items():
+        _expire(connection, table, kept, now)
 
 
 def _retentions(connection: ClusterConnection) -> list[tuple[TableName, int, int | None]]:
-    """Return each retention under which a table has rows, with the TTL of that record."""
+    """Return each retention under which a table has rows, with the TTL of that record, once for each column.
+
+    Any column may be the last to go, as each was listed at a time of its own.
+    """
     return [
         (TableName(stat_name, stat_attr), retention, ttl)
-        for stat_name, stat_attr, name, *_, retention, ttl in connection.rows(connection.cql.all_columns)
-        if name == TIME.name
+        for stat_name, stat_attr, *_, retention, ttl in connection.rows(connection.cql.all_columns)
     ]
 
 

@@ -21,6 +21,7 @@ from pbtwist.stores.cassandra.schema import FORMAT, try_rights
 from pbtwist.stores.cassandra.snapshot import CassandraSnapshot
 from pbtwist.stores.cassandra.writing import Writer
 from pbtwist.stores.contract import Bundle, NewBlock, Snapshot, Store, StoreAway, Table, WriteSummary
+from pbtwist.stores.expiry_clock import TICK, ExpiryClock
 from pbtwist.stores.retention import FOR_EVER, Retention
 
 MAX_IN_FLIGHT = 16
@@ -38,6 +39,7 @@ class CassandraStore(Store):
         self._thread = context.worker(self.reactor, "cassandra")
         self._sweeping_thread = context.worker(self.reactor, "sweeping")
         self._listings = Listings()
+        self._clock = ExpiryClock(context)
         self._in_flight = MAX_IN_FLIGHT
         self._connection: ClusterConnection | None = None
         self._writer: Writer | None = None
@@ -72,6 +74,7 @@ class CassandraStore(Store):
 
     def start(self) -> None:
         self.every(1, self._mend)
+        self.every(TICK, lambda: self._sweeping_thread(self._clock.tick))
         self.every(60, lambda: self._sweeping_thread(self._sweep))
 
     async def open(self) -> None:
@@ -161,7 +164,7 @@ class CassandraStore(Store):
             compacting.sweep(connection, self._listings)
             retention, now = self.retention, self.reactor.seconds()
             if retention != self._expired_for or now >= self._next_expiry:
-                expiring.sweep(connection, self._imposed, int(self.context.now() * 1e6))
+                expiring.sweep(connection, self._imposed, int(self._clock.now() * 1e6))
                 if retention != self._expired_for and not self._settings.expire_stored_rows:
                     self._tell_outliving(expiring.outliving(connection, retention))
                 self._expired_for, self._next_expiry = retention, now + _EXPIRE_EVERY

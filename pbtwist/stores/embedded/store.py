@@ -23,6 +23,8 @@ from pbtwist.stores.embedded import files, migrations, recent
 from pbtwist.stores.embedded.catalogue import Entry
 from pbtwist.stores.embedded.snapshot import EmbeddedSnapshot
 from pbtwist.stores.embedded.writing import EmbeddedDatabase, first_line
+from pbtwist.stores.expiry_clock import TICK, ExpiryClock
+from pbtwist.stores.retention import Retention
 
 T = TypeVar("T")
 
@@ -42,6 +44,7 @@ class EmbeddedStore(Store):
         self._path = context.config.data_dir / EMBEDDED_STORE
         self._reserve = self._path.with_suffix(".reserve")
         self._thread = context.worker(self.reactor, "store")
+        self._clock = ExpiryClock(context)
         self._writing = threading.Lock()
         self._database: EmbeddedDatabase | None = None
         self._readers: set[object] = set()
@@ -56,6 +59,7 @@ class EmbeddedStore(Store):
     def start(self) -> None:
         self._expired_at = self.reactor.seconds()
         self.every(0.5, self._expire_if_due)
+        self.every(TICK, lambda: self._thread(self._clock.tick))
 
     async def close(self) -> None:
         await self._thread(self._close_when_idle)
@@ -116,6 +120,9 @@ class EmbeddedStore(Store):
                 listed = files.listed(db, "true")
             yield [file.path(database.folder) for file in listed]
 
+    def deletable_until(self, table: TableName) -> int:
+        return self._deletable_until(self.retention, self._clock.now(), table)
+
     def flush(self, table: TableName) -> None:
         self._require_room()
         self._change(lambda database: database.flush(table))
@@ -139,6 +146,9 @@ class EmbeddedStore(Store):
 
     def drop(self, table: TableName) -> None:
         self._free(lambda database: database.drop(table))
+
+    def _deletable_until(self, retention: Retention, now: float, table: TableName) -> int:
+        return 0 if retention.spares(table, self._opened().catalogue) else retention.expired_until(table, now)
 
     def _opened(self) -> EmbeddedDatabase:
         return self._database or self._change(lambda database: database)
@@ -227,7 +237,8 @@ class EmbeddedStore(Store):
         retention, now = self.retention, self.reactor.seconds()
         if not retention.shortest or now < self._expired_at + min(_EXPIRE_EVERY, retention.shortest / 10):
             return
-        self._expired_at, before = now, partial(retention.expired_until, now=self.context.now())
+        self._expired_at, before = now, partial(self._deletable_until, retention, self._clock.now())
         with suppress(StoreAway):  # The next write reports it.
-            for name in await self._thread(self._free, partial(EmbeddedDatabase.discard_expired, before=before)):
-                await self._thread(self._change, partial(EmbeddedDatabase.trim, name=name, before=before(name)))
+            found = await self._thread(self._free, partial(EmbeddedDatabase.discard_expired, before=before))
+            for name, limit in found.items():
+                await self._thread(self._change, partial(EmbeddedDatabase.trim, name=name, before=limit))

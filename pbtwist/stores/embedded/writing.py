@@ -154,10 +154,10 @@ class EmbeddedDatabase:
                 f"UPDATE files SET scattered = true WHERE table_id = {found[0].table_id} AND number IN ({numbers})"
             )
 
-    def discard_expired(self, before: Callable[[TableName], int]) -> list[TableName]:
+    def discard_expired(self, before: Callable[[TableName], int]) -> dict[TableName, int]:
         """Unlist the files whose rows all arrived before their table's time, which needs next to no room on the disk.
 
-        Return the tables that need `trim`, or may now be empty.
+        Return the tables that need `trim`, or may now be empty, each with its time.
         """
         limits = {entry.id: before(name) for name, entry in self.catalogue.items()}
         by_limit = defaultdict(list)
@@ -172,7 +172,7 @@ class EmbeddedDatabase:
         # A kill may have come between a table's last file and its `trim`.
         with_files = {id for (id,) in self.db.execute("SELECT DISTINCT table_id FROM files").fetchall()}
         touched |= limits.keys() - with_files - self.recent.waiting.keys()
-        return [name for name, entry in self.catalogue.items() if entry.id in touched]
+        return {name: limits[entry.id] for name, entry in self.catalogue.items() if entry.id in touched}
 
     def trim(self, name: TableName, before: int) -> None:
         """Write a table's oldest raw rows again without those that have expired, and drop it if none are left."""

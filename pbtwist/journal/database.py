@@ -65,6 +65,7 @@ class JournalDatabase:
                 )
             # Without a timeout of 0, a checkpoint would wait for a backup, and every sender with it.
             self._db = db = sqlite3.connect(path, timeout=0, check_same_thread=False)
+            db.execute("PRAGMA temp_store = MEMORY")  # Otherwise a statement may need room in /var/tmp too.
             migrate(db, path)
             db.executescript(
                 """PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF;

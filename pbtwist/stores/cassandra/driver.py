@@ -77,9 +77,7 @@ def credentials(settings: CassandraSettings) -> tuple[PlainTextAuthProvider | No
     if settings.tls is None:
         return login, None
     # The empty password keeps OpenSSL from asking for one on the terminal.
-    context = client_context(settings.tls.ca, settings.tls.cert, settings.tls.key, password="")
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13 sets this, and keytool's certificates often fail it.
-    return login, context
+    return login, client_context(settings.tls.ca, settings.tls.cert, settings.tls.key, password="")
 
 
 def new_cluster(settings: CassandraSettings) -> Cluster:

@@ -5,6 +5,7 @@ from pbtwist.journal.journal import Journal
 from pbtwist.query.names import nearest
 from pbtwist.runtime.component import Component
 from pbtwist.stores.contract import Store, StoreAway
+from pbtwist.stores.expiry_clock import ExpiryClock
 from pbtwist.stores.retention import Retention, covering_names
 
 _DAY = 86_400
@@ -26,7 +27,8 @@ class RejectExpiry(Component):
 
     async def _expire(self) -> None:
         if longest := Retention.of(self.context.config).longest:
-            await self._journal.expire_rejects(int((self.context.now() - max(longest, _SHORTEST_FOR_REJECTS)) * 1e6))
+            now = ExpiryClock(self.context).now()  # The store keeps it going.
+            await self._journal.expire_rejects(int((now - max(longest, _SHORTEST_FOR_REJECTS)) * 1e6))
 
 
 class UnusedRetentions(Component):

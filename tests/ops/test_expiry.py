@@ -38,3 +38,14 @@ def test_rejects_stay_for_the_longest_retention_and_at_least_a_week(tmp_path):
         counts = site.journal.reject_counts()
         site.stop()
         assert sum(counts.result.values()) == days
+
+
+def test_rejects_outlast_a_clock_that_jumps_ahead(tmp_path):
+    site = Site(Config(data_dir=tmp_path, retention=DAY), start := 1_800_000_000, tmp_path)
+    site.receive([("10.0.0.1", b"\xff")])
+    site.go_to(start + 60)
+    site.store.context.now = lambda: site.clock.seconds() + 365 * DAY
+    site.go_to(start + 7200)
+    counts = site.journal.reject_counts()
+    site.stop()
+    assert sum(counts.result.values()) == 1

@@ -69,7 +69,7 @@ class ListeningPort(Component):
         self.context.ports[name][self] = self.host
 
     def check(self) -> str:
-        return f"it can be opened for {self.purpose}"
+        return f"it may be opened for {self.purpose}, if it is free at the start"
 
     def bind(self, number: int) -> socket.socket:
         """Return a socket that is bound, and doesn't block."""

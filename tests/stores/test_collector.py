@@ -147,7 +147,7 @@ def test_names_expire_and_a_query_from_time_zero_still_answers(start, store, req
 
 def test_the_manuals_query_finds_the_defining_example_by_tag(collectors, cassandra):
     deliver(collectors("cassandra"), example())
-    manual = (ROOT / "docs" / "cassandra.md").read_text()
+    manual = (ROOT / "docs" / "cassandra-layout.md").read_text()
     command, shown = re.search(r"```sh\n(cqlsh .*?)```.*?```json\n(.*?)```", manual, re.DOTALL).groups()
     _, *arguments = shlex.split(command.replace("pbtwist.", "manual."))
     output = subprocess.run(

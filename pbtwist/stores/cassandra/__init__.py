@@ -1,4 +1,4 @@
-"""Rows in Cassandra 5. docs/cassandra.md shows the layout.
+"""Rows in Cassandra 5. docs/cassandra-layout.md shows the layout.
 
 Importing the driver installs Twisted's default reactor, so choose a reactor before importing these modules.
 """

@@ -1,4 +1,4 @@
-"""The names of the headers on the records that pbtwist publishes. docs/growing.md says what each holds."""
+"""The names of the headers on the records that pbtwist publishes. docs/kafka.md says what each holds."""
 
 ID = "pbtwist-id"
 SENDER = "pbtwist-sender"

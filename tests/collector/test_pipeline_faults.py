@@ -339,7 +339,7 @@ def test_what_is_stranded_is_named_and_can_be_discarded(start):
         ("--metrics", "127.0.0.1:{}", True),
         ("--api", "tcp:{}", False),
         ("--api", "127.0.0.1:99999", False),
-        ("--api", "http://127.0.0.1:{}", False),
+        ("--api", "http://127.0.0.1:{}", True),
         ("--metrics", "tcp:many", False),
         ("--metrics", "ssl:{}:privateKey=missing.pem", False),
         ("--api", "unix:api.sock", True),

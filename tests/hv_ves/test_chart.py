@@ -31,7 +31,7 @@ spec:
 def test_the_manuals_patch_adds_the_volume_and_recreates_the_pod(tmp_path):
     need(shutil.which("kubectl"), "kubectl")
     (tmp_path / "deployed.yaml").write_text(DEPLOYED)
-    applying, patching = map(shlex.split, documented("console", "kubectl").splitlines())
+    applying, patching = map(shlex.split, documented("console", "kubectl", "from-hv-ves.md").splitlines())
     offline = ["--local", "--kubeconfig=/dev/null", f"--server=http://127.0.0.1:{free_port()}", "--output=yaml"]
     command = [
         "kubectl",

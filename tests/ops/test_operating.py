@@ -198,7 +198,7 @@ def test_a_reload_drops_nothing_and_applies_keys_and_allow_lists(start):
         assert "Reload failed, and the old settings stay" in collector.log
         assert collector.metric("pbtwist_config_ok") == 0
         collector.reload(
-            f'api.max_queries = 3\n{listen}allow = ["127.0.1.0/24"]\n[types.TestMessage]\nkeys = ["tm_counter"]'
+            f'api.max_queries = 5\n{listen}allow = ["127.0.1.0/24"]\n[types.TestMessage]\nkeys = ["tm_counter"]'
         )
         stop.set()
         sender.join()

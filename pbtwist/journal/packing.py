@@ -29,7 +29,8 @@ def pack(frames: pa.RecordBatch) -> list[Any]:
     data = memoryview(max(pieces, key=len))
     sample = data[len(data) // 2 :][:_SAMPLE]
     if len(sample) < _SAMPLE or len(lz4.frame.compress(sample)) < _SAMPLE // 2:
-        return [lz4.frame.compress(b"".join(pieces), block_size=lz4.frame.BLOCKSIZE_MAX4MB, block_checksum=True)]
+        frame = lz4.frame.LZ4FrameCompressor(lz4.frame.BLOCKSIZE_MAX4MB, False, block_checksum=True, auto_flush=True)
+        return [frame.begin(sum(map(len, pieces))), *map(frame.compress, pieces), frame.flush()]
     digest = xxhash.xxh3_64()
     for piece in pieces:
         digest.update(piece)
@@ -43,5 +44,8 @@ def unpack(packed: bytes | memoryview) -> pa.RecordBatch:
         if packed[:_PLAIN_HEAD] != _PLAIN + xxhash.xxh3_64_digest(stream):
             raise RuntimeError("the hash differs")
     else:
-        stream = lz4.frame.decompress(packed)
+        try:  # Unlike the lz4 package, Arrow does not copy the result.
+            stream = pa.decompress(packed, lz4.frame.get_frame_info(packed)["content_size"], "lz4")
+        except OSError as error:
+            raise RuntimeError(error) from None
     return pa.ipc.open_stream(stream).read_next_batch()

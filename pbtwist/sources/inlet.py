@@ -18,7 +18,7 @@ from pbtwist.wire.framing import Fault
 BATCH_DELAY = 0.05
 """This is half of the 100 ms within which a frame is synced."""
 BATCH_BYTES = 4 << 20
-BATCH_FRAMES = 8192
+BATCH_FRAMES = 16_384
 
 MAX_PAUSED = 12_288
 """A paused connection is never seen to close, so those of a dead topic would in time crowd out all others."""

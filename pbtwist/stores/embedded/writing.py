@@ -43,7 +43,7 @@ _HEADER_BYTES = 3 * 4096
 """A DuckDB file starts with this much, and any rows follow."""
 
 _SMALL_ROWS, _SMALL_BYTES = 4096, 1 << 20
-"""A table's last file is written again with the next if it is this small, so that a trickle makes few files."""
+"""A table's last file is written again with a trickle's next rows if it is this small, so that files stay few."""
 
 
 class EmbeddedDatabase:
@@ -204,9 +204,10 @@ class EmbeddedDatabase:
 
     def _move(self, entries: Catalogue, new: dict[int, pa.Table]) -> None:
         """Put each table's waiting rows, and any new ones, in a file."""
-        among = ", ".join(str(entry.id) for entry in entries.values())
-        small = f"table_id IN ({among}) AND rows < {_SMALL_ROWS} AND raw_size < {_SMALL_BYTES} AND {files.RAW}"
-        last_small = {file.table_id: file for file in files.listed(self.db, f"{small} ORDER BY newest")}
+        slow = [str(entry.id) for entry in entries.values() if len(new.get(entry.id, ())) < recent.BULK_ROWS]
+        small = f"table_id IN ({', '.join(slow)}) AND rows < {_SMALL_ROWS} AND raw_size < {_SMALL_BYTES}"
+        found = files.listed(self.db, f"{small} AND {files.RAW} ORDER BY newest") if slow else []
+        last_small = {file.table_id: file for file in found}
         written, absorbed = [], []
         for name, entry in entries.items():
             parts = []

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pbtwist.core.rows import ARRIVED, SOURCE, TIME, Rows, TableName
+from pbtwist.series.frames import distinct
 
 MAX_PAIRS = 100_000
 """This many pairs of a sender and a table are remembered. Those whose last rows arrived first are forgotten first."""
@@ -101,5 +102,9 @@ def _offsets(pairs: pa.Table) -> npt.NDArray[np.int64]:
 
 
 def _merge(pairs: pa.Table) -> pa.Table:
-    totals = [("rows", "sum"), ("arrived", "last"), ("time", "last")]
-    return pairs.group_by(["sender", "table"], use_threads=False).aggregate(totals).rename_columns(_PAIRS.names)
+    """Keep the last of each sender and table, with the rows of all. Arrow's grouping takes far more time and memory."""
+    pairs = pairs.take(np.arange(len(pairs))[::-1])
+    numbers, lasts = distinct(pairs.select(["sender", "table"]))
+    rows = np.zeros(len(lasts), np.int64)
+    np.add.at(rows, numbers, pairs["rows"].to_numpy())
+    return pairs.take(lasts).set_column(_PAIRS.names.index("rows"), "rows", pa.array(rows))

@@ -2,13 +2,14 @@
 
 import heapq
 import sqlite3
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
+from itertools import accumulate, chain, compress, groupby
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,7 +45,11 @@ def insert_many(db: sqlite3.Connection, insert: str, rows: Sequence[Sequence[obj
     for start in range(0, len(rows), 500):
         some = rows[start : start + 500]
         marks = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
-        db.execute(f"{insert} VALUES {marks}", list(chain(*some)))
+        values: list[Any] = list(chain.from_iterable(some))
+        for place, first in enumerate(some[0]):
+            if isinstance(first, bytes):  # sqlite3 binds a bytearray at once, but looks for an adapter for each bytes.
+                values[place :: len(some[0])] = map(bytearray, values[place :: len(some[0])])
+        db.execute(f"{insert} VALUES {marks}", values)
 
 
 def matches(match: Match, sender: str, reason: str) -> bool:
@@ -52,9 +57,9 @@ def matches(match: Match, sender: str, reason: str) -> bool:
     return match.get("sender", sender) == sender and match.get("reason", reason) == reason
 
 
-def _weight(reject: Reject) -> int:
-    """Weigh a reject that is not yet in the table, as `_WEIGHT` does one that is."""
-    return max(len(reject.data), _LEAST_WEIGHT)
+def _weights(rejects: Sequence[Reject]) -> list[int]:
+    """Weigh rejects that are not yet in the table, as `_WEIGHT` does those that are."""
+    return np.maximum(np.fromiter(map(len, map(attrgetter("data"), rejects)), int), _LEAST_WEIGHT).tolist()
 
 
 class RejectGroup(NamedTuple):
@@ -73,14 +78,16 @@ class _Contents:
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
     last_ids: dict[tuple[str, str], int] = field(default_factory=dict)  # No reject of the group has a higher id.
 
-    def remove(self, sender: str, reason: str, weight: int) -> None:
+    def remove(self, sender: str, reasons: Iterable[str], weight: int) -> None:
+        """Take off one reject for each of the reasons. The weight is that of them all."""
         self.weights[sender] -= weight
-        self.counts[sender, reason] -= 1
         if not self.weights[sender]:
             del self.weights[sender]
-        if not self.counts[sender, reason]:
-            del self.counts[sender, reason]
-            self.last_ids.pop((sender, reason), None)
+        for reason, count in Counter(reasons).items():
+            self.counts[sender, reason] -= count
+            if not self.counts[sender, reason]:
+                del self.counts[sender, reason]
+                self.last_ids.pop((sender, reason), None)
 
 
 class RejectTable:
@@ -93,12 +100,15 @@ class RejectTable:
     def add(self, rejects: Sequence[Reject]) -> Counter[str]:
         """Return how many rejects of each sender, old or new, were evicted to make room."""
         contents, evicted = self._contents, Counter[str]()
-        for reject in rejects:
-            contents.weights[reject.sender] += _weight(reject)
-        contents.counts.update(map(_GROUP, rejects))
+        weights, places, end = _weights(rejects), defaultdict[str, list[int]](list), 0
+        for (sender, reason), run in groupby(rejects, _GROUP):
+            start, end = end, end + len(list(run))
+            places[sender] += range(start, end)
+            contents.weights[sender] += sum(weights[start:end])
+            contents.counts[sender, reason] += end - start
         if (total := contents.weights.total()) > self._limit:
             # The next twentieth needs no eviction.
-            rejects, evicted = self._evict(total - self._limit * 19 // 20, rejects)
+            rejects, evicted = self._evict(total - self._limit * 19 // 20, rejects, places)
         insert_many(self._db, f"INSERT INTO rejects ({_COLUMNS.format('data')})", rejects)
         end = (self._select("max(id)", {}).fetchone()[0] or 0) + 1
         contents.last_ids.update(zip(map(_GROUP, rejects), range(end - len(rejects), end), strict=True))
@@ -110,7 +120,7 @@ class RejectTable:
         order = "ORDER BY awaits, id" if "due" in match else "ORDER BY id"
         for id, weight, *fields in self._select(f"id, {_WEIGHT}, {_COLUMNS.format('data')}", match, order):
             taken[id] = reject = Reject(*fields)
-            contents.remove(reject.sender, reject.reason, weight)
+            contents.remove(reject.sender, [reject.reason], weight)
             if (room := room - weight) <= 0:
                 break
         self._db.executemany("DELETE FROM rejects WHERE id = ?", zip(taken))
@@ -154,28 +164,50 @@ class RejectTable:
             contents.counts[sender, reason], contents.last_ids[sender, reason] = count, last_id
         return contents
 
-    def _evict(self, excess: int, new: Sequence[Reject]) -> tuple[list[Reject], Counter[str]]:
+    def _evict(
+        self, excess: int, new: Sequence[Reject], places: Mapping[str, list[int]]
+    ) -> tuple[list[Reject], Counter[str]]:
         """Cut the heaviest senders down to one level, oldest rejects first.
 
-        Return the new ones that are left, and how many each sender has lost.
+        `places` says where each sender's are among the new. Return the new ones that are left, and each sender's loss.
         To take 7 from the weights [10, 6, 2], the level is (10 + 6 - 7) / 2: the highest such mean of the heaviest.
         """
-        weights, ranked = self._contents.weights, self._contents.weights.most_common()
+        ranked = self._contents.weights.most_common()
         level = ((np.cumsum([weight for _, weight in ranked]) - excess) / np.arange(1, len(ranked) + 1)).max()
-        own: dict[str, list[tuple[int, str, int]]] = defaultdict(list)  # New rejects go by negative ids here.
-        for place, reject in enumerate(new):
-            own[reject.sender].append((~place, reject.reason, _weight(reject)))
-        dropped, evicted = [], Counter[str]()
+        is_kept, evicted = np.ones(len(new), bool), Counter[str]()
         for sender, weight in ranked:
-            if excess <= 0 or weight <= level:
+            if (wanted := min(excess, weight - int(level))) <= 0:
                 break
-            old = self._select(f"id, reason, {_WEIGHT}", {"sender": sender}, "ORDER BY id")
-            for id, reason, size in chain(old, own[sender]):
-                if excess <= 0 or weights[sender] <= level:
-                    break
-                dropped.append(id)
-                evicted[sender] += 1
-                self._contents.remove(sender, reason, size)
-                excess -= size
-        self._db.execute(f"DELETE FROM rejects WHERE id IN ({', '.join(str(id) for id in dropped if id > 0)})")
-        return [new[place] for place in sorted(set(range(len(new))) - {~id for id in dropped})], evicted
+            reasons, removed = self._delete_oldest(sender, wanted)
+            if removed < wanted:
+                own = list(map(new.__getitem__, places[sender]))
+                count, more = _enough(_weights(own), wanted - removed)
+                is_kept[places[sender][:count]] = False
+                reasons += map(attrgetter("reason"), own[:count])
+                removed += more
+            self._contents.remove(sender, reasons, removed)
+            evicted[sender], excess = len(reasons), excess - removed
+        return list(compress(new, is_kept.tolist())), evicted
+
+    def _delete_oldest(self, sender: str, weight: int) -> tuple[list[str], int]:
+        """Delete a sender's rejects until that much has gone, or all. Return their reasons, and their weight.
+
+        They are read as one row of lists, since each row would wait for the GIL.
+        """
+        ids, weights, reasons = self._db.execute(
+            f"""SELECT group_concat(id), group_concat(weight), group_concat(reason, char(10)) FROM (
+            SELECT id, {_WEIGHT} AS weight, reason FROM rejects WHERE sender = ? ORDER BY id LIMIT ?)""",
+            (sender, -(-weight // _LEAST_WEIGHT)),
+        ).fetchone()
+        if ids is None:
+            return [], 0
+        count, removed = _enough(map(int, weights.split(",")), weight)
+        self._db.execute("DELETE FROM rejects WHERE sender = ? AND id <= ?", (sender, int(ids.split(",")[count - 1])))
+        return reasons.split("\n")[:count], removed
+
+
+def _enough(weights: Iterable[int], wanted: int) -> tuple[int, int]:
+    """Return how many of the first weights it takes to reach that much, or else how many there are, and their sum."""
+    sums = list(accumulate(weights))
+    count = min(bisect_left(sums, wanted) + 1, len(sums))
+    return count, sums[count - 1]

@@ -27,9 +27,13 @@ _handed_out: set[int] = set()
 
 
 def free_port() -> int:
-    """A port free for TCP and UDP, below the range from which the kernel gives clients theirs."""
+    """A port free for TCP and UDP, below the range from which the kernel gives clients theirs.
+
+    Each of pytest's workers has ports of its own, or one might take that of a collector which another is restarting.
+    """
+    worker, workers = os.environ.get("PYTEST_XDIST_WORKER", "gw0"), os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")
     while True:
-        port = random.SystemRandom().randrange(10_000, 32_000)
+        port = random.SystemRandom().randrange(10_000 + int(worker.removeprefix("gw")), 32_000, int(workers))
         with socket.socket() as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp, contextlib.suppress(OSError):
             tcp.bind(("127.0.0.1", port))
             udp.bind(("127.0.0.1", port))

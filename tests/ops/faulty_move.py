@@ -5,10 +5,10 @@ import sys
 
 from pbtwist.cli import main
 from pbtwist.ops.moving import parts
-from pbtwist.stores.cassandra.writing import Writer
+from pbtwist.stores.cassandra.writing import SegmentWriter
 
 parts.WRITE_ROWS = 1000
-faults, writes, steps = dict(each.split(":") for each in sys.argv[1].split(",") if each), 0, Writer.steps
+faults, writes, steps = dict(each.split(":") for each in sys.argv[1].split(",") if each), 0, SegmentWriter.steps
 
 
 def faulty(self, rows):
@@ -25,5 +25,5 @@ def faulty(self, rows):
         yield requests
 
 
-Writer.steps = faulty
+SegmentWriter.steps = faulty
 main(["move", *sys.argv[2:]])

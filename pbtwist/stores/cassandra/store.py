@@ -19,7 +19,7 @@ from pbtwist.stores.cassandra.errors import ConnectionBroken, Unreachable, expla
 from pbtwist.stores.cassandra.listing import Listings
 from pbtwist.stores.cassandra.schema import FORMAT, try_rights
 from pbtwist.stores.cassandra.snapshot import CassandraSnapshot
-from pbtwist.stores.cassandra.writing import Writer
+from pbtwist.stores.cassandra.writing import SegmentWriter
 from pbtwist.stores.contract import Bundle, NewBlock, Snapshot, Store, StoreAway, Table, WriteSummary
 from pbtwist.stores.expiry_clock import TICK, ExpiryClock
 from pbtwist.stores.retention import FOR_EVER, Retention
@@ -42,7 +42,7 @@ class CassandraStore(Store):
         self._clock = ExpiryClock(context)
         self._in_flight = MAX_IN_FLIGHT
         self._connection: ClusterConnection | None = None
-        self._writer: Writer | None = None
+        self._writer: SegmentWriter | None = None
         self._tuned_for: Retention | None = None
         self._expired_for: Retention | None = None
         self._next_expiry = 0.0
@@ -186,7 +186,7 @@ class CassandraStore(Store):
 
     # The rest is called in the store's thread.
 
-    def _connect(self) -> Writer:
+    def _connect(self) -> SegmentWriter:
         if not self.running:
             raise StoreAway(_STOPPING)
         if self._connection is None:
@@ -201,7 +201,7 @@ class CassandraStore(Store):
             with self._in_use() as connection:
                 tune(connection.session, self._settings.keyspace, retention.longest)
             self._tuned_for, self._writer = retention, None
-        self._writer = self._writer or Writer(self._connection, retention)
+        self._writer = self._writer or SegmentWriter(self._connection, retention)
         return self._writer
 
     def _write(self, rows: Sequence[Rows]) -> None:

@@ -33,7 +33,7 @@ LONGEST_RELIST = 600
 """Hours and columns are listed again at least this often while they get rows, each time for that much longer."""
 
 
-class _Write(NamedTuple):
+class _Update(NamedTuple):
     partition: Hashable  # It is equal for statements that go to one partition of one table.
     statement: BoundStatement
     terms: int = 0
@@ -52,7 +52,7 @@ class _Entry(NamedTuple):
         return _Entry(self.writer, self.extent.join(other.extent), self.rows + other.rows, arrivals)
 
 
-class Writer:
+class SegmentWriter:
     """After a request has failed, make a new one: this one remembers as listed what may not be.
 
     Another retention needs a new one too, since each of its entries in the directory has one TTL.
@@ -109,7 +109,7 @@ class Writer:
         }
         queries = ((each, cql.keys.bind((*each.key, state.extent.expired_until))) for each, state in affected.items())
         deletions = (
-            _Write(partition, cql.delete_segment.bind((*partition.key, arrived, batch, place, part)))
+            _Update(partition, cql.delete_segment.bind((*partition.key, arrived, batch, place, part)))
             for partition, page in connection.pages(queries)
             for arrived, batch, place, part in page
             if first <= (batch << PLACE_BITS | place >> ROW_BITS) <= last
@@ -147,7 +147,7 @@ class Writer:
             self._listed[key] = value
         return news
 
-    def _list_columns(self, table: TableName, parts: Sequence[Rows]) -> Iterator[_Write]:
+    def _list_columns(self, table: TableName, parts: Sequence[Rows]) -> Iterator[_Update]:
         positions = {column: position for part in parts for position, column in enumerate(part.columns)}
         newest_last = list(dict.fromkeys(column for part in reversed(parts) for column in part.columns))[::-1]
         for column in newest_last:
@@ -156,7 +156,7 @@ class Writer:
                 traits = positions[column], column.series, column.counter
                 key = *table, *column.key, column.tag, self._kept(table)
                 values = self._name_ttl(table), self._connection.timestamp(), traits, *key
-                yield _Write(None, self._cql.put_column.bind(values))
+                yield _Update(None, self._cql.put_column.bind(values))
 
     def _enter(self, segments: Iterable[Segment]) -> dict[Partition, _Entry]:
         """Add the segments to this writer's entries, and return those that have changed."""
@@ -170,29 +170,29 @@ class Writer:
         self._entries.update(entries)
         return entries
 
-    def _list_partitions(self, entries: dict[Partition, _Entry]) -> Iterator[_Write]:
+    def _list_partitions(self, entries: dict[Partition, _Entry]) -> Iterator[_Update]:
         for partition, (writer, extent, rows, (earliest, latest)) in entries.items():
             table, hour, _ = partition
             if self._is_news((table, hour)):
-                yield _Write(table, self._cql.put_hour.bind((self._name_ttl(table), *table, hour, extent.retention)))
+                yield _Update(table, self._cql.put_hour.bind((self._name_ttl(table), *table, hour, extent.retention)))
             values = self._ttl(table, latest), extent, rows, earliest, *partition.key, writer
-            yield _Write(hour, self._cql.put_partition.bind(values))
+            yield _Update(hour, self._cql.put_partition.bind(values))
 
-    def _announce(self, partitions: Iterable[Partition]) -> Iterator[_Write]:
+    def _announce(self, partitions: Iterable[Partition]) -> Iterator[_Update]:
         for day in {partition.day for partition in partitions}:
             statement = directory.announcement(self._connection, day, self._id, self._name_ttl(day.table))
-            yield _Write(directory.shelf(day.table), statement)
+            yield _Update(directory.shelf(day.table), statement)
 
-    def _put(self, segments: Iterable[Segment]) -> Iterator[_Write]:
+    def _put(self, segments: Iterable[Segment]) -> Iterator[_Update]:
         for segment in segments:
             parts, ttl = segment.parts, self._ttl(segment.partition.table, segment.arrived)
             key = *segment.partition.key, segment.arrived, segment.batch, segment.places[0]
             for number, text in enumerate(parts):
                 values = ttl, len(parts), segment.rows, text, segment.terms, *key, number
-                yield _Write(segment.partition, self._cql.put_segment.bind(values), len(segment.terms))
+                yield _Update(segment.partition, self._cql.put_segment.bind(values), len(segment.terms))
 
 
-def _batched(writes: Iterable[_Write]) -> Iterator[BatchStatement]:
+def _batched(writes: Iterable[_Update]) -> Iterator[BatchStatement]:
     """A batch is for one partition, which makes it a single write to one set of replicas."""
     filling: dict[Hashable, tuple[BatchStatement, int]] = {}
     for partition, statement, terms in writes:

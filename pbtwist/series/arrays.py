@@ -23,13 +23,17 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 def offsets(counts: Ints) -> Ints:
     """Return where each of some runs starts, and where the last ends: [2, 3] gives [0, 2, 5]."""
-    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64, copy=False)
+    bounds = np.zeros(len(counts) + 1, np.int64)
+    np.add.accumulate(counts, dtype=np.int64, out=bounds[1:])
+    return bounds
 
 
 def ranges(starts: Ints, counts: Ints) -> Ints:
     """Return ranges of numbers end to end: the starts [5, 20] and the counts [2, 3] give [5, 6, 20, 21, 22]."""
     bounds = offsets(counts)
-    return np.repeat(starts - bounds[:-1], counts) + np.arange(bounds[-1])
+    numbers = np.repeat(starts - bounds[:-1], counts)
+    numbers += np.arange(bounds[-1])
+    return numbers
 
 
 def reordered(values: Numbers, bounds: Ints, order: Ints) -> Numbers:
@@ -78,23 +82,28 @@ def numbered(values: Ints) -> tuple[Ints, Ints]:
     def earliest(own: Ints, hashes: Hashes) -> Ints:
         slots = (hashes >> 64 - bits).view(np.int64)
         table[slots[::-1]] = own[::-1]  # Of several writes to one place, the last stays.
-        return table[slots].astype(np.int64)
+        return table.take(slots).astype(np.int64)
 
     first = earliest(places, hashes := values.astype(np.uint64) * _ODD)
-    left = np.flatnonzero(values[first] != values)
+    left = np.flatnonzero(values.take(first) != values)
     while len(left):
         hashes[left] *= _ODD
         first[left] = earliest(left, hashes[left])
         left = left[values[first[left]] != values[left]]
     firsts = np.flatnonzero(first == places)
     places[firsts] = np.arange(len(firsts))
-    return places[first], firsts
+    return places.take(first), firsts
 
 
 def among(hashes: Hashes, wanted: Hashes) -> Mask:
     """Do as `np.isin` does, which takes ten times as long where many are wanted."""
+    return places_among(hashes, wanted) < len(wanted)
+
+
+def places_among(hashes: Hashes, wanted: Hashes) -> Ints:
+    """Return where each hash first comes among the wanted. If it is not there, that is past their end."""
     numbers, firsts = numbered(np.append(wanted, hashes))
-    return firsts[numbers[len(wanted) :]] < len(wanted)
+    return firsts[numbers[len(wanted) :]]
 
 
 def stable_order(numbers: Ints) -> Ints:

@@ -15,7 +15,20 @@ import pyarrow.parquet as pq
 import xxhash
 
 from pbtwist.core.rows import ARRIVED, SYSTEM_COLUMNS
-from pbtwist.series.arrays import HOUR, Ints, Mask, Numbers, count_in, mix, numbered, offsets, owners, ranges, runs
+from pbtwist.series.arrays import (
+    HOUR,
+    Ints,
+    Mask,
+    Numbers,
+    among,
+    count_in,
+    mix,
+    numbered,
+    offsets,
+    owners,
+    ranges,
+    runs,
+)
 from pbtwist.series.blocks import EXTENT_FIELDS, Header, Layout, Section
 from pbtwist.series.frames import NUMBER_KINDS, Counted, Frame, T, column_of, compacted, field, joined, numbers, whole
 from pbtwist.series.identity import TIES
@@ -36,13 +49,19 @@ _HOURS = Grid(width=HOUR)
 _LARGEST_DOUBLE = 1e290
 _WORTHWHILE = 4
 """A summary must be this many times shorter than its rows."""
+_SUMMARISED_ROWS = 8192
+"""A smaller block is as quick to read whole."""
+_FEW_HOURS = 3
+"""Where no series has more, the summary of hours is nearly as short as that of the ends, and serves as both."""
 
 
 class BlockWriter:
-    """Rows have `fields`, the first of which is their time. Without `summarise`, the block gets no summaries."""
+    """Rows have `fields`, the first of which is their time. The block's series have so many `rows` and `hours`."""
 
-    def __init__(self, path: Path, fields: Sequence[str], summarise: bool) -> None:
-        self._path, self._fields, self._summarise = path, list(fields), summarise
+    def __init__(self, path: Path, fields: Sequence[str], rows: Ints, hours: Ints) -> None:
+        self._path, self._fields = path, list(fields)
+        self._summarise = rows.sum() >= max(_SUMMARISED_ROWS, 8 * hours.sum())
+        self._is_short = hours.max() <= _FEW_HOURS
         self._parquet: pq.ParquetWriter | None = None
         self._rest = path.with_suffix(".sections").open("w+b")
         self._sections: dict[str, list[Section]] = defaultdict(list)
@@ -115,6 +134,8 @@ class BlockWriter:
                 for name, own in self._sections.items()
                 if name.removeprefix("totals ") not in self._untotalled
             }
+            for name in self._fields if self._is_short else ():
+                sections[f"ends {name}"] = sections.get(f"hourly {name}", [])
             layout = msgspec.msgpack.encode(Layout(self._fields, sections | {"footer": [footer]}))
             self._rest.seek(0)
             shutil.copyfileobj(self._rest, file)
@@ -172,11 +193,12 @@ class BlockWriter:
                 kept, gaps, hourly = kept[short], gaps[short], hourly * worthwhile
             thinned = whole(rows[fields[0]]).take(kept if usable is None else np.flatnonzero(usable)[kept])
             self._add(f"hourly {fields[0]}", T=times[kept], value=thinned, skips=gaps)
-            again = Thinner(times[kept], offsets(hourly), directory.keys._replace(soft={}), Grid())
-            fewer, ends = again.thin(values[kept], linked | thinner.flapping)
-            self._add(
-                f"ends {fields[0]}", T=times[kept[fewer]], value=thinned.take(fewer), skips=gaps[fewer] | skips(fewer)
-            )
+            ends = hourly
+            if not self._is_short:
+                again = Thinner(times[kept], offsets(hourly), directory.keys._replace(soft={}), Grid())
+                fewer, ends = again.thin(values[kept], linked | thinner.flapping)
+                gaps = gaps[fewer] | skips(fewer)
+                self._add(f"ends {fields[0]}", T=times[kept[fewer]], value=thinned.take(fewer), skips=gaps)
             self._add_totals(fields[0], rows, hours)
         spans, start, end = Spans.of(times, values, bounds), directory.first, directory.last
         lines = np.column_stack(
@@ -206,7 +228,7 @@ class BlockWriter:
         for section in sections:
             frame, page = joined(self._waiting.pop(section)).combine_chunks(), pa.BufferOutputStream()
             schema = pa.schema(each.with_nullable(False) for each in frame.schema)
-            encodings = {each.name: "BYTE_STREAM_SPLIT" for each in schema if each.type != pa.bool_()}
+            encodings = {name: "BYTE_STREAM_SPLIT" for name in frame.column_names if _is_varied(frame[name])}
             with _parquet_writer(page, schema, encodings) as writer:
                 writer.write_table(frame.cast(schema))
             self._put(section, page.getvalue(), len(frame))
@@ -216,15 +238,22 @@ class BlockWriter:
         self._sections[section].append(Section(offset, self._rest.write(data), xxhash.xxh3_64_intdigest(data), rows))
 
 
-def _linked(times: Ints, values: Numbers, bounds: Ints, directory: Directory, among: Mask, unit: int) -> Mask:
+def _linked(times: Ints, values: Numbers, bounds: Ints, directory: Directory, doubtful: Mask, unit: int) -> Mask:
     """Say which entries are of a family that has a link. Only some whole families are looked at."""
-    if not among.any():
-        return among
-    keys, counts = directory.keys.take(np.flatnonzero(among)), np.diff(bounds)[among]
-    rows, series = ranges(bounds[:-1][among], counts), runs(keys.key)
+    if not doubtful.any():
+        return doubtful
+    keys, counts = directory.keys.take(np.flatnonzero(doubtful)), np.diff(bounds)[doubtful]
+    rows, series = ranges(bounds[:-1][doubtful], counts), runs(keys.key)
     keys, of = keys.take(series[:-1]), owners(offsets(counts)[series])
     before, _ = find_links(times[rows], values[rows], of, keys, unit)
-    return np.isin(directory.keys.family, keys.family[of[before]])
+    return among(directory.keys.family, keys.family[of[before]])
+
+
+def _is_varied(values: pa.ChunkedArray) -> bool:
+    """The extremes of a gauge with few decimal places are mostly the same few doubles, which a dictionary suits."""
+    if values.type == pa.float64():
+        return bool(4 * pc.count_distinct(values).as_py() > len(values))
+    return bool(values.type != pa.bool_())
 
 
 def _parquet_writer(sink: Any, schema: pa.Schema, encodings: dict[str, str], **options: Any) -> pq.ParquetWriter:

@@ -9,7 +9,7 @@ store keeps points at it.
     recipes FIELD  for each entry, a line of 64-bit integers that says how `packing` has changed a field's numbers
     spans NAME     another such line, about the readings of one counter
     hourly FIELD   that counter's readings, thinned to hours
-    ends FIELD     the same, thinned as far as they can be
+    ends FIELD     the same, thinned as far as they can be, or in a block of a few hours the very same pages
     hours          a row for each hour of each entry, with its first time and its number of rows
     totals FIELD   for each of those hours, one column's count, sum, minimum and maximum
 

@@ -28,8 +28,6 @@ from pbtwist.series.views import SORT_BYTES, View
 from pbtwist.stores.contract import Bundle, NewBlock
 
 _SLAB_ROWS, _SLAB_BYTES = 1 << 18, 16 << 20
-_SUMMARISED_ROWS = 8192
-"""A smaller block is as quick to read whole."""
 _FEW_ROWS, _FEW_DAYS = 4096, 4
 """Where more than a few days have only a few rows each, as random times give, they share one block."""
 
@@ -192,12 +190,11 @@ def _merge(view: View, parts: Sequence[tuple[Ordered, Ints]], path: Path) -> New
     bounds = runs(series[order])
     sizes = np.add.reduceat(counts[order], bounds[:-1])
     hours = (np.maximum.reduceat(last[order], bounds[:-1]) - first[order[bounds[:-1]]]) // HOUR + 1
-    summarise = sizes.sum() >= max(_SUMMARISED_ROWS, 8 * hours.sum())
 
     width = max(rows.width + rows.tag_width(fields) + 8 * (len(fields) - len(rows.fields)) for rows in sources)
     most = min(_SLAB_ROWS, _SLAB_BYTES // width + 1)
     cuts = units(keys.family[order[bounds[:-1]]], sizes, most)
-    with closing(BlockWriter(path, fields, summarise)) as writer:
+    with closing(BlockWriter(path, fields, sizes, hours)) as writer:
         for slab in portions(np.diff(offsets(sizes)[cuts]), most):
             entries = order[bounds[cuts[slab.start]] : bounds[cuts[slab.stop]]]
             frame, rows, live = _gather(sources, fields, source[entries], start[entries], counts[entries])

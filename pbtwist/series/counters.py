@@ -75,6 +75,7 @@ class Rates:
         self._groups = Groups(question.keys, question.condition)
         self._followed = np.empty(0, np.uint64)  # These families may have series in a bucket that is carried over.
         self._deletes: Deletes | None = None
+        self._shares = [Share()]
         self._confusion = Confusion(view, question.counter)
         self._sources: LRUCache[Bundle, _Source | None] = LRUCache(4 * PIECE_BYTES, _size)
 

@@ -139,10 +139,11 @@ def _describe(view: View, counter: Counted, window: Grid, source: int, rows: Ord
     # The summary of hours serves unless the window or a bucket starts or ends within one of them.
     for cut in (start, end + 1):
         hourly &= (width == NEVER or width % HOUR == 0) & ((cut % HOUR == 0) | (cut <= first) | (cut > last))
-    way = np.select([ends, hourly, intact & known.calm[entry]], [Way.ENDS, Way.HOURLY, Way.CALM], Way.ROWS)
+    way = np.where(intact & known.calm[entry], Way.CALM.value, Way.ROWS.value)
+    way[hourly], way[ends] = Way.HOURLY, Way.ENDS
     if (flapping := known.flapping[entry]).any():
         family = directory.keys.family[entry]
-        way[np.isin(family, family[flapping & (way == Way.ROWS)])] = Way.ROWS
+        way[among(family, family[flapping & (way == Way.ROWS)])] = Way.ROWS
     thin_start = np.where(ends, offsets(known.ends)[entry], offsets(known.hourly)[entry])
     thinned = np.where(ends, known.ends[entry], known.hourly[entry])
     return Entries(none + source, *part, first, last, narrow, way, thin_start, thinned, known.linked[entry])

@@ -1,6 +1,7 @@
 """A *frame* is an Arrow table of some rows, with fields named after their columns. One that it lacks is null."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,6 +23,7 @@ def field(column: Column) -> str:
     return f"{column.name}:{column.kind}"
 
 
+@lru_cache(4096)
 def column_of(name: str) -> Column:
     own, _, kind = name.rpartition(":")
     return Column(own, kind)
@@ -141,11 +143,12 @@ def numbers(frame: Frame, counter: Counted) -> tuple[Numbers, Mask | None]:
     """Return a counter's finite values, and the rows that have them, unless all do."""
     parts, masks = [], []
     for array in (each for values in only(frame, counter.fields).columns for each in _numeric(whole(values))):
-        usable = pc.is_finite(array).fill_null(False) if array.type == pa.float64() else array.is_valid()
-        if not usable.true_count:
+        if array.type == pa.float64() and (finite := pc.is_finite(array)).false_count:
+            array = pc.if_else(finite, array, None)
+        if array.null_count == len(array):
             continue
-        masks.append(usable.to_numpy(zero_copy_only=False) if usable.false_count else None)
-        array = array.filter(usable) if usable.false_count else array
+        masks.append(unpacked(array.is_valid()) if array.null_count else None)
+        array = array.drop_null() if array.null_count else array
         if pa.types.is_decimal(array.type):
             parts.append(_billionths(array) if counter.unit == NANO else _billionths(array) / np.longdouble(NANO))
         else:

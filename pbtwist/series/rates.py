@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbtwist.series.arrays import Hashes, Ints, Numbers, mix, numbered
+from pbtwist.series.arrays import Hashes, Ints, Numbers, mix, numbered, places_among
 from pbtwist.series.intervals import rises
 from pbtwist.series.lives import Lives
 from pbtwist.series.thinning import Grid
@@ -71,7 +71,7 @@ class Adder:
         is_point = np.append(buckets[1:] != buckets[:-1], True)[: len(times)]
         is_point[first] = is_point[last] = True
         points = np.flatnonzero(is_point)
-        at, read, buckets = times[points], values[points], buckets[points]
+        at, read, buckets = times.take(points), values.take(points), buckets.take(points)
         length, rise, bucket = np.diff(at), rises(read[:-1], read[1:]), buckets[1:]
         head, tail = points.searchsorted(first), points.searchsorted(last)  # A life has the cells between these.
         begin = head + (at[head + 1] < window.start)
@@ -213,10 +213,9 @@ def _joined(parts: list[Columns]) -> Columns:
 
 
 def _rename(edges: Columns, names: Columns) -> None:
-    count = len(names["name"])
-    numbers, firsts = numbered(np.append(names["name"], edges["name"]))
-    places = firsts[numbers[count:]]
-    edges["next_name"][places < count] = names["next_name"][places[places < count]]
+    places = places_among(edges["name"], names["name"])
+    known = places < len(names["name"])
+    edges["next_name"][known] = names["next_name"][places[known]]
 
 
 def _number_rows(groups: Ints, buckets: Ints) -> tuple[Ints, Ints, Ints]:

@@ -38,13 +38,14 @@ def seeds(count):
 
 def shrink_sizes(rng, monkeypatch):
     """Have a few rows fill many slabs, pages and chunks, and get summaries."""
-    monkeypatch.setattr(compaction, "_SUMMARISED_ROWS", 1)
+    monkeypatch.setattr(block_writer, "_SUMMARISED_ROWS", 1)
     monkeypatch.setattr(compaction, "SORT_BYTES", sort_bytes := rng.choice([100_000, 1 << 26]))
     monkeypatch.setattr(views, "SORT_BYTES", sort_bytes)
     monkeypatch.setattr(block_writer, "PAGE_ROWS", rng.choice([200, 1 << 16]))
     monkeypatch.setattr(ordered, "_PAGE_BYTES", rng.choice([10_000, 1 << 21]))
     monkeypatch.setattr(compaction, "_SLAB_ROWS", slab_rows := rng.choice([2000, 1 << 18]))
     monkeypatch.setattr(readings, "SLAB_ROWS", slab_rows)
+    monkeypatch.setattr(block_writer, "_FEW_HOURS", 3 * (sort_bytes < 1 << 26))
     monkeypatch.setattr(shards, "SHARD_ENTRIES", rng.choice([1, 3, 1 << 16]))
     monkeypatch.setattr(reach.Reach, "context_rows", lambda *_: 0)
 

@@ -78,7 +78,7 @@ Formula: TypeAlias = Operation | SelectedField | Decimal
 def parse_field(text: str) -> SelectedField:
     if text.strip() == EVERY_COLUMN:
         return SelectedField(EVERY_COLUMN, EVERY_COLUMN)
-    parser = _Parser(text)
+    parser = _FieldParser(text)
     formula, alias = parser.field()
     if not (first := next(_operands(formula), None)):
         parser.fail("it names no column")
@@ -111,7 +111,7 @@ def _divides(formula: Formula | None) -> bool:
     return isinstance(formula, Operation) and (formula.sign == "/" or any(map(_divides, formula[1:])))
 
 
-class _Parser:
+class _FieldParser:
     def __init__(self, text: str) -> None:
         self._text, self._rest, self._operands = text, text.strip(), 0
         if len(text) > MAX_LENGTH:

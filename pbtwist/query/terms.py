@@ -70,7 +70,7 @@ def parse_conditions(texts: Iterable[str]) -> Alternatives:
     """Return what is true where all of these are, such as `a=v`, `b>5 OR c~x.*` and `(d="x y" AND e=*z)`."""
     result: Alternatives = [[]]
     for text in texts:
-        result = _both(result, _Parser(text).whole())
+        result = _both(result, _TermParser(text).whole())
     return result
 
 
@@ -91,7 +91,7 @@ def _both(first: list[list[Any]], second: list[list[Any]]) -> list[list[Any]]:
     return [left + right for left in first for right in second]
 
 
-class _Parser:
+class _TermParser:
     def __init__(self, text: str) -> None:
         self._text, self._rest, self._depth, self._terms = text, text, 0, 0
 

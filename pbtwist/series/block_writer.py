@@ -29,7 +29,7 @@ from pbtwist.series.arrays import (
     ranges,
     runs,
 )
-from pbtwist.series.blocks import EXTENT_FIELDS, Header, Layout, Section
+from pbtwist.series.blocks import EXTENT_FIELDS, BlockLayout, BlockSection, Header
 from pbtwist.series.frames import NUMBER_KINDS, Counted, Frame, T, column_of, compacted, field, joined, numbers, whole
 from pbtwist.series.identity import TIES
 from pbtwist.series.linking import find_links
@@ -64,7 +64,7 @@ class BlockWriter:
         self._is_short = hours.max() <= _FEW_HOURS
         self._parquet: pq.ParquetWriter | None = None
         self._rest = path.with_suffix(".sections").open("w+b")
-        self._sections: dict[str, list[Section]] = defaultdict(list)
+        self._sections: dict[str, list[BlockSection]] = defaultdict(list)
         self._waiting: dict[str, list[Frame]] = defaultdict(list)
         self._directory: list[Frame] = []
         self._lines: dict[str, bytearray] = defaultdict(bytearray)
@@ -128,7 +128,7 @@ class BlockWriter:
         with self._path.open("r+b") as file:
             end = file.seek(-8, io.SEEK_END) + 8
             start = file.seek(end - 8 - int.from_bytes(file.read(4), "little"))  # Parquet ends with its footer's size.
-            footer = Section(start, end - start, xxhash.xxh3_64_intdigest(file.read()), 0)
+            footer = BlockSection(start, end - start, xxhash.xxh3_64_intdigest(file.read()), 0)
             sections = {
                 name: [each._replace(offset=end + each.offset) for each in own]
                 for name, own in self._sections.items()
@@ -136,10 +136,10 @@ class BlockWriter:
             }
             for name in self._fields if self._is_short else ():
                 sections[f"ends {name}"] = sections.get(f"hourly {name}", [])
-            layout = msgspec.msgpack.encode(Layout(self._fields, sections | {"footer": [footer]}))
+            layout = msgspec.msgpack.encode(BlockLayout(self._fields, sections | {"footer": [footer]}))
             self._rest.seek(0)
             shutil.copyfileobj(self._rest, file)
-            last = Section(file.tell(), file.write(layout), xxhash.xxh3_64_intdigest(layout), 0)
+            last = BlockSection(file.tell(), file.write(layout), xxhash.xxh3_64_intdigest(layout), 0)
 
         first, length = (directory[name].to_numpy() for name in ("first", "length"))
         arrivals, width = (min(self._arrivals), max(self._arrivals)), self._bytes // self._rows
@@ -235,7 +235,9 @@ class BlockWriter:
 
     def _put(self, section: str, data: Any, rows: int = 0) -> None:
         offset = self._rest.tell()
-        self._sections[section].append(Section(offset, self._rest.write(data), xxhash.xxh3_64_intdigest(data), rows))
+        self._sections[section].append(
+            BlockSection(offset, self._rest.write(data), xxhash.xxh3_64_intdigest(data), rows)
+        )
 
 
 def _linked(times: Ints, values: Numbers, bounds: Ints, directory: Directory, doubtful: Mask, unit: int) -> Mask:

@@ -40,7 +40,7 @@ EXTENT_FIELDS = ("rows", "first", "length", "hours", "times")
 SPAN_FIELDS = len(Spans._fields) + 5
 
 
-class Section(NamedTuple):
+class BlockSection(NamedTuple):
     offset: int
     size: int
     hash: int
@@ -51,7 +51,7 @@ class Header(msgspec.Struct, array_like=True):
     """It has what is needed to plan work on a block without opening it."""
 
     variant: str
-    layout: Section
+    layout: BlockSection
     size: int  # This is in bytes on disk.
     entries: int
     longest: int  # This is how many rows the longest series has.
@@ -67,9 +67,9 @@ class Header(msgspec.Struct, array_like=True):
         return msgspec.msgpack.decode(data, type=cls)
 
 
-class Layout(msgspec.Struct):
+class BlockLayout(msgspec.Struct):
     fields: list[str]  # The time is first. In Parquet the others are called by their places, as "1" and "2".
-    sections: dict[str, list[Section]]
+    sections: dict[str, list[BlockSection]]
 
 
 class Knowledge(NamedTuple):
@@ -116,7 +116,7 @@ def _reading(name: str) -> Iterator[None]:
         raise StoreAway(f"the block {name} is damaged or missing: {str(error).splitlines()[0]}") from None
 
 
-def read_section(name: str, open: Callable[[], pa.NativeFile], section: Section, start: int = 0) -> bytes:
+def read_section(name: str, open: Callable[[], pa.NativeFile], section: BlockSection, start: int = 0) -> bytes:
     with _reading(name):
         data = open().read_at(section.size, start + section.offset)
         if xxhash.xxh3_64_intdigest(data) != section.hash:
@@ -214,7 +214,7 @@ class Block(Ordered):
         file = _Part(self._file, self.header.start, self.header.size) if self.header.start else self._file
         return pq.ParquetFile(file, metadata=self._metadata, page_checksum_verification=True, pre_buffer=False)
 
-    def _read(self, section: Section) -> bytes:
+    def _read(self, section: BlockSection) -> bytes:
         return read_section(self._name, lambda: self._file, section, self.header.start)
 
     def _read_rows(self, page: int, fields: Sequence[str]) -> Frame:
@@ -223,11 +223,11 @@ class Block(Ordered):
             read = self._parquet.read_row_group(page, [str(places[name]) for name in fields], use_threads=False)
         return read.rename_columns(fields)
 
-    def _read_page(self, section: Section, fields: Sequence[str]) -> Frame:
+    def _read_page(self, section: BlockSection, fields: Sequence[str]) -> Frame:
         return pq.ParquetFile(pa.BufferReader(self._read(section)), pre_buffer=False).read(fields, use_threads=False)
 
     def _load_layout(self) -> tuple[Any, int]:
-        layout = msgspec.msgpack.decode(self._read(self.header.layout), type=Layout)
+        layout = msgspec.msgpack.decode(self._read(self.header.layout), type=BlockLayout)
         (footer,) = layout.sections["footer"]
         metadata = pq.read_metadata(pa.BufferReader(self._read(footer)))
         counts = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]

@@ -14,7 +14,7 @@ import numpy as np
 import xxhash
 
 from pbtwist.series.arrays import Ints
-from pbtwist.series.blocks import Header, Section
+from pbtwist.series.blocks import BlockSection, Header
 from pbtwist.series.identity import LOT_BITS, Keys
 from pbtwist.stores.contract import Bundle, NewBlock
 
@@ -74,7 +74,7 @@ def join_shards(path: Path, bits: int, blocks: Iterable[tuple[Share, NewBlock]])
                 shutil.copyfileobj(part, file)
             block.path.unlink()
         listing = msgspec.msgpack.encode(shards)
-        section = Section(file.tell(), file.write(listing), xxhash.xxh3_64_intdigest(listing), 0)
+        section = BlockSection(file.tell(), file.write(listing), xxhash.xxh3_64_intdigest(listing), 0)
     if not shards:
         return None
     arrivals = min(each.arrivals[0] for each in headers), max(each.arrivals[1] for each in headers)

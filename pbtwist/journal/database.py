@@ -29,13 +29,13 @@ class Backlog(NamedTuple):
 
 
 @dataclass
-class Totals:
+class JournalTotals:
     size: int
     backlogs: defaultdict[str, Backlog]
     accepted: Counter[str] = field(default_factory=Counter)  # It counts each sink's messages since the start.
 
-    def copy(self) -> "Totals":
-        return Totals(self.size, self.backlogs.copy(), self.accepted.copy())
+    def copy(self) -> "JournalTotals":
+        return JournalTotals(self.size, self.backlogs.copy(), self.accepted.copy())
 
     def grow(self, sink: str, messages: int, size: int) -> None:
         self.backlogs[sink] = Backlog(self.backlogs[sink].messages + messages, self.backlogs[sink].size + size)
@@ -81,7 +81,7 @@ class JournalDatabase:
             raise SetupError(
                 f"the journal {path} is damaged ({error}); restore it, or move {path.name}* away to start anew"
             ) from None
-        self.totals = Totals(sum(sizes.values()), defaultdict(Backlog, backlogs))
+        self.totals = JournalTotals(sum(sizes.values()), defaultdict(Backlog, backlogs))
         self.rejects = RejectTable(db, disk.total)
         keep_reserve(self._reserve)
 

@@ -71,7 +71,7 @@ class RejectGroup(NamedTuple):
 
 
 @dataclass
-class _Contents:
+class _RejectTotals:
     """What the table holds, kept in step with it, as reading it through would delay the journal's syncs."""
 
     weights: Counter[str] = field(default_factory=Counter)  # These go by sender, and the others by sender and reason.
@@ -157,8 +157,8 @@ class RejectTable:
         return self._db.execute(f"SELECT {columns} FROM rejects {index} WHERE {terms} {order}", dict(match))
 
     @cached_property
-    def _contents(self) -> _Contents:
-        contents, columns = _Contents(), f"sender, reason, sum({_WEIGHT}), count(*), max(id)"
+    def _contents(self) -> _RejectTotals:
+        contents, columns = _RejectTotals(), f"sender, reason, sum({_WEIGHT}), count(*), max(id)"
         for sender, reason, weight, count, last_id in self._select(columns, {}, "GROUP BY sender, reason"):
             contents.weights[sender] += weight
             contents.counts[sender, reason], contents.last_ids[sender, reason] = count, last_id

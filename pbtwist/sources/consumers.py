@@ -38,7 +38,7 @@ _PATIENCE = 2
 _MOST_UNDELIVERED = 1000
 
 
-class Plan(NamedTuple):
+class ConsumerPlan(NamedTuple):
     cluster: Cluster
     settings: Consume
     is_embedded: bool  # The rows are in the data folder, and so share the journal's fate.
@@ -47,10 +47,10 @@ class Plan(NamedTuple):
 class Consumer(Component):
     """`plan` may be set at any time. With None, it leaves its group until it has one again."""
 
-    def __init__(self, context: Context, inlet: BatchInlet, formats: Collection[str], plan: Plan) -> None:
+    def __init__(self, context: Context, inlet: BatchInlet, formats: Collection[str], plan: ConsumerPlan) -> None:
         super().__init__(context)
         self.topic, self.title = plan.settings.topic, f"the consumer of {plan.settings.topic}"
-        self.plan: Plan | None = plan
+        self.plan: ConsumerPlan | None = plan
         self._inlet, self._formats = inlet, formats
         self._thread = context.worker(self.reactor, "consume")
         self._watch_thread = context.worker(self.reactor, "watch")
@@ -127,7 +127,7 @@ class Consumer(Component):
                 self._failure = error.args[0].str() if isinstance(error, KafkaException) else str(error)
                 await self.sleep(next(delays) * self.running)
 
-    async def _be_member(self, plan: Plan, watch: TopicWatch, topic: Topic) -> None:
+    async def _be_member(self, plan: ConsumerPlan, watch: TopicWatch, topic: Topic) -> None:
         """Read until the collector stops, the settings change, or the topic is no longer the same one."""
         settings = plan.settings
 
@@ -277,7 +277,7 @@ class Consumers(Component):
                     "consumed from it; set `rows = false` where they come in"
                 )
         plans = {
-            each.topic: Plan(Cluster.of(config.kafka), each, each.rows and not config.cassandra.hosts)
+            each.topic: ConsumerPlan(Cluster.of(config.kafka), each, each.rows and not config.cassandra.hosts)
             for each in config.consume
         }
 

@@ -35,7 +35,7 @@ _ADVICE = {
 }
 
 
-class Request:
+class SubscriptionRequest:
     """All that the targets of one `[[subscribe]]` share. Making it reads files, and may raise SetupError."""
 
     def __init__(self, settings: Subscribe) -> None:
@@ -54,7 +54,7 @@ class Request:
 @dataclass(frozen=True)
 class Dial:
     target: str
-    request: Request = field(repr=False)
+    request: SubscriptionRequest = field(repr=False)
 
     @property
     def address(self) -> tuple[str, int]:

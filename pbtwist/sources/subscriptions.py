@@ -13,7 +13,7 @@ from pbtwist.runtime.component import Apply, Context, Finding, Problem
 from pbtwist.runtime.dialling import Dialler, TlsClient
 from pbtwist.runtime.tasks import back_off
 from pbtwist.sources.connections import ConnectedSource, Connection, PartialFrames
-from pbtwist.sources.dialin import PATIENCE, Dial, Request, Watchdog
+from pbtwist.sources.dialin import PATIENCE, Dial, SubscriptionRequest, Watchdog
 from pbtwist.sources.grpc import GrpcConnection
 from pbtwist.sources.inlet import Inlet, plain_address
 from pbtwist.wire.grpc import Ending, GrpcClient
@@ -169,7 +169,7 @@ class Subscriptions(ConnectedSource):
         """A target whose settings are unchanged keeps its connection. A new password or certificate serves its next."""
         wanted: dict[tuple[str, Subscribe], tuple[int, Dial]] = {}
         for number, settings in enumerate(config.subscribe, 1):
-            request = Request(settings)
+            request = SubscriptionRequest(settings)
             wanted |= {(name, request.settings): (number, Dial(name, request)) for name in settings.targets}
 
         def apply() -> None:

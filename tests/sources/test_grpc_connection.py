@@ -165,7 +165,9 @@ class Device:
     """A gNMI target that we have dialled."""
 
     def __init__(self, source, interval, *responses):
-        dial = dialin.Dial("r1:1", dialin.Request(Subscribe(targets=(), paths=("/a",), interval=interval, tls=False)))
+        dial = dialin.Dial(
+            "r1:1", dialin.SubscriptionRequest(Subscribe(targets=(), paths=("/a",), interval=interval, tls=False))
+        )
         target = SimpleNamespace(dial=dial, inlet=Inlet(), saw_data=lambda: None)
         self.connection, self.clock = subscriptions._DialledConnection(source, target), source.reactor
         self.connection.makeConnection(Transport())

@@ -167,7 +167,7 @@ def test_a_denied_login_is_not_tried_again_at_once(site):
 
 def test_a_target_that_accepts_and_says_nothing(monkeypatch):
     monkeypatch.setattr(dialin, "PATIENCE", 0.2)
-    request = dialin.Request(Subscribe(targets=(), paths=("/a",), tls=False))
+    request = dialin.SubscriptionRequest(Subscribe(targets=(), paths=("/a",), tls=False))
     with socket.create_server(("127.0.0.1", port := free_port())), GnmiTarget() as quiet:
         assert dialin.Dial(f"127.0.0.1:{port}", request).try_out(0.1).reason == "timeout"
         monkeypatch.undo()
@@ -190,7 +190,9 @@ def test_slips_in_a_subscription(settings, cause):
 
 def test_a_password_that_is_a_common_word_is_hidden_only_in_the_devices_words(tmp_path):
     (file := tmp_path / "gnmi.pass").write_text("connect")
-    dial = dialin.Dial("r1:1", dialin.Request(Subscribe(targets=(), paths=("/a",), user="u", password_file=file)))
+    dial = dialin.Dial(
+        "r1:1", dialin.SubscriptionRequest(Subscribe(targets=(), paths=("/a",), user="u", password_file=file))
+    )
     assert dial.explain(None, OSError("no route")).detail == "can't connect: no route"
     client = dial.make_client()
     client.receive(raw.frame(raw.SETTINGS) + raw.frame(raw.GOAWAY, bytes(8) + b"refused u/connect"), 0)
@@ -199,7 +201,7 @@ def test_a_password_that_is_a_common_word_is_hidden_only_in_the_devices_words(tm
 
 def test_grpcio_answers_any_number_of_probes():
     """At the third ping in a row, it would close the connection."""
-    request = dialin.Request(Subscribe(targets=(), paths=("/a",), tls=False))
+    request = dialin.SubscriptionRequest(Subscribe(targets=(), paths=("/a",), tls=False))
     with GnmiTarget() as target, socket.create_connection(("127.0.0.1", target.port), 30) as sock:
         client, answers = dialin.Dial(target.address, request).make_client(), 0
         for count in range(2, 12):  # The connection's first SETTINGS get an answer too.

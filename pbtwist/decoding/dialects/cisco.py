@@ -30,11 +30,11 @@ _JSON = "set the device's encoding to self-describing-gpb (IOS XR), encode-kvgpb
 
 class Cisco(Dialect):
     def open(self, batch: Batch, schemas: Schemas) -> Opened:
-        return Opened.alike(batch, _Telemetry(schemas.library, schemas.library.type_index(argument_of(batch)[1])))
+        return Opened.alike(batch, _CiscoMessages(schemas.library, schemas.library.type_index(argument_of(batch)[1])))
 
 
 @dataclass(frozen=True)
-class _Telemetry(Dialect):
+class _CiscoMessages(Dialect):
     library: Library
     type_index: TypeIndex
     group_scale = 2

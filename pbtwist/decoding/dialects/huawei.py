@@ -44,11 +44,11 @@ _JSON = "give the device's subscription `encoding gpb`"
 
 class Huawei(Dialect):
     def open(self, batch: Batch, schemas: Schemas) -> Opened:
-        return Opened.alike(batch, _Telemetry(schemas.library, schemas.library.type_index(argument_of(batch)[1])))
+        return Opened.alike(batch, _HuaweiMessages(schemas.library, schemas.library.type_index(argument_of(batch)[1])))
 
 
 @dataclass(frozen=True)
-class _Telemetry(Dialect):
+class _HuaweiMessages(Dialect):
     library: Library
     type_index: TypeIndex
 

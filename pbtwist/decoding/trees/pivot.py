@@ -28,7 +28,7 @@ _MOST_CELLS = 1 << 20
 """Rows of several messages are pivoted together only up to this size, as each gets the columns of all the others."""
 
 
-class Part(NamedTuple):
+class TablePart(NamedTuple):
     """Rows of one table whose columns have the same roles."""
 
     table: TableName
@@ -92,7 +92,7 @@ class TreeReading:
         kept = np.flatnonzero(stored)
         return leaves, kept[np.argsort(rows.owner[kept], kind="stable")]
 
-    def _tables(self, tree: Tree, rows: Nodes, leaves: Leaves, kept: Indexes) -> Iterator[list[Part]]:
+    def _tables(self, tree: Tree, rows: Nodes, leaves: Leaves, kept: Indexes) -> Iterator[list[TablePart]]:
         """Yield each table's parts.
 
         Both are in order of their names, so that a row's place in its message is the same in a replay. But deletes come
@@ -123,7 +123,7 @@ class TreeReading:
                 if group.has_room_for(table, rows.owner[own_rows]):
                     own = leaves if len(different) == 1 else leaves.take(leaves_of[number])
                     marker = _marker(tree, own, own_rows[0], tree.on_change[rows.owner[own_rows[0]]])
-                    parts.append(Part(table, marker, own_rows, own))
+                    parts.append(TablePart(table, marker, own_rows, own))
             yield sorted(parts, key=lambda part: (_is_ending(part), part.marker))
 
 
@@ -135,7 +135,7 @@ class _Pivot:
             kind: or_zero(pc.binary_length(tree.values.array(kind))).to_numpy() for kind in (STRING, BYTES)
         }
 
-    def emit(self, part: Part) -> Iterator[None]:
+    def emit(self, part: TablePart) -> Iterator[None]:
         group, (table, marker, rows, leaves) = self._group, part
         owners = self._rows.owner[rows]
         if not (alive := group.alive[owners]).all():
@@ -176,7 +176,7 @@ class _Pivot:
         }
         group.emit(table, owners[alive], arrays, self._rows.time[rows[alive]], marker)
 
-    def _emit_some(self, part: Part, which: Indexes) -> Iterator[None]:
+    def _emit_some(self, part: TablePart, which: Indexes) -> Iterator[None]:
         if which.any():
             self._place[part.rows] = np.arange(len(part.rows))
             leaves = part.leaves.take(which[self._place[part.leaves.row]])
@@ -199,7 +199,7 @@ class _Pivot:
         return total
 
 
-def _is_ending(part: Part) -> bool:
+def _is_ending(part: TablePart) -> bool:
     return Use.DELETED in part.leaves.use or Use.REPLACED in part.leaves.use
 
 

@@ -15,7 +15,7 @@ from pbtwist.journal.journal import Journal
 from pbtwist.runtime.component import Apply, Component
 from pbtwist.runtime.kafka import Cluster, check_topics
 from pbtwist.sinks.kafka.records import EventRecords, FrameRecords
-from pbtwist.sinks.kafka.sink import Destination, KafkaSink, MakeRecords
+from pbtwist.sinks.kafka.sink import KafkaSink, KafkaTopic, MakeRecords
 from pbtwist.sinks.runner import Runner
 
 
@@ -45,7 +45,7 @@ class KafkaRoutes(Component):
         )
 
     def prepare(self, config: Config) -> Apply:
-        destinations = {each: Destination(Cluster.of(each.kafka), each.topic) for each in self._wanted(config)}
+        destinations = {each: KafkaTopic(Cluster.of(each.kafka), each.topic) for each in self._wanted(config)}
 
         def apply() -> None:
             for (name, title, make_records, _, _), destination in destinations.items():

@@ -28,7 +28,7 @@ _SLICE = 4096
 MakeRecords = Callable[[Sequence[Batch]], Records]
 
 
-class Destination(NamedTuple):
+class KafkaTopic(NamedTuple):
     cluster: Cluster
     topic: str
 
@@ -40,7 +40,7 @@ class KafkaSink(Sink):
     overflow_reason = "kafka"
 
     def __init__(
-        self, context: Context, name: str, title: str, make_records: MakeRecords, destination: Destination
+        self, context: Context, name: str, title: str, make_records: MakeRecords, destination: KafkaTopic
     ) -> None:
         super().__init__(context)
         self.title, self.sink_name = title, name

@@ -13,6 +13,7 @@ from pbtwist.query.sql.narrowing import Narrowing
 from pbtwist.query.sql.relations import LookupTable, Supplied
 from pbtwist.query.sql.scopes import Binder
 from pbtwist.query.sql.stored import Stored
+from pbtwist.query.sql.sums import Sums
 from pbtwist.query.sql.syntax import Writer, parse, quoted, without_gaps
 from pbtwist.query.sql.totals import Totals
 
@@ -43,6 +44,7 @@ class Statement:
         for scope in binder.scopes:
             narrowing.survey(scope)
         totals = [Totals(scope, writer, functions.aggregates) for scope in binder.scopes]
+        sums = [Sums(scope, writer, functions.aggregates) for scope in binder.scopes]
         for item, title in binder.titles:
             item["alias"] = title().replace("count_star()", "count(*)")
         stored = [each for each in self._supplied if isinstance(each, Stored)]
@@ -51,6 +53,8 @@ class Statement:
         narrowing.remove_times()
         for own in totals:
             own.use()
+        for added in sums:
+            added.use()
 
         for table in stored:
             writer.gaps[table.gap] = f"({table.sql()})"

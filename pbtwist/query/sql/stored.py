@@ -12,6 +12,7 @@ from pbtwist.core.ids import ROW_BITS
 from pbtwist.core.rows import ID_HIGH, ID_LOW, LATEST_TIME, SOURCE, Column
 from pbtwist.query import aggregates
 from pbtwist.query.aggregates import Grouping, Selected
+from pbtwist.query.errors import QueryError
 from pbtwist.query.fields import SelectedField
 from pbtwist.query.inputs import Fields, LatestInput, RateInput, RowInput
 from pbtwist.query.names import UUID, Columns
@@ -25,6 +26,8 @@ from pbtwist.series.arrays import NEVER
 from pbtwist.stores.contract import Scan
 
 MESSAGE = "Message"
+_MOST_WHOLES = 8
+"""Each way of adding up one table's rates takes a pass over it."""
 Span = Callable[[], tuple[int, int]]
 """It gives the first and the last time that a call asks about."""
 
@@ -36,6 +39,12 @@ class Wanted(NamedTuple):
     end: int = LATEST_TIME
     conditions: Sequence[Callable[[Fields], str]] = ()  # Each writes SQL about tags.
     hints: Sequence[dict[Column, object]] = ()  # These are for `Scan.tags`.
+
+
+def _narrow(source: RowInput | RateInput, wanted: Wanted) -> None:
+    for own in source.filters:
+        for condition in wanted.conditions:
+            own.require(condition)
 
 
 class Stored(Supplied, ABC):
@@ -74,11 +83,6 @@ class Stored(Supplied, ABC):
     def _query(self, start: int, end: int, now: int) -> Query:
         return Query(str(self.stored.table), (), min(max(start, 0), LATEST_TIME + 1), min(end, LATEST_TIME), now=now)
 
-    def _narrow(self, wanted: Wanted) -> None:
-        for own in self.source.filters:
-            for condition in wanted.conditions:
-                own.require(condition)
-
     def _select(self, sql_of: Callable[[str], str], rows: str, more: Sequence[str] = ()) -> str:
         items = [f"{sql_of(column)} AS {quoted(name)}" for name, column in self.named().items()]
         return f"SELECT {', '.join([*items, *more]) or f'NULL AS {self.gap}_none'} FROM {rows}"
@@ -107,7 +111,7 @@ class Rows(Stored):
     def open(self, wanted: Wanted, now: int) -> None:
         self.source = _HintedInput(f"{self.gap}_input", self.stored, self._query(wanted.start, wanted.end, now))
         self.source.hints = wanted.hints
-        self._narrow(wanted)
+        _narrow(self.source, wanted)
 
     def sql(self) -> str:
         def sql_of(column: str) -> str:
@@ -124,7 +128,7 @@ class _OfSeries(Stored):
         self.keys = [name for name in self.tags if name in keys]
         super().__init__(gap, stored, self.tags)
 
-    def _grouped_by(self) -> list[str]:
+    def grouped_by(self) -> list[str]:
         mentioned = set(self.named().values())
         return [name for name in self.tags if name in mentioned or name in self.keys]
 
@@ -141,6 +145,7 @@ class Rates(_OfSeries):
         self._counter, self._width, self._span = counter, width, span
         self.ranks: dict[str, Fraction] = {}
         """If there are any, it has a row for each group of the mentioned tags, with these percentiles of its rates."""
+        self._wholes: dict[frozenset[str], RateInput] = {}  # Each gives the rates of the groups that some tags make.
 
     def narrows_by(self, column: str) -> bool:
         return column == "T" or column in self.tags
@@ -151,26 +156,52 @@ class Rates(_OfSeries):
         if width := self._width and self._width():
             start = max(start, -(-wanted.start // width) * width)
             end = min(end, wanted.end // width * width + width - 1)
-        self.source = RateInput(f"{self.gap}_input", self.stored, self._query(start, end, now), self._counter)
-        self._narrow(wanted)
+        self._asked, self._wanted = self._query(start, end, now), wanted
+        self.source = self._input("input")
+
+    def rate_by(self, tags: frozenset[str]) -> str:
+        """Return a column whose sum, over all the rows of a bucket that agree in these tags, is their group's rate."""
+        if tags not in self._wholes:
+            if len(self._wholes) == _MOST_WHOLES:
+                raise QueryError(f"the sums of one rates() may be filtered by at most {_MOST_WHOLES} sets of tags")
+            self._wholes[tags] = self._input(f"whole{len(self._wholes)}")
+        return f"{self._wholes[tags].name}_rate"
 
     def sql(self) -> str:
-        keys = [Selected(SelectedField(name, name), name, f"k{n}") for n, name in enumerate(self._grouped_by())]
-        time = Selected(SelectedField("T", "T", bucket=self._width()), "T", "t") if self._width else None
-        results = [
-            Selected(SelectedField(f"rates() of {self._counter}", self._counter, name.upper()), self._counter, name)
-            for name in self.RESULTS
-            if name == "rate" or name in self.named().values()
-        ]
-        made = aggregates.rates(self.source, Grouping([time, *keys] if time else keys, time), results)
+        results = [name for name in self.RESULTS if name == "rate" or name in self.named().values()]
+        rows, values = self._rates(self.source, self.grouped_by(), results)
         if self.ranks:
             return self._select(lambda name: self.typed(name, self.source.value(name)), self.source.name, [*self.ranks])
-        labels = {"T": "t", **{key.field.name: key.label for key in keys}}
-        return self._select(lambda name: self.typed(name, made.values[labels.get(name, name)]), f"({made.sql})")
+        rows, sums = f"({rows})", []
+        for number, (tags, source) in enumerate(self._wholes.items()):
+            # The first row of each group gets all of its rate, which keeps the sum exact.
+            groups, own = self._rates(source, sorted(tags), ["rate"], f"w{number}")
+            rate = own.pop("rate")["double"]
+            pairs = [(sql, values[name][kind]) for name, value in own.items() for kind, sql in value.items()]
+            rows += f" JOIN ({groups}) ON {' AND '.join(f'{a} IS NOT DISTINCT FROM {b}' for a, b in pairs) or 'true'}"
+            place = f"row_number() OVER (PARTITION BY {', '.join(sql for sql, _ in pairs) or 'NULL'})"
+            sums.append(f"CASE WHEN {place} = 1 THEN {rate} ELSE 0 END AS {self.rate_by(tags)}")
+        return self._select(lambda name: self.typed(name, values[name]), rows, sums)
+
+    def _input(self, name: str) -> RateInput:
+        _narrow(source := RateInput(f"{self.gap}_{name}", self.stored, self._asked, self._counter), self._wanted)
+        return source
+
+    def _rates(
+        self, source: RateInput, tags: Sequence[str], results: Sequence[str], prefix: str = ""
+    ) -> tuple[str, dict[str, SqlValue]]:
+        """Return a query with a row for each bucket and group, and its columns. Their names start with the prefix."""
+        keys = {name: Selected(SelectedField(name, name), name, f"{prefix}k{n}") for n, name in enumerate(tags)}
+        if self._width:
+            keys = {"T": Selected(SelectedField("T", "T", bucket=self._width()), "T", f"{prefix}t"), **keys}
+        title, counter = f"rates() of {self._counter}", self._counter
+        own = {name: Selected(SelectedField(title, counter, name.upper()), counter, prefix + name) for name in results}
+        made = aggregates.rates(source, Grouping([*keys.values()], keys.get("T")), [*own.values()])
+        return made.sql, {name: made.values[each.label] for name, each in (keys | own).items()}
 
     def supply(self, session: Session) -> None:
         if not self.ranks:
-            super().supply(session)
+            session.feed(self.stored.table, [self.source, *self._wholes.values()])
             return
         source, mentioned = self.source, self.named().values()
         keys = [(name, column.type) for column, name in source.fields.items() if column.name in mentioned]
@@ -199,12 +230,12 @@ class Latest(_OfSeries):
         self.source = LatestInput(
             f"{self.gap}_input", self.stored, self._query(*self._span(), now), self._column, NEVER
         )
-        self._narrow(wanted)
+        _narrow(self.source, wanted)
 
     def sql(self) -> str:
         """Of values that are equally new it takes the greatest, as LAST does."""
         source = self.source
-        values: Mapping[str, SqlValue] = {name: source.value(name) for name in self._grouped_by()}
+        values: Mapping[str, SqlValue] = {name: source.value(name) for name in self.grouped_by()}
         reading = named(source.reading(), "x")
         members = ", ".join(f"{name} := {source.reading()[kind]}" for kind, name in reading.items())
         newest = f"max(struct_pack({source.READ_AT}, {members}))"

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from pbtwist.query.sql.narrowing import leading
 from pbtwist.query.sql.scopes import Scope
 from pbtwist.query.sql.stored import Rates, Rows, Stored
+from pbtwist.query.sql.sums import summed
 from pbtwist.query.sql.syntax import (
     LENGTH,
     RANDOM,
@@ -161,7 +162,7 @@ class Totals:
         column = self._own(given[0]) if len(given) == 1 else None
         plain = not (call["distinct"] or call["export_state"] or call["order_bys"]["orders"])
         if isinstance(table, Rates):
-            if plain and name == "sum" and len(given) == 1 and self._is_linear(given[0]):
+            if summed(self._scope, table, call):
                 self._totals.append(_Total(call, None, None))
                 return True
         elif isinstance(table, Rows) and plain and (not call["filter"] or is_steady(call["filter"])):
@@ -170,14 +171,6 @@ class Totals:
                 self._totals.append(_Total(call, column, call["filter"] and self._writer.text(call["filter"])))
                 return True
         return call["distinct"] or (name in _INSENSITIVE and len(given) == 1)
-
-    def _is_linear(self, node: Node) -> bool:
-        """Say whether it is `rate` or `increase`, perhaps times or over a constant."""
-        if called(node) not in ("*", "/"):
-            return self._own(node) in Rates.RESULTS
-        left, right = arguments(node)
-        swapped = called(node) == "*" and is_constant(left) and self._is_linear(right)
-        return swapped or (is_constant(right) and self._is_linear(left))
 
     def _bucket(self, node: Node) -> _Bucket | None:
         if node.get("class") == "CAST":

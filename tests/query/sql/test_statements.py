@@ -226,6 +226,32 @@ def test_a_sum_of_rates_is_the_rate_of_the_group(day):
     assert day(text) == [{"bps": pytest.approx(3200), "octets": pytest.approx(400)}] * 7
 
 
+@pytest.mark.parametrize(
+    ("beside", "value"),
+    [
+        ("count(*)", 3),
+        ("max(rate)", 100),
+        ("sum(increase)", 100 * 570 + 7 * 580),
+        ("count(DISTINCT Source)", 3),
+        ("sum(rate) FILTER (Source = '10.0.0.2')", 100),
+        ("2 * sum(rate) FILTER (name = 'a') + count(*)", 203),
+    ],
+)
+@pytest.mark.parametrize("source", ["{}", "(VALUES ('a'), ('b')) AS known(name) JOIN {} USING (name)"])
+def test_a_sum_of_rates_does_not_depend_on_what_stands_beside_it(about, beside, value, source):
+    """Router a counts 100 a second and moves to another address at 300 s. Router b counts 7 a second."""
+    rows = [row(t, {NAME: "a", OCTETS: 100 * t}, source=f"10.0.0.{1 + (t > 300)}") for t in range(10, 600, 10)]
+    ask = about(*rows, *(row(t, {NAME: "b", OCTETS: 7 * t}, source="10.0.0.3") for t in range(10, 600, 10)))
+    for bucket in "", ", '10m'":
+        rates = source.format(f"rates('t', 'octets'{bucket})")
+        [found] = ask(f"SELECT sum(rate) AS total, {beside} AS other FROM {rates}")
+        assert found == pytest.approx({"total": 107, "other": value})
+    found = ask(
+        f"SELECT T, name, sum(rate * 8) AS bps, {beside} FROM {rates} GROUP BY ALL HAVING bps > 0 ORDER BY name"
+    )
+    assert [each["bps"] for each in found] == pytest.approx([800, 56])
+
+
 def test_a_sum_of_rates_may_itself_be_called_rate(day):
     text = "SELECT sum(rate) AS rate FROM rates('ports', 'octets', '15s') WHERE T = to_timestamp(600) GROUP BY T"
     assert day(f"{text} HAVING rate > 0") == [{"rate": pytest.approx(1600)}]

@@ -8,6 +8,7 @@ from pbtwist.sending.describing import Outgoing
 
 class Outbox(ABC):
     dropped = 0
+    has_queue = False
 
     @abstractmethod
     def put(self, messages: Sequence[Outgoing]) -> None:
@@ -31,6 +32,9 @@ class Outbox(ABC):
 
     def flush(self, timeout: float) -> None:  # noqa: B027
         """Wait until all that has been taken so far is delivered, or raise SendError."""
+
+    def hold(self, seconds: float) -> None:  # noqa: B027
+        """Have other threads wait in `put` for this long, since the process is about to end."""
 
     def seal(self) -> None:  # noqa: B027
         """Take no further message."""

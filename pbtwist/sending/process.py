@@ -1,4 +1,4 @@
-"""What an exit and a fork do to all the open outboxes of a process."""
+"""What an exit, SIGTERM and a fork do to all the open outboxes of a process."""
 
 import atexit
 import multiprocessing.util
@@ -6,10 +6,12 @@ import os
 import threading
 import time
 import weakref
+from collections.abc import Iterator
 
 from pbtwist.sending.errors import SendError
 from pbtwist.sending.outbox import Outbox
 from pbtwist.sending.streams import log
+from pbtwist.sending.termination import Termination
 
 EXIT_TIMEOUT = 5
 """A process that ends waits this long for all of its senders together. Docker kills it after ten seconds."""
@@ -18,23 +20,38 @@ EXIT_TIMEOUT = 5
 class _Process:
     def __init__(self) -> None:
         self._outboxes: weakref.WeakKeyDictionary[Outbox, tuple[int, float]] = weakref.WeakKeyDictionary()
+        self._termination = Termination(self._terminated)
 
     def add(self, outbox: Outbox, timeout: float) -> None:
-        self._outboxes[outbox] = os.getpid(), min(timeout, EXIT_TIMEOUT)
+        if outbox.has_queue:
+            self._outboxes[outbox] = os.getpid(), min(timeout, EXIT_TIMEOUT)
+            self._termination.watch()
 
     def remove(self, outbox: Outbox) -> None:
         self._outboxes.pop(outbox, None)
+        if not self._outboxes:
+            self._termination.unwatch()
 
     def flush(self) -> None:
         began = time.monotonic()
+        for outbox, timeout in self._own():
+            try:
+                outbox.flush(max(0, began + timeout - time.monotonic()))
+            except SendError as error:
+                self.remove(outbox)
+                log.warning("The process is ending, and %s", error)
+
+    def _terminated(self) -> None:
+        """Other threads are still running. No `send` of theirs may return with a message that the flush would miss."""
+        for outbox, _ in self._own():
+            outbox.hold(2 * EXIT_TIMEOUT)
+        self.flush()
+
+    def _own(self) -> Iterator[tuple[Outbox, float]]:
         for outbox in filter(None, (each() for each in self._outboxes.keyrefs())):
             pid, timeout = self._outboxes.get(outbox, (0, 0))
             if pid == os.getpid():
-                try:
-                    outbox.flush(max(0, began + timeout - time.monotonic()))
-                except SendError as error:
-                    self.remove(outbox)
-                    log.warning("The process is ending, and %s", error)
+                yield outbox, timeout
 
     def forked(self) -> None:
         for outbox in list(self._outboxes):

@@ -5,6 +5,7 @@ or where there are no acknowledgements, written.
 """
 
 import threading
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
@@ -33,6 +34,7 @@ class QueueLimits(NamedTuple):
 class QueuedOutbox(Outbox):
     """This is the program's side. A subclass empties the queue, and says what is wrong when it can't."""
 
+    has_queue = True
     undelivered: str
     """These words follow a number of messages that were not confirmed in time."""
 
@@ -57,6 +59,7 @@ class QueuedOutbox(Outbox):
         """The next call raises this, once."""
         self._limits = limits
         self._size = 0
+        self._hold: tuple[int, float] | None = None  # It has the thread that may go on, and when the others may.
 
     @abstractmethod
     def wake(self) -> None:
@@ -81,6 +84,8 @@ class QueuedOutbox(Outbox):
                 if not self._make_room(size):
                     self.dropped += len(messages)
                     return
+            if self._hold and self._hold[0] != threading.get_ident():
+                self.wait_until(lambda: False, max(0, self._hold[1] - time.monotonic()))
             self._size += size
             self.queue += messages
             if self.is_asleep:
@@ -109,6 +114,10 @@ class QueuedOutbox(Outbox):
                 raise overdue
             if self.loss:
                 self._raise_news()
+
+    def hold(self, seconds: float) -> None:
+        with self.lock:
+            self._hold = threading.get_ident(), time.monotonic() + seconds
 
     def seal(self) -> None:
         with self.lock:

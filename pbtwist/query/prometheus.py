@@ -14,6 +14,7 @@ from pbtwist.query.values import NUMBERS, SqlValue, as_text, first, literal
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _TEXT_LABEL = "value"
+_ABSENT_LABEL = "pbtwist_absent"
 
 
 def answer(engine: Engine, plan: Plan, job: Job) -> IO[bytes]:
@@ -28,8 +29,9 @@ def answer(engine: Engine, plan: Plan, job: Job) -> IO[bytes]:
         if field.name in ("T", "UUID") and not field.is_aggregate:
             raise QueryError(f"{field.key!r} can't be a label, as it would make new series at every scrape")
     has_text = any(value.keys() - {*NUMBERS, "bool"} for _, value in gauges)
-    names = _names([field for field, _ in keys], "label", [_TEXT_LABEL] * has_text)
+    names = _names([field for field, _ in keys], "label", [_ABSENT_LABEL, *[_TEXT_LABEL] * has_text])
     labels = [_label(name, value) for name, (_, value) in zip(names, keys, strict=True)]
+    labels.append(_absences(names, [value for _, value in keys]))
     metrics = _names([field for field, _ in gauges], "gauge")
     samples = [_sample(name, labels, value) for name, (_, value) in zip(metrics, gauges, strict=True)]
     types = ", ".join(f"'# TYPE {name} gauge' || chr(10)" for name in metrics)
@@ -61,6 +63,17 @@ def _label(name: str, value: SqlValue) -> str:
     for special, escaped in (("\\", "\\\\"), ('"', '\\"'), ("\n", "\\n")):
         text = f"replace({text}, {literal(special)}, {literal(escaped)})"
     return f"""'{name}="' || {text} || '"'"""
+
+
+def _absences(names: Sequence[str], values: Sequence[SqlValue]) -> str:
+    """Prometheus takes an empty label for an absent one, and would keep only one of two groups that differ in that.
+
+    So a group that lacks any of its fields has one more label, which names them.
+    """
+    lacking = [
+        f"CASE WHEN {as_text(value)} IS NULL THEN '{name}' END" for name, value in zip(names, values, strict=True)
+    ]
+    return f"""'{_ABSENT_LABEL}="' || nullif(concat_ws(',', {", ".join([*lacking, "NULL"])}), '') || '"'"""
 
 
 def _sample(name: str, labels: Sequence[str], value: SqlValue) -> str:

@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from pbtwist import client
 from pbtwist.web.api import Api
 from testbed.collector import free_port, http, wait_for
+from tests.support import proto
 from tests.web.support import BASE, MARKUP, RATES, REPORTS, body, get
 
 INNER = "StatTable.TestMessage.TestMessage.tm_inner"
@@ -209,3 +210,24 @@ def test_queries_are_counted(filled):
     for field in ("T", "T", "nonsense"):
         http(f"{filled.api}/analytics/query", body("ports", field))
     assert counts() == [before[0] + 2, before[1] + 1]
+
+
+def test_groups_that_lack_a_label_stay_apart_from_those_in_which_it_is_empty(start):
+    collector = start()
+    schema = proto(
+        'syntax = "proto2"; message M { optional string a = 1; optional string b = 2; optional int32 n = 3; }'
+    )
+    groups = [{"a": "", "b": ""}, {"a": ""}, {"b": ""}, {}, {"a": "x"}]
+    collector.send_tcp(*(schema.envelope("M", each | {"n": n}, time=0) for n, each in enumerate(groups)))
+    collector.settle(len(groups))
+    (family,) = text_string_to_metric_families(
+        http(f"{collector.api}/analytics/prometheus?table=M&select=a,b,SUM(n)")[1].decode()
+    )
+    as_prometheus_reads = {each.value: {k: v for k, v in each.labels.items() if v} for each in family.samples}
+    assert as_prometheus_reads == {
+        0: {},
+        1: {"pbtwist_absent": "b"},
+        2: {"pbtwist_absent": "a"},
+        3: {"pbtwist_absent": "a,b"},
+        4: {"a": "x", "pbtwist_absent": "b"},
+    }

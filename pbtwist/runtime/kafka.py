@@ -1,13 +1,19 @@
 """How Kafka is reached, by those who publish and those who consume."""
 
+import base64
+import os
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from pbtwist.config.values import read_text
 from pbtwist.config.ves import KafkaSettings
 from pbtwist.core.errors import SetupError
+from pbtwist.runtime.tls import read_certificates
 
 TOPIC_TROUBLE = {
     KafkaError.UNKNOWN_TOPIC_OR_PART: "does not exist",
@@ -16,6 +22,9 @@ TOPIC_TROUBLE = {
     KafkaError.TOPIC_EXCEPTION: "can't be written to",
 }
 """These errors come from a cluster that works, and will still take other topics."""
+
+_TRUSTED_FOR_SERVERS = bytes.fromhex("300c 300a 0608 2b06010505070301")
+"""This is the DER that `openssl x509 -addtrust serverAuth` puts after a certificate."""
 
 
 @dataclass(frozen=True)
@@ -44,14 +53,31 @@ class Cluster:
                 "sasl.password": settings.password(),
             }
         if tls := settings.tls:
-            files = {"ssl.ca.pem": tls.ca, "ssl.certificate.pem": tls.cert, "ssl.key.pem": tls.key or tls.cert}
+            files = {"ssl.certificate.pem": tls.cert, "ssl.key.pem": tls.key or tls.cert}
             options |= {name: read_text(file) for name, file in files.items() if file}
+            if tls.ca:
+                options["ssl.ca.location"] = _trusting(*read_certificates(tls.ca))
             options["ssl.endpoint.identification.algorithm"] = "https"
             try:
                 Producer(options).close()  # With no brokers, it only loads the certificates.
             except KafkaException as error:
                 raise SetupError(f"can't use the TLS files for Kafka: {error.args[0].str()}") from None
         return cls(",".join(settings.addresses), options, settings.timeout)
+
+
+@cache
+def _trusting(*certificates: x509.Certificate) -> str:
+    """Return the path of a file in memory that has librdkafka trust each authority, whether or not it is a root.
+
+    librdkafka lacks the option by which our other clients do that. But OpenSSL also ends a chain at a certificate that
+    is marked as trusted, and reads such marks only from a file. Equal certificates get the same path, so a reload sees
+    no change in them.
+    """
+    with open(os.memfd_create("kafka-ca"), "wb", closefd=False) as file:
+        for each in certificates:
+            text = base64.encodebytes(each.public_bytes(Encoding.DER) + _TRUSTED_FOR_SERVERS)
+            file.write(b"-----BEGIN TRUSTED CERTIFICATE-----\n%b-----END TRUSTED CERTIFICATE-----\n" % text)
+        return f"/proc/self/fd/{file.fileno()}"
 
 
 def check_topics(cluster: Cluster, topics: list[str], timeout: float = 5) -> str:

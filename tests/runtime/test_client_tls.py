@@ -1,14 +1,19 @@
-"""The handshakes run in memory, with no socket."""
+"""What the clients trust. But for those of Kafka, the handshakes run in memory, with no socket."""
 
 import codecs
+import socket
 import ssl
 from contextlib import suppress
 
 import pytest
+from confluent_kafka import Producer
 
 from pbtwist.client import Sender, SendError
+from pbtwist.config.values import ClientTls
+from pbtwist.config.ves import KafkaSettings
 from pbtwist.core.errors import SetupError
 from pbtwist.runtime.client_tls import client_context, wrong_name
+from pbtwist.runtime.kafka import Cluster
 from testbed.certificates import Authority
 
 
@@ -78,3 +83,43 @@ def test_a_file_that_cannot_be_used_is_named(authority, tmp_path):
             client_context(*files)
     with pytest.raises(SendError, match="holds no PEM certificate"):
         Sender("localhost", ca=key)
+
+
+def kafka_trusts(ca, server_files):
+    """Have librdkafka shake hands with a server of that certificate, and say whether it went on to make a request."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*server_files)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(30)
+        cluster = Cluster.of(KafkaSettings(brokers=(f"127.0.0.1:{server.getsockname()[1]}",), tls=ClientTls(ca=ca)))
+        producer = Producer(cluster.options | {"bootstrap.servers": cluster.brokers})
+        try:
+            with context.wrap_socket(server.accept()[0], server_side=True) as connection:
+                return b"pbtwist" in connection.recv(1000)
+        except (ssl.SSLError, ConnectionError):
+            return False
+        finally:
+            producer.close()
+
+
+def test_kafka_too_can_trust_an_intermediate_authority_alone(authority, tmp_path):
+    issuing = Authority(tmp_path, "issuing", parent=authority)
+    server, other = issuing.issue("server"), authority.issue("other")
+    (chain := tmp_path / "chain.pem").write_bytes(server[0].read_bytes() + issuing.cert.read_bytes())
+    assert kafka_trusts(authority.cert, (chain, server[1]))
+    assert kafka_trusts(issuing.cert, server)
+    assert not kafka_trusts(issuing.cert, other)
+    assert not kafka_trusts(issuing.cert, issuing.issue("elsewhere", hosts=("elsewhere.example",)))
+    assert not kafka_trusts(issuing.cert, issuing.issue("expired", days=-1))
+
+
+def test_kafka_reads_authorities_saved_on_windows_and_keeps_them_when_the_file_goes(authority, tmp_path):
+    files = (Authority(tmp_path, "other").cert, authority.cert)
+    joined = b"".join(codecs.BOM_UTF8 + file.read_bytes().replace(b"\n", b"\r\n") for file in files)
+    (both := tmp_path / "both.pem").write_bytes(joined)
+    assert kafka_trusts(both, authority.issue("server"))
+    settings = KafkaSettings(brokers=("localhost",), tls=ClientTls(ca=both))
+    cluster = Cluster.of(settings)
+    assert cluster == Cluster.of(settings)
+    both.unlink()
+    Producer(cluster.options).close()

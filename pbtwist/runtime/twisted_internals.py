@@ -1,5 +1,6 @@
 """All that pbtwist needs of Twisted beyond its interfaces. A test for each function fails if Twisted changes."""
 
+import socket
 import time
 from typing import Any
 
@@ -32,3 +33,8 @@ def accept_waiting(port: Any) -> None:
 def below_tls(transport: Any) -> Any:
     """Return the TCP connection that carries a transport, which may be that transport itself."""
     return getattr(transport, "transport", transport)
+
+
+def socket_of(transport: Any) -> socket.socket:
+    """Return the socket of a connection, also through TLS."""
+    return transport.socket

@@ -1,11 +1,13 @@
 """Decides who may use the API.
 
 If any token is set, whoever has one may, but the one for reading can change nothing. Otherwise only this machine's
-programs and the collector's own page may.
+programs and the collector's own page may, and only those of the collector's user or root may drop a table.
 """
 
 import hmac
+import os
 import re
+import socket
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +16,15 @@ from twisted.web.server import Request
 from pbtwist.config.api import ApiSettings
 from pbtwist.config.values import read_secret
 from pbtwist.core.errors import SetupError
+from pbtwist.query.errors import QueryError
 from pbtwist.runtime.ports import is_loopback
+from pbtwist.web.peers import peer_user
 
 _QUESTIONS = ([b"query"], [b"sql"], [b"export"])  # A POST to one of these only reads.
+
+
+class Forbidden(QueryError):
+    status = 403
 
 
 class Tokens(NamedTuple):
@@ -50,6 +58,14 @@ def _is(given: bytes, token: bytes | None) -> bool:
 def may_see_all(request: Request, tokens: Tokens) -> bool:
     """The token for reading shows senders' data, and nothing of how the collector is set up."""
     return not any(tokens) or _is(_given_token(request), tokens.full)
+
+
+def require_owner(sock: socket.socket) -> None:
+    """Raise Forbidden unless the connection comes from a user who could as well delete the data folder. It blocks."""
+    if peer_user(sock) not in (0, os.geteuid()):
+        raise Forbidden(
+            "only the collector's own user and root may drop a table; to let others, set `token_file` in [api]"
+        )
 
 
 def refusal(request: Request, tokens: Tokens) -> tuple[int, str] | None:

@@ -28,12 +28,13 @@ from pbtwist.query.request import Query, parse_query, series_query
 from pbtwist.query.sql import answers
 from pbtwist.query.sql.lookups import Lookup
 from pbtwist.query.times import SECOND
+from pbtwist.runtime.twisted_internals import socket_of
 from pbtwist.series.compactor import Compactor
 from pbtwist.series.views import SeriesStore
 from pbtwist.status.overview import Overview
 from pbtwist.stores.contract import StoreAway, Table
 from pbtwist.web import requests
-from pbtwist.web.access import Tokens, may_see_all
+from pbtwist.web.access import Tokens, may_see_all, require_owner
 from pbtwist.web.http import Outlet, as_error, as_json, base_url, chunks, hang_up, parameters
 from pbtwist.web.requests import takes
 from pbtwist.web.runner import Answer, KeptAnswers, QueryRunner
@@ -179,6 +180,8 @@ class Api:
     @app.route("/table/<name>", methods=["DELETE"])
     @takes()
     async def drop(self, request: Request, name: str) -> bytes:
+        if not any(self.tokens):
+            await self._catalogue(require_owner, socket_of(request.channel.transport))
         table = await self._table(name)
         if str(table.name) != name:
             raise QueryError(f"to drop a table, give its whole name: {table.name}")

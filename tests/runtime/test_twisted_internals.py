@@ -4,10 +4,11 @@ import socket
 import time
 
 import pytest
+from twisted.internet import tcp
 from twisted.internet.protocol import DatagramProtocol, Factory, Protocol
 from twisted.internet.selectreactor import SelectReactor
 from twisted.internet.ssl import CertificateOptions
-from twisted.internet.testing import StringTransport
+from twisted.internet.testing import MemoryReactorClock, StringTransport
 from twisted.protocols.tls import TLSMemoryBIOFactory
 
 from pbtwist.runtime import twisted_internals
@@ -84,3 +85,13 @@ def test_the_connection_below_tls():
         None
     ).makeConnection(below)
     assert twisted_internals.below_tls(recorder.transport) is twisted_internals.below_tls(below) is below
+
+
+def test_the_socket_below_tls():
+    recorder = Recorder()
+    with socket.socket() as sock:
+        tls = TLSMemoryBIOFactory(CertificateOptions(), False, Factory.forProtocol(lambda: recorder)).buildProtocol(
+            None
+        )
+        tls.makeConnection(below := tcp.Connection(sock, tls, MemoryReactorClock()))
+        assert twisted_internals.socket_of(recorder.transport) is twisted_internals.socket_of(below) is sock

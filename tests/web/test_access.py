@@ -1,14 +1,23 @@
 """Tokens, TLS, and other sites."""
 
+import json
+import os
+import socket
+from contextlib import closing
+from http.client import HTTPConnection
+
 import pytest
 
 from pbtwist import client
+from pbtwist.web.peers import peer_user
 from testbed.certificates import Authority
 from testbed.collector import Collector, free_port, http, wait_for
 from tests.examples import example
+from tests.support import need
 from tests.web.support import body, get
 
 TOKEN = "0123-secret-abcd"
+NOBODY = 65534
 
 
 @pytest.mark.parametrize(
@@ -134,3 +143,47 @@ def test_tls_verifies_both_ends_and_reloads(start, tmp_path):
     collector.reload()
     assert "TestMessageInner2" in ask("127.0.0.1", *trust, *identity)
     assert "is not for localhost" in ask("localhost", *trust, *identity)
+    api = f"https://127.0.0.1:{collector.api_port}"
+    assert "Dropped" in collector.cli("drop", "tm_inner", "--yes", "--api", api, *trust, *identity).stdout
+
+
+def socket_of_another_user(family=socket.AF_INET):
+    need(os.geteuid() == 0, "root, to change user")
+    os.seteuid(NOBODY)
+    try:
+        return socket.socket(family)
+    finally:
+        os.seteuid(0)
+
+
+def test_without_a_token_another_user_may_ask_and_may_not_drop(filled):
+    def answer(method, path):
+        with closing(HTTPConnection("127.0.0.1", filled.api_port)) as connection:
+            connection.sock = socket_of_another_user()
+            connection.sock.connect(("127.0.0.1", filled.api_port))
+            connection.request(method, f"/analytics/{path}")
+            return (response := connection.getresponse()).status, response.read().decode()
+
+    status, text = answer("DELETE", "table/StatTable.Switch.Switch")
+    assert status == 403 and "only the collector's own user and root" in text
+    status, text = answer("GET", "tables")
+    assert (status, len(json.loads(text))) == (200, 4)
+
+
+@pytest.mark.parametrize(
+    ("listens", "dials"), [("127.0.0.1", "127.0.0.1"), ("127.0.0.1", "::ffff:127.0.0.1"), ("::1", "::1")]
+)
+def test_a_peers_user_is_known_until_it_closes_its_socket(listens, dials):
+    families = [socket.AF_INET6 if ":" in host else socket.AF_INET for host in (listens, dials)]
+    with socket.create_server((listens, 0), family=families[0]) as server, socket_of_another_user(families[1]) as peer:
+        peer.connect((dials, server.getsockname()[1]))
+        with server.accept()[0] as accepted:
+            assert peer_user(accepted) == NOBODY
+            peer.close()
+            assert peer_user(accepted) is None
+
+
+def test_the_user_of_a_unix_socket_is_known():
+    one, other = socket.socketpair()
+    with one, other:
+        assert peer_user(one) == os.geteuid()

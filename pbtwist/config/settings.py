@@ -11,7 +11,18 @@ from msgspec.structs import replace
 from pbtwist.config.api import ApiSettings
 from pbtwist.config.cassandra import CassandraSettings
 from pbtwist.config.consume import Consume, check_consumers
-from pbtwist.config.forms import Duration, Interface, OwnRetention, Place, PortOrOff, Retention, Size, Word, parse_size
+from pbtwist.config.forms import (
+    Duration,
+    Interface,
+    Network,
+    OwnRetention,
+    Place,
+    PortOrOff,
+    Retention,
+    Size,
+    Word,
+    parse_size,
+)
 from pbtwist.config.listen import Listen
 from pbtwist.config.outputs import Outputs
 from pbtwist.config.subscribe import Subscribe
@@ -51,6 +62,7 @@ class Config(Outputs, frozen=True):
 
     port: PortOrOff = 3333
     interface: Interface | None = None
+    allow: tuple[Network, ...] | None = None
     data_dir: Path = DEFAULT_DATA_DIR
     schemas: tuple[Path, ...] = ()
     retention: Retention = None
@@ -77,7 +89,14 @@ class Config(Outputs, frozen=True):
         default = (
             () if self.port == "off" else (Listen(udp=self.port, tcp=self.port, publish=self.publish, rows=self.rows),)
         )
-        return tuple(replace(listen, interface=listen.interface or self.interface) for listen in default + self.listen)
+        return tuple(
+            replace(listen, interface=listen.interface or self.interface, allow=self.allowed_at(listen))
+            for listen in default + self.listen
+        )
+
+    def allowed_at(self, port: Listen | VesSettings) -> tuple[str, ...] | None:
+        """The `allow` at the top is for every port for data that has none of its own."""
+        return self.allow if port.allow is None else port.allow
 
     @property
     def topics(self) -> list[str]:

@@ -110,3 +110,13 @@ def test_the_annotated_config_has_every_setting_and_all_of_it_loads(tmp_path):
     assert names - set(re.findall(r"(\w+)(?: = |[\].])", text)) == set()
     text = re.sub(r"^java_stores.*", "", text, flags=re.M)  # it takes the place of `tls`
     assert 50000 in [each.udp for each in load(tmp_path, text).listen]
+
+
+def test_the_allow_at_the_top_is_for_each_port_that_has_none_of_its_own(tmp_path):
+    text = (
+        'allow = "10.0.0.0/8"\n[[listen]]\nudp = 1\n[[listen]]\nudp = 2\nallow = "::1"\n[[listen]]\nudp = 3\nallow = []'
+    )
+    (file := tmp_path / "pbtwist.toml").write_text(text)
+    (options := Options()).parseOptions(["--config", str(file), "--grpc-port", "4"])
+    top, found = ("10.0.0.0/8",), {each.number: each.allow for each in options.load().sockets}
+    assert found == {3333: top, 1: top, 2: ("::1",), 3: (), 4: top}

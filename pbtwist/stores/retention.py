@@ -1,13 +1,13 @@
 """How long each table's rows are kept."""
 
 import math
-import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from pbtwist.config.settings import Config
 from pbtwist.core.rows import TableName
+from pbtwist.stores.misspelling import resembles
 
 
 def covering_names(table: TableName) -> list[str]:
@@ -26,6 +26,7 @@ class Retention:
     default: float | None
     by_name: dict[str, float | None]
     paths: dict[str, str]  # These are the sensor paths of the names that have one.
+    doubted: frozenset[str] = frozenset()  # These names may be misspelt, so they also cover the tables they resemble.
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -35,7 +36,8 @@ class Retention:
 
     def seconds(self, table: TableName) -> float | None:
         """Of the names under `[types]` that cover the table, the longest decides."""
-        return next((self.by_name[name] for name in covering_names(table) if name in self.by_name), self.default)
+        own = next((self.by_name[name] for name in covering_names(table) if name in self.by_name), self.default)
+        return _longest([own, *(self.by_name[name] for name in self._meant_for(table, self.doubted, own))])
 
     def microseconds(self, table: TableName) -> int:
         """It is 0 for ever."""
@@ -45,21 +47,36 @@ class Retention:
         """Return the time, in microseconds, before which the table's expired rows arrived. It is 0 if none expire."""
         return max(0, int((now - seconds) * 1e6)) if (seconds := self.seconds(table)) else 0
 
-    def spares(self, table: TableName, stored: Iterable[TableName]) -> bool:
-        """Say whether a name that covers no stored table seems meant to keep this one's rows for longer.
+    def doubting(self, stored: Iterable[TableName]) -> Self:
+        """Return the retention by which it is safe to delete: a name that covers none of these tables is in doubt."""
+        return replace(self, doubted=frozenset(self.by_name)).confirmed_by(stored)
 
-        They must then stay on the disk, so that mending the name brings them back.
-        """
-        names, own = covering_names(table), self.seconds(table) or math.inf
-        as_listed = [str(table).removesuffix(table.path.removeprefix(name)) for name in names]
-        spellings = tuple(map(_words, [*names, *as_listed]))
-        suspects = {
+    def confirmed_by(self, stored: Iterable[TableName]) -> Self:
+        return replace(self, doubted=self.doubted.difference(*map(covering_names, stored))) if self.doubted else self
+
+    def misspelt_for(self, table: TableName, stored: Iterable[TableName]) -> list[str]:
+        """Return the names that cover no stored table, and seem meant to keep this one's rows for longer."""
+        suspects = set(self._meant_for(table, self.by_name, self.seconds(table)))
+        return sorted(suspects and suspects.difference(*map(covering_names, stored)))
+
+    def spares(self, table: TableName, stored: Iterable[TableName]) -> bool:
+        """Say whether the table's expired rows must stay on the disk, so that mending a name brings them back."""
+        return bool(self.misspelt_for(table, stored))
+
+    def _meant_for(self, table: TableName, names: Iterable[str], own: float | None) -> list[str]:
+        """Of the names whose retention is longer than `own`, return those that resemble one of the table's."""
+        longer = [name for name in names if (self.by_name[name] or math.inf) > (own or math.inf)]
+        covering = covering_names(table) if longer else []
+        return [
             name
-            for name, length in self.by_name.items()
-            if (length or math.inf) > own and name not in names
-            if any(each.endswith((_words(name), _words(self.paths.get(name, name)))) for each in spellings)
-        }
-        return bool(suspects and suspects.difference(*map(covering_names, stored)))
+            for name in longer
+            if name not in covering
+            if any(
+                resembles(spelling, each, table.stat_name)
+                for spelling in {name, self.paths.get(name, name)}
+                for each in covering
+            )
+        ]
 
     @property
     def shortest(self) -> float | None:
@@ -67,12 +84,11 @@ class Retention:
 
     @property
     def longest(self) -> float | None:
-        return max([self.default, *self.by_name.values()], key=lambda length: length or math.inf)
+        return _longest([self.default, *self.by_name.values()])
 
 
 FOR_EVER = Retention(None, {}, {})
 
 
-def _words(name: str) -> str:
-    """Return " cisco ios xr uptime" for "Cisco-IOS-XR/uptime", and for "cisco_ios_xr.Uptime"."""
-    return "".join(f" {word}" for word in re.findall("[a-z0-9]+", name.lower())) or name
+def _longest(lengths: Iterable[float | None]) -> float | None:
+    return max(lengths, key=lambda length: length or math.inf)

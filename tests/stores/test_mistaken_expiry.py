@@ -101,6 +101,13 @@ CISCO = TableName("cisco", "Cisco_IOS_XR_shellutil_oper.system_time.uptime")
         ("StatTable.demo.Router.demo.Router", None, ROUTER, 2),
         ("Cisco-IOS-XR-shellutil-oper:system-time", None, CISCO, 2),
         ("Uptime_Bag", "Cisco-IOS-XR-shellutil-oper:system-time/uptime", CISCO, 2),
+        *((name, None, ROUTER, 2) for name in ("demo.Ruoter", "dmeo.Router", "demo.Routers", "Ruter", "demo.Riuter")),
+        *((name, None, ROUTER, 2) for name in ("demo.Router.prots", "acme.Router", "acme.Router.ports", "demo.ports")),
+        ("cisko", None, CISCO, 2),
+        ("cisco.Cisco_IOS_XR_shelutil_oper.system_tmie", None, CISCO, 2),
+        ("acme.*", None, TableName("acme.lab.Power", "acme.lab.Power"), 2),
+        ("cisco.Cisco_IOS_XR_shellutil_oper.system_time.clock", None, CISCO, 1),
+        ("demo.Router.fans", None, ROUTER, 1),
         ("demo.Switch", None, ROUTER, 1),
         ("demo.MyRouter", None, TableName("lab.demo.MyRouter", "lab.demo.MyRouter"), 1),
     ],
@@ -112,3 +119,12 @@ def test_rows_stay_on_the_disk_while_a_name_that_covers_nothing_seems_meant_for_
     machine.live(1000)
     assert (machine.probed.read(N, table=table), machine.on_disk(table)) == ([1], kept)
     assert machine.on_disk(OTHER) == 1 + (name == "demo.MyRouter")
+
+
+def test_a_misspelt_name_gives_no_row_on_cassandra_the_shorter_time_to_live(open_cassandra, cql, keyspace):
+    store = open_cassandra()
+    store.reload(DAY, Ruoter=300 * DAY, Switch2=300 * DAY)
+    for batch, name in enumerate(["Router", "Switch2", "Switch", "Fan"]):
+        store.write(make_rows({N: [1]}, batch, table=TableName(name, name)))
+    found = cql.execute(f"SELECT stat_name, TTL(data) FROM {keyspace}.segments")
+    assert {name: round(ttl / DAY) for name, ttl in found} == {"Router": 300, "Switch2": 300, "Switch": 1, "Fan": 1}

@@ -27,6 +27,8 @@ from pbtwist.stores.retention import FOR_EVER, Retention
 MAX_IN_FLIGHT = 16
 _EXPIRE_EVERY = 6 * 3600
 """Rows that no TTL removes are deleted this often. Each time, the rest of their day is compacted again."""
+_DOUBT_FOR = 600
+"""While a name under `[types]` covers no table, this is how often to look whether another collector has stored one."""
 _STOPPING = "the collector is stopping"
 
 
@@ -44,6 +46,8 @@ class CassandraStore(Store):
         self._connection: ClusterConnection | None = None
         self._writer: SegmentWriter | None = None
         self._tuned_for: Retention | None = None
+        self._for_new_rows = FOR_EVER
+        self._next_look = 0.0
         self._expired_for: Retention | None = None
         self._next_expiry = 0.0
         self._trouble = StoreAway("not yet connected to Cassandra")
@@ -186,7 +190,7 @@ class CassandraStore(Store):
 
     # The rest is called in the store's thread.
 
-    def _connect(self) -> SegmentWriter:
+    def _connect(self, rows: Sequence[Rows] = ()) -> SegmentWriter:
         if not self.running:
             raise StoreAway(_STOPPING)
         if self._connection is None:
@@ -197,15 +201,22 @@ class CassandraStore(Store):
                 if not (isinstance(away, Unreachable) and isinstance(self._trouble, Unreachable)):
                     self._trouble = away
                 raise StoreAway(str(self._trouble)) from away  # One outage has one text.
-        if (retention := self.retention) != self._tuned_for:
+        retention, kept, now = self.retention, self._for_new_rows, self.reactor.seconds()
+        if retention != self._tuned_for or (kept.doubted and now >= self._next_look):
             with self._in_use() as connection:
-                tune(connection.session, self._settings.keyspace, retention.longest)
-            self._tuned_for, self._writer = retention, None
-        self._writer = self._writer or SegmentWriter(self._connection, retention)
+                if retention != self._tuned_for:
+                    tune(connection.session, self._settings.keyspace, retention.longest)
+                # A TTL can't be taken back, so a name that may be misspelt must count when the rows are written.
+                stored = directory.tables(connection) if retention.by_name else []
+            kept = retention.doubting(table.name for table in stored)
+            self._tuned_for, self._next_look = retention, now + _DOUBT_FOR
+        kept = kept.confirmed_by(each.table for each in rows)
+        if not self._writer or kept != self._for_new_rows:
+            self._writer, self._for_new_rows = SegmentWriter(self._connection, kept), kept
         return self._writer
 
     def _write(self, rows: Sequence[Rows]) -> None:
-        writer = self._connect()
+        writer = self._connect(rows)
         with self._in_use() as connection:
             try:
                 with explained(self._settings):

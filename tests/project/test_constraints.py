@@ -1,8 +1,10 @@
-"""constraints.txt names exactly what the tests run on."""
+"""setup.cfg names exactly what pbtwist imports, and constraints.txt exactly what the tests run on."""
 
+import ast
 import configparser
 import re
-from importlib.metadata import distribution
+import sys
+from importlib.metadata import distribution, packages_distributions
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -34,3 +36,17 @@ def test_every_dependency_has_one_exact_version_which_is_the_one_installed():
     installed = {canonicalize_name(each.name): f"=={distribution(each.name).version}" for each in needed}
     installed.pop("setuptools", None)
     assert {name: pinned.get(name) for name in installed} == installed
+
+
+def test_the_requirements_are_what_the_package_imports():
+    nodes = [node for path in (ROOT / "pbtwist").rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
+    modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+    imported = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names - {"pbtwist"}
+    installed = packages_distributions()
+    providers = {name: set(map(canonicalize_name, installed.get(name, ()))) for name in imported}
+
+    (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg")
+    required = {canonicalize_name(each.name) for each in applying(setup["options"]["install_requires"].splitlines())}
+    assert [name for name, names in providers.items() if not names & required] == []
+    assert required.difference(*providers.values()) == {"python-dateutil"}  # setup.cfg says why.

@@ -12,6 +12,7 @@ from urllib.parse import quote
 import click
 
 from pbtwist.cli.parameters import EXISTING_FILE, Command, option_group
+from pbtwist.core.addresses import with_port
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import printable
 from pbtwist.query.errors import QueryError
@@ -39,8 +40,7 @@ class ApiClient:
     def __init__(self, options: Mapping[str, Any]) -> None:
         url = options["api"] or DEFAULT_URL
         if options["ip"] or options["port"]:
-            host = options["ip"] or "127.0.0.1"
-            url = f"{f'[{host}]' if ':' in host else host}:{options['port'] or 8081}"
+            url = with_port(options["ip"] or "127.0.0.1", options["port"] or 8081)
         tls = options["ca"], options["cert"], options["key"]
         self._remote = Remote(url, token_from(options["token_file"]), *tls, option="--{}")
 

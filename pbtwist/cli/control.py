@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from pbtwist.cli.parameters import IP_ADDRESS
+from pbtwist.core.addresses import sender_name
 from pbtwist.core.errors import SetupError
 from pbtwist.runtime.datadir import CONTROL_SOCKET, DEFAULT_DATA_DIR
 
@@ -23,7 +23,12 @@ data_dir_option = click.option(
     envvar="PBTWIST_DATA_DIR",
     help="The collector's data folder.",
 )
-sender_option = click.option("--sender", type=IP_ADDRESS, metavar="IP", help="Only those from this address.")
+sender_option = click.option(
+    "--sender",
+    type=sender_name,
+    help="Only those from this sender, as `pbtwist top` lists it: an IP address, or kafka:TOPIC. No name is looked up.",
+    metavar="SENDER",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print a JSON object on each line.")
 
 

@@ -4,7 +4,6 @@ import functools
 import os
 import re
 from collections.abc import Callable
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 
@@ -44,10 +43,6 @@ def seconds(least: float) -> FormType:
 
     return FormType("length", Form(f"{least:g} seconds or more: a number of seconds, or {LENGTHS}", parse))
 
-
-IP_ADDRESS = FormType(
-    "ip", Form("an IP address, such as 192.0.2.1 or 2001:db8::1", lambda text: str(ip_address(text.strip(" []"))))
-)
 
 # To the resolver, a number alone would be an IPv4 address: 3333 is 0.0.13.5.
 _DESTINATION = FormType(

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from pbtwist.core.addresses import with_port
 from pbtwist.core.errors import SetupError
 from pbtwist.runtime.client_tls import client_context, wrong_name
 from pbtwist.sending.errors import SendError
@@ -47,7 +48,7 @@ class Destination:
     @property
     def url(self) -> str:
         """This is the address with nothing left to a default."""
-        return f"{self.scheme}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+        return f"{self.scheme}://{with_port(self.host, self.port)}"
 
     def reread_certificates(self) -> None:
         """They may have been renewed. If they are being written just now, the next failure leads here again."""

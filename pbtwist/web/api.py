@@ -17,6 +17,7 @@ from twisted.python.failure import Failure
 from twisted.web.server import Request
 from werkzeug.exceptions import HTTPException
 
+from pbtwist.core.addresses import sender_name
 from pbtwist.core.text import printable
 from pbtwist.query import layouts, listings, prometheus
 from pbtwist.query.emptiness import explained_answer
@@ -241,7 +242,7 @@ class Api:
     @app.route("/status/senders/<path:address>", methods=["GET"])
     @takes()
     async def status_of_sender(self, request: Request, address: str) -> bytes:
-        if found := await self._overview.sender(requests.sender_address(address), may_see_all(request, self.tokens)):
+        if found := await self._overview.sender(sender_name(address), may_see_all(request, self.tokens)):
             return as_json(request, found)
         why = "Check its destination and the path to it. Behind NAT or a proxy, it has another address."
         return as_error(request, 404, f"Nothing is known of {address[:100]}. {why}")

@@ -7,12 +7,12 @@ import codecs
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import wraps
-from ipaddress import ip_address
 from typing import Any, TypeVar, cast
 
 import msgspec
 from twisted.web.server import Request
 
+from pbtwist.core.addresses import sender_name
 from pbtwist.core.rows import LATEST_TIME
 from pbtwist.core.text import suggestions, validation_text
 from pbtwist.query.errors import QueryError
@@ -82,16 +82,8 @@ def details(request: Request, known: Collection[str]) -> set[str]:
     return wanted
 
 
-def sender_address(text: str) -> str:
-    """Spell an IP address as a socket does. A gNMI target that was never reached goes by its name."""
-    try:
-        return str(getattr(address := ip_address(text.strip()), "ipv4_mapped", None) or address)
-    except ValueError:
-        return text.strip()
-
-
 def reject_match(request: Request) -> dict[str, str]:
-    wanted = {"sender": sender_address(one(request, "sender")), "reason": one(request, "reason").strip()}
+    wanted = {"sender": sender_name(one(request, "sender")), "reason": one(request, "reason").strip()}
     return {name: value for name, value in wanted.items() if value}
 
 

@@ -6,6 +6,7 @@ from twisted.internet.interfaces import IProtocolFactory
 from twisted.protocols.tls import TLSMemoryBIOFactory
 
 from pbtwist.config.settings import Config
+from pbtwist.core.addresses import with_port
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import counted
 from pbtwist.query.sql.lookups import read_lookups
@@ -67,7 +68,7 @@ class ApiService(Component):
         if host := getattr(address, "host", None):
             secure = self._factory is not self._site or url.startswith(("ssl:", "tls:"))
             host = "localhost" if host in ("0.0.0.0", "::") else host
-            url = f"http{'s' * secure}://{f'[{host}]' if ':' in host else host}:{address.port}/"
+            url = f"http{'s' * secure}://{with_port(host, address.port)}/"
         self.log.info("Charts and queries are at {url}", url=url)
 
     async def stop(self) -> None:

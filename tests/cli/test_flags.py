@@ -35,7 +35,7 @@ def spellings(option):
     by_type = {
         "number": ["1200", "1,200", " 1200 ", "1200.0"],
         "length": ["90", "90s", "1.5m", "1 min 30 sec", "1M30S"],
-        "ip": ["2001:db8::1", "[2001:DB8:0::1] "],
+        "sender_name": ["2001:db8::1", "[2001:DB8:0::1] "],
         "address": ["localhost:9", "9", ":9", " localhost:9"],
     }
     return [[each] for each in by_type.get(option.type.name, ["x"])]
@@ -80,3 +80,10 @@ def test_words_after_a_list_a_reason_and_a_command_in_any_case():
     assert main.get_command(TOP, "Query") is COMMANDS["query"]
     with pytest.raises(click.UsageError, match="no command 'table'; try tables"):
         main.get_command(TOP, "table")
+
+
+@pytest.mark.parametrize("command", ["rejects", "tail"])
+def test_any_sender_that_the_collector_lists_can_be_named(command):
+    """The page offers `pbtwist rejects --sender kafka:junos --retry` for records that came without a sender."""
+    for typed, known in [("kafka:junos", "kafka:junos"), (" r1.ams ", "r1.ams"), ("::ffff:192.0.2.1", "192.0.2.1")]:
+        assert read(command, "--sender", typed)["sender"] == known

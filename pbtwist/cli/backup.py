@@ -13,7 +13,7 @@ from pbtwist.cli.control import Control, data_dir_option
 from pbtwist.cli.progress import interrupt_on_sigterm, progress
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import counted, printable
-from pbtwist.ops.backup_files import JOURNAL, OTHERS, ROWS, STORE, UNFINISHED, Destination, locked, matching
+from pbtwist.ops.backup_files import JOURNAL, OTHERS, ROWS, STORE, UNFINISHED, BackupFolder, locked, matching
 from pbtwist.runtime.datadir import Disk
 
 
@@ -35,7 +35,7 @@ def backup(folder: Path, data_dir: Path) -> None:
     of it, as its --data-dir. Rows in Cassandra and the settings are not in the data folder.
     """
     interrupt_on_sigterm()
-    destination = Destination(folder, data_dir)
+    destination = BackupFolder(folder, data_dir)
     try:
         _require_data(data_dir)
         with destination.writing(), _held(data_dir) as moment:
@@ -76,7 +76,7 @@ def _held(data_dir: Path) -> Iterator[_Moment]:
         yield _Moment(journal, store | matching(data_dir, OTHERS), control)
 
 
-def _copy(data_dir: Path, moment: _Moment, destination: Destination) -> tuple[int, int]:
+def _copy(data_dir: Path, moment: _Moment, destination: BackupFolder) -> tuple[int, int]:
     """Return how many files and bytes were copied."""
     sizes = {}
     for name, path in {**moment.journal, **moment.rest}.items():

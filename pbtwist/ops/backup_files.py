@@ -41,7 +41,7 @@ def locked(folder: Path, how: int) -> Iterator[None]:
         os.close(descriptor)
 
 
-class Destination:
+class BackupFolder:
     """The files are at first in UNFINISHED, and move up once they are all synced.
 
     The destination itself is never renamed, as it may be where a disk is mounted.

@@ -88,7 +88,7 @@ class _Known:
         return text in self.address.lower() or any(text in target.dial.target.lower() for target in self.targets)
 
 
-class _Moment(NamedTuple):
+class _Progress(NamedTuple):
     accepted: Counter[str]
     lag: dict[str, int]
 
@@ -108,7 +108,7 @@ class Overview(Component):
         self.journal, self.senders, self.written = journal, senders, Written()
         self._collector, self._subscriptions = collector, subscriptions
         self._losses = self.context.losses
-        self._moments = deque([_Moment(Counter(), {})], BEHIND + 1)
+        self._moments = deque([_Progress(Counter(), {})], BEHIND + 1)
         if rows:
             rows.watchers.append(self.written.saw)
 
@@ -195,7 +195,7 @@ class Overview(Component):
 
     def _tick(self) -> None:
         accepted = Counter({sink: self.journal.accepted(sink) for sink in self.journal.flow.sinks})
-        self._moments.append(_Moment(accepted, self.lag()))
+        self._moments.append(_Progress(accepted, self.lag()))
 
     def _times(self) -> Json:
         return {"now": _microseconds(self.context.now()), "started": _microseconds(self._started)}

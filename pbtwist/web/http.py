@@ -19,7 +19,7 @@ STALL_SECONDS = 60
 _CHUNK = 1 << 18
 
 
-class Request(server.Request):
+class BoundedRequest(server.Request):
     """This request has a bounded body. Twisted would spool any size to disk before anyone has checked the token."""
 
     _size = 0
@@ -45,7 +45,7 @@ class Request(server.Request):
 
 
 class Site(server.Site):
-    requestFactory = Request
+    requestFactory = BoundedRequest
 
     def log(self, request: object) -> None:
         """Log nothing, as a live chart would fill the log. Queries are counted in the metrics."""

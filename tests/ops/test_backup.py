@@ -17,7 +17,7 @@ import pytest
 from pbtwist.cli.control import Control
 from pbtwist.client import Sender
 from pbtwist.core.errors import SetupError
-from pbtwist.ops.backup_files import UNFINISHED, Destination
+from pbtwist.ops.backup_files import UNFINISHED, BackupFolder
 from pbtwist.wire.envelope import Envelope
 from testbed import disks
 from testbed.collector import BIN, Collector, http, len32, wait_for
@@ -110,7 +110,7 @@ def test_backups_under_load_and_compaction_have_all_that_was_accepted_and_whole_
     with flood(collector):
         wait_for(compacted, "compaction to begin")
         # This one is copied only once the collector has done with all of its files.
-        before, destination = accepted(collector), Destination(tmp_path / "slow", collector.data_dir)
+        before, destination = accepted(collector), BackupFolder(tmp_path / "slow", collector.data_dir)
         with destination.writing(), Control(collector.data_dir, "backup") as control:
             moment, after, rewritten = control.receive(), accepted(collector), compacted()
             collector.settle(after + 4000)

@@ -104,6 +104,10 @@ class Config(Outputs, frozen=True):
         return sorted({each.publish for each in (*self.listeners, *self.subscribe, *self.consume) if each.publish})
 
     @property
+    def uses_store(self) -> bool:
+        return bool(self.listeners or self.subscribe or self.consume or self.ves.rows)
+
+    @property
     def uses_ves(self) -> bool:
         """With no port, and brokers that have no other use, a collector still publishes the events in its journal."""
         return self.ves.port != "off" or bool(self.kafka.brokers and not (self.topics or self.consume))

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from twisted.internet.defer import CancelledError, DeferredLock
 
 from pbtwist.config.listen import Listen
+from pbtwist.config.outputs import Outputs
 from pbtwist.config.settings import Config
 from pbtwist.config.values import Section
 from pbtwist.core.errors import SetupError
@@ -82,9 +83,18 @@ def _as_far_as_it_applies(started: Config, running: Config, new: Config) -> tupl
     fixed = NEED_RESTART if started.uses_kafka else (*NEED_RESTART, "kafka")
     waiting = [name for name in fixed if attrgetter(name)(started) != attrgetter(name)(new)]
     config = reduce(lambda config, name: _copied(config, started, name), waiting, new)
+    for name in ("subscribe", "consume"):
+        if not all(_has_runners(each, started) for each in getattr(new, name)):
+            config = _copied(config, running, name)
+            waiting.append(name)
     sockets = tuple(_updated(socket, config.socket_like(socket)) for socket in running.sockets)
     waiting += sorted({f"the listener on port {each.number}" for each in set(sockets) ^ set(config.sockets)})
     return replace(config, port="off", listen=sockets), waiting
+
+
+def _has_runners(source: Outputs, started: Config) -> bool:
+    """Only a start adds the store or Kafka. Messages for a sink that is missing would pile up in the journal."""
+    return (started.uses_store or not source.rows) and (started.uses_kafka or not source.publish)
 
 
 def _updated(socket: Listen, new: Listen) -> Listen:

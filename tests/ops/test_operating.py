@@ -211,6 +211,23 @@ def test_a_reload_drops_nothing_and_applies_keys_and_allow_lists(start):
     assert {"tm_counter": 9} in collector.query("TestMessage.TestMessage.tm_inner", "tm_counter")
 
 
+@pytest.mark.parametrize(
+    ("flags", "at_start", "outputs"),
+    [
+        (["--port", "off"], "ves.rows = false", ""),
+        ([], "", 'publish = "frames"\n[kafka]\nbrokers = "127.0.0.1:{port}"'),
+    ],
+    ids=["no store", "no brokers"],
+)
+def test_a_reload_starts_no_subscription_whose_messages_nothing_would_deliver(start, flags, at_start, outputs):
+    """They would fill the journal, and then every other sender would be paused."""
+    collector, port = start(*flags, config=at_start), free_port()
+    subscription = f'[[subscribe]]\ntargets = "127.0.0.1:{port}"\npaths = "/system"\ntls = false'
+    collector.reload(f"{at_start}\n{subscription}\n{outputs.format(port=port)}")
+    assert collector.metric("pbtwist_target_state") == 0
+    assert re.search("these settings need a restart: .*subscribe", collector.log)
+
+
 def tls_listener(port, files, more=""):
     return f'[[listen]]\ntcp = {port}\ntls = {{ cert = "{files[0]}", key = "{files[1]}"{more} }}\n'
 

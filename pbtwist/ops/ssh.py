@@ -18,6 +18,7 @@ from pbtwist.config.values import read_text
 from pbtwist.core.errors import SetupError
 from pbtwist.ops.manhole import ShellName, banner, namespace
 from pbtwist.runtime.component import Apply, Component, Context
+from pbtwist.runtime.datadir import sync
 from pbtwist.runtime.ports import service_port
 
 
@@ -102,5 +103,9 @@ def _host_key(path: Path) -> Key:
     if not path.exists():
         fresh = path.with_suffix(".new")
         fresh.write_bytes(Key(Ed25519PrivateKey.generate()).toString("openssh"))
+        sync(fresh)  # Otherwise a loss of power could leave an empty key, and the collector would not start again.
         fresh.rename(path)
-    return Key.fromFile(path)
+    try:
+        return Key.fromFile(path)
+    except Exception:  # conch raises whatever it meets.
+        raise SetupError(f"can't read the SSH host key {path}; remove it to get a new one") from None

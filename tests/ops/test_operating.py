@@ -89,6 +89,16 @@ def test_the_prompt_has_a_banner_completion_and_history(collector):
         assert shell.wait(30) == 0
 
 
+def test_a_damaged_host_key_is_named_at_the_start(tmp_path):
+    collector = Collector(tmp_path, config=f'[manhole]\nssh = {free_port()}\nauthorized_keys = "keys"')
+    collector.data_dir.mkdir()
+    for path in (tmp_path / "keys", collector.data_dir / "ssh_host_key"):
+        path.touch()
+    with pytest.raises(RuntimeError, match="ssh_host_key; remove it to get a new one"):
+        collector.start()
+    assert "Traceback" not in collector.log
+
+
 def test_ssh_takes_authorised_keys_only(tmp_path, start):
     need(shutil.which("ssh"), "OpenSSH's client")
     for name in ("known", "stranger"):

@@ -1,6 +1,7 @@
 """`pbtwist export` streams a table's rows from the API into a file, in bounded memory."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,7 @@ import click
 
 from pbtwist.cli.answers import copy_csv
 from pbtwist.cli.api_client import BROKEN_OFF, ApiClient, calls_api
+from pbtwist.cli.progress import interrupt_on_sigterm
 from pbtwist.cli.selection import ListCommand, Selection, selects_rows
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import counted
@@ -45,6 +47,7 @@ def export(client: ApiClient, selection: Selection, output: Path, style: str | N
         raise click.UsageError("end the file's name in .parquet or .csv, or give --format")
     if str(output) != "-" and output.is_file() and not force:
         raise SetupError(f"{output} exists; give --force to replace it")
+    interrupt_on_sigterm()
     body = selection.body
     plain = not any(parse_field(field).is_aggregate for field in selection.fields)
 
@@ -82,11 +85,12 @@ def _writing(path: Path) -> Iterator[IO[bytes]]:
         yield sys.stdout.buffer
         return
     is_device = path.exists() and not path.is_file()
-    partial = path if is_device else path.with_name(f"{path.name}.partial")
+    target = path if is_device else Path(os.path.realpath(path))  # A link stays, and its file is replaced.
+    partial = target if is_device else target.with_name(f"{target.name}.partial")
     try:
         with partial.open("wb") as file:
             yield file
-        partial.replace(path)
+        partial.replace(target)
     except OSError as error:
         raise SetupError(f"can't write {path}: {error.strerror or error}") from None
     finally:

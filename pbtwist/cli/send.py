@@ -189,7 +189,7 @@ def _read(source: str, kind: type[Message] | None, raw: bool) -> Iterator[Any]:
 
 
 def _frames(name: str, data: bytes) -> list[bytes]:
-    framing = name.rpartition(".")[2]
+    framing = name.rpartition(".")[2].lower()
     if framing not in PREFIXES:
         return [data]
     framer = LengthFramer(framing)

@@ -227,3 +227,11 @@ def test_commands_start_without_the_heavy_libraries(filled, words):
     assert result.returncode == 0
     assert "click" in imported
     assert not imported & {"pyarrow", "duckdb", "twisted", "numpy", "google"}
+
+
+def test_an_export_through_a_link_replaces_the_file_and_keeps_the_link(filled, tmp_path):
+    (link := tmp_path / "latest.csv").symlink_to(file := tmp_path / "today.csv")
+    file.write_text("old")
+    run(filled, "export", "ports", "-s", "port", "-o", link, "--force")
+    assert link.is_symlink()
+    assert file.read_text().startswith("port\n")

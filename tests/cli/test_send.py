@@ -29,7 +29,7 @@ def test_every_form_of_input(collector):
     files = {
         "lines.json": b'\xef\xbb\xbf{"tm_name": "n", "tmCounter": 3}\r\n\r\n[{"tm_name": "n", "tm_counter": "4"}]\r\n',
         "payload.bin": proto(EXAMPLE)["TestMessage"](tm_name="n", tm_counter=6).SerializeToString(),
-        "envelopes.len32": len32([example(7), example(8)]),
+        "envelopes.LEN32": len32([example(7), example(8)]),
     }
     for name, data in files.items():
         (collector.folder / name).write_bytes(data)
@@ -37,7 +37,7 @@ def test_every_form_of_input(collector):
         send(collector, *TYPED, '{"tm_name": "n", "tm_counter": 1}', 'tm_name: "n" tm_counter: 2', "lines.json"),
         send(collector, *TYPED, input='# a comment\ntm_name: "n"\ntm_counter: 5\n'),
         send(collector, *TYPED, "--raw", "payload.bin"),
-        send(collector, "envelopes.len32"),
+        send(collector, "envelopes.LEN32"),
         send(
             collector,
             *TYPED,

@@ -25,7 +25,7 @@ from pbtwist.query.engine import Engine, Job, Limits
 from pbtwist.query.errors import CannotStart, QueryError
 from pbtwist.query.names import find_table
 from pbtwist.query.plan import Plan
-from pbtwist.query.request import Query, parse_query, series_query
+from pbtwist.query.request import Query, parse_query
 from pbtwist.query.sql import answers
 from pbtwist.query.sql.lookups import Lookup
 from pbtwist.query.times import SECOND
@@ -36,7 +36,7 @@ from pbtwist.status.overview import Overview
 from pbtwist.stores.contract import StoreAway, Table
 from pbtwist.web import requests
 from pbtwist.web.access import Tokens, may_see_all, require_owner
-from pbtwist.web.http import Outlet, as_error, as_json, base_url, chunks, hang_up, parameters
+from pbtwist.web.http import Outlet, as_error, as_json, base_url, chunks, hang_up
 from pbtwist.web.requests import takes
 from pbtwist.web.runner import Answer, KeptAnswers, QueryRunner
 
@@ -127,7 +127,7 @@ class Api:
     @app.route("/series", methods=["GET"])
     @takes("table", "select", "where", "from", "to", "points", "top")
     async def series(self, request: Request) -> None:
-        plan = await self._plan(lambda: series_query(parameters(request), self._now()))
+        plan = await self._plan(lambda: requests.series_query(request, self._now()))
         request.setHeader("x-bucket-seconds", str((plan.query.fields[0].bucket or 0) // SECOND))
         await self._answer(request, plan, layouts.series(plan))
 

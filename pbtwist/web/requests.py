@@ -16,8 +16,8 @@ from pbtwist.core.addresses import sender_name
 from pbtwist.core.rows import LATEST_TIME
 from pbtwist.core.text import suggestions, validation_text
 from pbtwist.query.errors import QueryError
-from pbtwist.query.fields import SelectedField, split_fields
-from pbtwist.query.request import Query, read_query
+from pbtwist.query.fields import BUCKET, SelectedField, split_fields
+from pbtwist.query.request import Query, bucket_for, read_query
 from pbtwist.query.terms import parse_conditions
 from pbtwist.query.times import parse_duration, parse_time
 from pbtwist.web.http import parameters
@@ -95,11 +95,22 @@ def statement(request: Request) -> str:
         raise QueryError(f'the body must be JSON such as {{"sql": "SELECT 1"}}: {why}') from None
 
 
+def series_query(request: Request, now: int) -> Query:
+    """Make the query for a chart, and choose its time buckets."""
+    start = parse_time(one(request, "from", "now-1h"), now, 1000)
+    if start > (end := parse_time(one(request, "to", "now"), now, 1000, end=True)):
+        raise QueryError("`from` is after `to`")
+    query = _query(request, now, *_table_and_fields(request), max(start, 0), max(end, 0))
+    if not any(field.is_aggregate for field in query.fields):
+        raise QueryError("a series needs an aggregate, such as AVG(name) or RATE(name)")
+    bucket = bucket_for(query.end - query.start, max(1, _count(request, "points", "300")))
+    fields = [SelectedField(BUCKET, "T", bucket=bucket), *query.fields]
+    return replace(query, fields=fields, top=_count(request, "top", "0") or None)
+
+
 def gauges_query(request: Request, now: int) -> Query:
-    if not (table := one(request, "table")) or not (fields := split_fields(every(request, "select"))):
-        raise QueryError("give `table`, and `select` at least once")
     start = max(0, now - parse_duration(one(request, "last", "5m")))
-    return _query(request, now, table, fields, start, now)
+    return _query(request, now, *_table_and_fields(request), start, now)
 
 
 def values_query(request: Request, now: int, table: str, column: str) -> Query:
@@ -109,6 +120,19 @@ def values_query(request: Request, now: int, table: str, column: str) -> Query:
     )
     query = _query(request, now, table, ["T"], start, end)
     return replace(query, fields=[SelectedField(column, column)], limit=MAX_VALUES)
+
+
+def _table_and_fields(request: Request) -> tuple[str, list[str]]:
+    if not (table := one(request, "table")) or not (fields := split_fields(every(request, "select"))):
+        raise QueryError("give `table`, and `select` at least once")
+    return table, fields
+
+
+def _count(request: Request, name: str, default: str) -> int:
+    text = one(request, name, default).strip()
+    if not (text.isdecimal() and len(text) < 10):
+        raise QueryError(f"`{name}` must be a whole number, and is {text[:100]!r}")
+    return int(text)
 
 
 def _query(request: Request, now: int, table: str, fields: list[str], start: int, end: int) -> Query:

@@ -2,6 +2,7 @@
 
 import base64
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -80,6 +81,18 @@ def _trusting(*certificates: x509.Certificate) -> str:
         return f"/proc/self/fd/{file.fileno()}"
 
 
+def is_cause(error: KafkaError) -> bool:
+    """The error that all brokers are down follows the one that says why, and would hide it."""
+    return error.code() != KafkaError._ALL_BROKERS_DOWN
+
+
+def unreachable(cluster: Cluster, errors: Iterable[KafkaError], failure: KafkaException) -> SetupError:
+    """A call that fails says only that it timed out. The first of the client's own `errors` may say why."""
+    return SetupError(
+        f"can't reach Kafka at {cluster.brokers}: {next(filter(is_cause, errors), failure.args[0]).str()}"
+    )
+
+
 def check_topics(cluster: Cluster, topics: list[str], timeout: float = 5) -> str:
     """Reach the brokers and the topics, and say what was found. It blocks, and creates nothing."""
     errors: list[KafkaError] = []
@@ -89,8 +102,7 @@ def check_topics(cluster: Cluster, topics: list[str], timeout: float = 5) -> str
         answers = {topic: producer.list_topics(topic, timeout).topics[topic].error for topic in topics}
     except KafkaException as failure:
         producer.poll(0)
-        why = next((each for each in errors if each.code() != KafkaError._ALL_BROKERS_DOWN), failure.args[0])
-        raise SetupError(f"can't reach Kafka at {cluster.brokers}: {why.str()}") from None
+        raise unreachable(cluster, errors, failure) from None
     finally:
         producer.close()
     if bad := [f"{topic} {TOPIC_TROUBLE.get(error.code(), error.str())}" for topic, error in answers.items() if error]:

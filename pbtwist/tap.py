@@ -92,9 +92,8 @@ class Collector(Component):
         super().__init__(Context(cast(Reactor, reactor), config := load()))
         self.journal = Journal(self.context)
         self.senders = Senders(self.context, self.journal)
-        has_rows = config.listeners or config.subscribe or config.consume or config.ves.rows
         self._embedded: EmbeddedStore | None = None
-        self.rows = RowSink(self.journal, self._store(), DIALECTS) if has_rows else None
+        self.rows = RowSink(self.journal, self._store(), DIALECTS) if config.uses_store else None
         self.reloader = Reloader(self, load)
         for component in self.components():
             component.setServiceParent(self)

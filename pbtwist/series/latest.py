@@ -16,7 +16,20 @@ import pyarrow as pa
 
 from pbtwist.core.roles import Role, is_marker, roles_in
 from pbtwist.core.rows import ARRIVED, SOURCE, TIME, Column
-from pbtwist.series.arrays import NEVER, Hashes, Ints, Mask, any_of, count_in, mix, numbered, offsets, portions, runs
+from pbtwist.series.arrays import (
+    NEVER,
+    Hashes,
+    Ints,
+    Mask,
+    among,
+    any_of,
+    count_in,
+    mix,
+    numbered,
+    offsets,
+    portions,
+    runs,
+)
 from pbtwist.series.blocks import Block, Header
 from pbtwist.series.deletes import Deletes
 from pbtwist.series.frames import Counted, Frame, T, expanded_size, field, hashed, only, plain, whole
@@ -271,13 +284,13 @@ class Latest:
                 continue
             if not self._view.in_order(bundle):
                 for rows in self._from_rows(bundle, window, ()):
-                    own = np.flatnonzero(np.isin(rows.keys.family, families))
+                    own = np.flatnonzero(among(rows.keys.family, families))
                     places, firsts = numbered(rows.keys.key[own])
                     yield rows.keys.take(own[firsts]), places, rows.times[own]
                 continue
             block = self._view.block(bundle)
             keys = self._keys(block.directory.keys, block.directory.tags)
-            entries = np.flatnonzero(self._entries(block, window) & np.isin(keys.family, families))
+            entries = np.flatnonzero(self._entries(block, window) & among(keys.family, families))
             for frame, of in self._usable_rows(block, entries, window, [T]):
                 yield keys.take(slice(of[0], of[-1] + 1)), of - of[0], whole(frame[T]).to_numpy()
 

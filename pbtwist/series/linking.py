@@ -76,7 +76,7 @@ def chained(series: Ints, before: Ints, after: Ints) -> tuple[Ints, Ints]:
 
 def _candidates(times: Ints, values: Numbers, series: Ints, keys: Keys, slack: int) -> tuple[Ints, Ints]:
     found = [_links_in(times, values, series, *lane, slack) for lane in _lanes(times, values, series, keys)]
-    before, after = map(np.concatenate, zip(*found, strict=True))
+    before, after = np.hstack([np.empty((2, 0), np.int64), *map(np.array, found)])
     return before, after
 
 
@@ -106,13 +106,15 @@ def _lanes(times: Ints, values: Numbers, series: Ints, keys: Keys) -> Iterator[t
         yield rows, numbered(rest)[0][series[rows]], np.asarray(blanks)
 
     # Where a message has several entries whose ids never recur, the smallest counter follows the smallest, and so on.
-    rows = np.flatnonzero(((np.bincount(series, minlength=len(keys.key)) == 1) & (keys.ids != 0))[series])
-    rest = numbered(keys.key - keys.ids)[0][series[rows]]
-    order = np.lexsort([values[rows], times[rows], rest])
-    rows, rest = rows[order], rest[order]
-    bounds = runs(rest, times[rows])
-    places = np.arange(len(rows)) - bounds[owners(bounds)]
-    yield rows, numbered(rest * len(rows) + places)[0], np.zeros(len(keys.key), np.int64)
+    # That is tried among those whose other tags are equal, and among all, since one entry's tags may change meanwhile.
+    single = np.flatnonzero(((np.bincount(series, minlength=len(keys.key)) == 1) & (keys.ids != 0))[series])
+    for alike in (keys.key - keys.ids, keys.family) if len(single) else ():
+        rest = numbered(alike)[0][series[single]]
+        order = np.lexsort([values[single], times[single], rest])
+        rows, rest = single[order], rest[order]
+        bounds = runs(rest, times[rows])
+        places = np.arange(len(rows)) - bounds[owners(bounds)]
+        yield rows, numbered(rest * len(rows) + places)[0], np.zeros(len(keys.key), np.int64)
 
 
 def _links_in(

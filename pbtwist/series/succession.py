@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from pbtwist.series.arrays import NEVER, SECOND, Hashes, Ints, Mask, look_up, mix, numbered
+from pbtwist.series.arrays import NEVER, SECOND, Hashes, Ints, Mask, among, look_up, mix, numbered
 from pbtwist.series.groups import TooManySeries
 from pbtwist.series.identity import Keys
 
@@ -43,7 +43,7 @@ def successors(read: Read, families: Hashes, keys: Hashes, times: Ints, start: i
             np.minimum.at(found, ascending.searchsorted(rows), then)
         return found[ascending.searchsorted(asked)]
     if len(different) > 1:
-        shares = [(np.isin(families, some), start, end) for some in np.array_split(different, 4)]
+        shares = [(among(families, some), start, end) for some in np.array_split(different, 4)]
     elif end - start > CONTEXT:
         middle = (start + end) // 2
         shares = [(times <= middle, start, middle), (times > middle, middle + 1, end)]

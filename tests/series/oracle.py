@@ -114,13 +114,15 @@ def lanes(by_key, columns):
             if len(parts) > 1:
                 yield sorted(reading for part in parts for reading in part), free
 
-    ranks, alike = Counter(), defaultdict(list)
-    for reading in sorted(readings[0] for key, readings in by_key.items() if key.ids and len(readings) == 1):
-        rest = reading.key.without(dict(reading.key.ids))
-        ranks[rest, reading.time] += 1
-        alike[rest, ranks[rest, reading.time]].append(reading)
-    for lane in alike.values():
-        yield lane, []
+    single = sorted(readings[0] for key, readings in by_key.items() if key.ids and len(readings) == 1)
+    for free in (lambda key: dict(key.ids)), (lambda key: soft):
+        ranks, alike = Counter(), defaultdict(list)
+        for reading in single:
+            rest = reading.key.without(free(reading.key))
+            ranks[rest, reading.time] += 1
+            alike[rest, ranks[rest, reading.time]].append(reading)
+        for lane in alike.values():
+            yield lane, []
 
 
 def rate_between(a, b):

@@ -8,7 +8,7 @@ from pbtwist.query.errors import BadField, Gone, QueryError
 from pbtwist.query.names import Columns, find_table, nearest
 from pbtwist.query.sql.lookups import Lookup
 from pbtwist.query.sql.relations import LookupTable, Supplied
-from pbtwist.query.sql.stored import Latest, Rates, Rows, Span, Stored
+from pbtwist.query.sql.stored import LatestTable, RatesTable, RowsTable, Span, Stored
 from pbtwist.query.sql.syntax import LENGTH, MOMENT, Node, Writer, called, folded, is_constant, literal_of, quoted
 from pbtwist.query.times import parse_duration, parse_time
 from pbtwist.series.identity import Identity
@@ -34,7 +34,7 @@ class Catalogue:
         """A lookup comes first, so that no sender can take its name."""
         if lookup := self._lookups.get(folded(name)):
             return self._noted(LookupTable(self._writer.name(), lookup))
-        return self._noted(Rows(self._writer.name(), Columns(self._stored(name))))
+        return self._noted(RowsTable(self._writer.name(), Columns(self._stored(name))))
 
     def function(self, call: Node) -> Supplied:
         usage = QueryError(_USAGE[name := called(call)])
@@ -47,14 +47,14 @@ class Catalogue:
             raise usage
         table = self._stored(texts[0] or "")
         stored, gap = Columns(table), self._writer.name()
-        if "." not in (column := Rows(gap, stored).find(texts[1] or "") or stored.find(texts[1] or "")):
+        if "." not in (column := RowsTable(gap, stored).find(texts[1] or "") or stored.find(texts[1] or "")):
             raise BadField(f"{name}() needs a field, and {column} is none")
         span = self._span(name, named)
         schemas = Identity(table, self._series.keys(table.name)).described()
         keys = [key for each in schemas for key in (*each["keys"], *each["tags"])]
         if name == "latest":
-            return self._noted(Latest(gap, stored, keys, column, span))
-        return self._noted(Rates(gap, stored, keys, column, self._width(given[2]) if given[2:] else None, span))
+            return self._noted(LatestTable(gap, stored, keys, column, span))
+        return self._noted(RatesTable(gap, stored, keys, column, self._width(given[2]) if given[2:] else None, span))
 
     @cached_property
     def _tables(self) -> list[Table]:

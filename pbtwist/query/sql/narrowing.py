@@ -14,7 +14,7 @@ from pbtwist.core.rows import LATEST_TIME, Column
 from pbtwist.query.inputs import Fields
 from pbtwist.query.sql.relations import Join, LookupTable, Relation, Supplied, relations_in
 from pbtwist.query.sql.scopes import Bound, Scope
-from pbtwist.query.sql.stored import Rates, Stored, Wanted
+from pbtwist.query.sql.stored import RatesTable, Stored, Wanted
 from pbtwist.query.sql.syntax import (
     MOMENT,
     Node,
@@ -79,7 +79,7 @@ class Narrowing:
             own = [each.what for each in found if each.table is first]
             if isinstance(first, Stored) and (on_time := [each for each in own if isinstance(each, _TimeTest)]):
                 self._on_time.append((first, condition, on_time))
-            elif isinstance(first, Rates) and 0 < len(own) == len(found):
+            elif isinstance(first, RatesTable) and 0 < len(own) == len(found):
                 self._remove(first, condition)  # The series are chosen before their rates are added up.
         self._pass_down(scope, scope.source, _with_derived(tests, equal), find)
 
@@ -113,7 +113,7 @@ class Narrowing:
         sql = f"({' OR '.join(f'({text})' for text in texts)})"
         # A cast may fail on a series that the statement would never come to. Except for rates, the condition is
         # still in the statement, so such a series can be left for that to decide.
-        return sql if isinstance(table, Rates) else f"coalesce(TRY({sql} IS TRUE), true)"
+        return sql if isinstance(table, RatesTable) else f"coalesce(TRY({sql} IS TRUE), true)"
 
     def _tests_in(self, scope: Scope, may_be_absent: Callable[[Stored], bool], condition: Node) -> Iterator[_Test]:
         if limits := _time_limits(scope, condition):

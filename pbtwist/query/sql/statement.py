@@ -13,9 +13,9 @@ from pbtwist.query.sql.narrowing import Narrowing
 from pbtwist.query.sql.relations import LookupTable, Supplied
 from pbtwist.query.sql.scopes import Binder
 from pbtwist.query.sql.stored import Stored
-from pbtwist.query.sql.sums import Sums
+from pbtwist.query.sql.sums import SumsRewriter
 from pbtwist.query.sql.syntax import Writer, parse, quoted, without_gaps
-from pbtwist.query.sql.totals import Totals
+from pbtwist.query.sql.totals import TotalsRewriter
 
 _NO_COLUMN = re.compile(r'(?:Referenced column|does not have a column named|^Column) "(.*?)"(?: not found| does not|$)')
 _HINTS = {
@@ -43,8 +43,8 @@ class Statement:
         narrowing = Narrowing(writer)
         for scope in binder.scopes:
             narrowing.survey(scope)
-        totals = [Totals(scope, writer, functions.aggregates) for scope in binder.scopes]
-        sums = [Sums(scope, writer, functions.aggregates) for scope in binder.scopes]
+        totals = [TotalsRewriter(scope, writer, functions.aggregates) for scope in binder.scopes]
+        sums = [SumsRewriter(scope, writer, functions.aggregates) for scope in binder.scopes]
         for item, title in binder.titles:
             item["alias"] = title().replace("count_star()", "count(*)")
         stored = [each for each in self._supplied if isinstance(each, Stored)]

@@ -101,7 +101,7 @@ class _HintedInput(RowInput):
         return f"(({self._field(ID_HIGH)}::UHUGEINT << 64) | ({low}))::UUID"
 
 
-class Rows(Stored):
+class RowsTable(Stored):
     source: _HintedInput
 
     def __init__(self, gap: str, stored: Columns) -> None:
@@ -133,7 +133,7 @@ class _OfSeries(Stored):
         return [name for name in self.tags if name in mentioned or name in self.keys]
 
 
-class Rates(_OfSeries):
+class RatesTable(_OfSeries):
     source: RateInput
     RESULTS = ("rate", "increase")
 
@@ -214,7 +214,7 @@ class Rates(_OfSeries):
         session.db.register(source.name, schema, read)
 
 
-class Latest(_OfSeries):
+class LatestTable(_OfSeries):
     source: LatestInput
 
     def __init__(self, gap: str, stored: Columns, keys: Sequence[str], column: str, span: Span) -> None:

@@ -7,19 +7,19 @@ The rates of series don't simply add up: one that takes over from another would 
 from collections.abc import Collection
 
 from pbtwist.query.sql.scopes import Scope
-from pbtwist.query.sql.stored import Rates
+from pbtwist.query.sql.stored import RatesTable
 from pbtwist.query.sql.syntax import RANDOM, Node, Writer, arguments, called, is_constant, references, walk
 
 
-class Sums:
-    """Making it looks at the SELECT. `use` changes it, once `Totals` has had its turn."""
+class SumsRewriter:
+    """Making it looks at the SELECT. `use` changes it, once `TotalsRewriter` has had its turn."""
 
     def __init__(self, scope: Scope, writer: Writer, aggregates: Collection[str]) -> None:
         self._writer = writer
-        self._sums: list[tuple[Rates, Node, set[int]]] = []
+        self._sums: list[tuple[RatesTable, Node, set[int]]] = []
         """Each has its table, its `rate`, and the ids of the nodes in its FILTER."""
         self._aggregated: set[int] = set()  # These nodes are about groups, and so have no say in what the groups are.
-        tables = [each for each in scope.relations if isinstance(each, Rates)]
+        tables = [each for each in scope.relations if isinstance(each, RatesTable)]
         if not tables or scope.node["sample"] or any(called(node) in RANDOM for node in walk(scope.node)):
             return
         nodes = (node for clause in scope.clauses() for node in walk(clause, into_queries=False))
@@ -41,7 +41,7 @@ class Sums:
                 self._writer.replace(node, table.rate_by(frozenset(deciding)))
 
 
-def summed(scope: Scope, table: Rates, call: Node) -> Node | None:
+def summed(scope: Scope, table: RatesTable, call: Node) -> Node | None:
     """If the call is a sum of the table's `rate` or `increase`, perhaps times or over constants, return that column."""
     is_plain = not (call["distinct"] or call["export_state"] or call["order_bys"]["orders"])
     if not (is_plain and called(call) == "sum" and len(arguments(call)) == 1):
@@ -52,4 +52,4 @@ def summed(scope: Scope, table: Rates, call: Node) -> Node | None:
         if not (is_constant(right) or (called(node) == "*" and is_constant(left))):
             return None
         node = left if is_constant(right) else right
-    return node if any(own is table and column in Rates.RESULTS for own, column in scope.bound(node)) else None
+    return node if any(own is table and column in RatesTable.RESULTS for own, column in scope.bound(node)) else None

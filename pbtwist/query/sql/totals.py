@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from pbtwist.query.sql.narrowing import leading
 from pbtwist.query.sql.scopes import Scope
-from pbtwist.query.sql.stored import Rates, Rows, Stored
+from pbtwist.query.sql.stored import RatesTable, RowsTable, Stored
 from pbtwist.query.sql.sums import summed
 from pbtwist.query.sql.syntax import (
     LENGTH,
@@ -60,7 +60,7 @@ class _Bucket(NamedTuple):
     floors: bool = False  # Its value is the start of that length of time, if that divides a day.
 
 
-class Totals:
+class TotalsRewriter:
     """Making it looks at the SELECT. `use` changes it, once the tables are open."""
 
     def __init__(self, scope: Scope, writer: Writer, aggregates: Collection[str]) -> None:
@@ -71,7 +71,7 @@ class Totals:
         self._keys: set[str | None] = set()
         self._of_groups: set[int] = set()  # These names stand for a key or an alias, as in HAVING rate > 0.
         self._possible = False
-        if not isinstance(table := self._table, Rows | Rates) or scope.node["sample"]:
+        if not isinstance(table := self._table, RowsTable | RatesTable) or scope.node["sample"]:
             return
         nodes = [node for clause in scope.clauses() for node in walk(clause, into_queries=False)]
         calls = [node for node in nodes if called(node) in aggregates]
@@ -88,7 +88,7 @@ class Totals:
         self._possible = all(self._take(call) for call in calls)
         if having := scope.node["having"]:
             self._of_groups = set(map(id, references(having))) - {id(node) for call in calls for node in walk(call)}
-        if isinstance(table, Rows):
+        if isinstance(table, RowsTable):
             self._buckets = list(filter(None, map(self._bucket, nodes)))
         elif scope.source is table and len(ranked := list(filter(None, map(self._percentile, calls)))) == len(calls):
             self._ranked, self._keys = ranked, set(map(self._own, self._grouping(aggregates)))
@@ -100,17 +100,17 @@ class Totals:
                 moment = ".".join(map(quoted, time["column_names"]))
                 self._writer.replace(call, f"make_timestamptz(epoch_us({moment}) // {length} * {length})")
         table = self._table
-        if self._ranked and isinstance(table, Rates):
+        if self._ranked and isinstance(table, RatesTable):
             self._use_percentiles(table)
         if not (self._possible and isinstance(table, Stored)) or table.whole:
             return
         totalled = {id(node) for each in self._totals for part in arguments(each.call) for node in references(part)}
         rest = [each for each in table.mentions if id(each.node) not in totalled]
-        if isinstance(table, Rates):
-            if not any(each.column in Rates.RESULTS and id(each.node) not in self._of_groups for each in rest):
+        if isinstance(table, RatesTable):
+            if not any(each.column in RatesTable.RESULTS and id(each.node) not in self._of_groups for each in rest):
                 table.keys = []
             return
-        assert isinstance(table, Rows)
+        assert isinstance(table, RowsTable)
         widths = {id(each.time): math.gcd(each.width() or 1, DAY) for each in self._buckets}
         times = [widths.get(id(each.node), 1) for each in rest if each.column == "T"]
         columns = [each.column for each in self._totals if each.column]
@@ -120,7 +120,7 @@ class Totals:
                 table.forget(node for part in arguments(total.call) for node in references(part))
                 self._writer.replace(total.call, self._from_totals(table, total))
 
-    def _use_percentiles(self, table: Rates) -> None:
+    def _use_percentiles(self, table: RatesTable) -> None:
         """Percentiles can't be combined, so the groups must be exactly those of the table's tags that are mentioned."""
         taken = [node for call, _, _ in self._ranked for node in references(call)]
         rest = {each.column for each in table.mentions if id(each.node) not in set(map(id, taken))}
@@ -161,11 +161,11 @@ class Totals:
         name, given, table = called(call), arguments(call), self._table
         column = self._own(given[0]) if len(given) == 1 else None
         plain = not (call["distinct"] or call["export_state"] or call["order_bys"]["orders"])
-        if isinstance(table, Rates):
+        if isinstance(table, RatesTable):
             if summed(self._scope, table, call):
                 self._totals.append(_Total(call, None, None))
                 return True
-        elif isinstance(table, Rows) and plain and (not call["filter"] or is_steady(call["filter"])):
+        elif isinstance(table, RowsTable) and plain and (not call["filter"] or is_steady(call["filter"])):
             is_field = column and "." in column and not table.narrows_by(column)
             if name == "count_star" or (is_field and name in _FROM_TOTALS):
                 self._totals.append(_Total(call, column, call["filter"] and self._writer.text(call["filter"])))
@@ -189,7 +189,7 @@ class Totals:
             return None
         return _Bucket(node, time, lambda: _PARTS[name], floors and name in _UNITS)
 
-    def _from_totals(self, table: Rows, total: _Total) -> str:
+    def _from_totals(self, table: RowsTable, total: _Total) -> str:
         only, column = f" FILTER ({total.only()})" if total.only else "", total.column or "T"
 
         def joined(join: str, function: Function) -> str:

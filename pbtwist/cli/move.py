@@ -49,6 +49,7 @@ def _move(config: Config, delete: bool) -> None:
     scratch, keyspace = config.data_dir / MOVE, config.cassandra.keyspace
     with folder.opened(config) as (source, destination):
         series, tables = SeriesStore(source, lambda: config.types), source.tables()
+        folder.require_no_misspelling(source, destination)
 
         def go_through(writes: Writes | None) -> Outcome:
             with progress(count_rows(series), lambda rows: counted(rows, "row")) as advance:

@@ -26,6 +26,21 @@ def test_a_name_that_covers_no_table_is_told_once_a_day(tmp_path):
     store._close()
 
 
+def test_a_name_that_spares_rows_is_a_problem_until_it_covers_a_table(tmp_path):
+    types = dict.fromkeys(["demo.Router2", "demo.Switch"], TypeSettings(retention=900 * DAY))
+    config = Config(data_dir=tmp_path, retention=DAY, types=types)
+    store = EmbeddedStore(Context(clock := Clock(), config, worker=lambda *_: maybeDeferred))
+    store._write([make_rows({N: [1]}, table=TableName("demo.Router", "demo.Router"))])
+    (watch := UnusedRetentions(store)).startService()
+    clock.advance(60)
+    (problem,) = watch.status()
+    assert '"demo.Router2"] covers no table, and seems meant for StatTable.demo.Router.demo.Router,' in problem.text
+    store._write([make_rows({N: [1]}, 2, table=TableName("demo.Router2", "demo.Router2"))])
+    clock.advance(60)
+    assert not list(watch.status())
+    store._close()
+
+
 def test_rejects_stay_for_the_longest_retention_and_at_least_a_week(tmp_path):
     for longest, days in [(1, 7), (10, 10), (float("inf"), 13)]:
         (folder := tmp_path / str(longest)).mkdir()

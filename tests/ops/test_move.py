@@ -210,6 +210,18 @@ def test_retention_on_cassandra_counts_from_the_first_arrival(stores, cassandra)
         assert sorted((name, round(ttl / 3600)) for name, ttl in found) == [("M", 8), ("M", 28), ("M", 47), ("S", 9)]
 
 
+def test_rows_that_a_misspelt_name_was_to_keep_are_not_left_out(stores):
+    collector, embedded, destination = stores
+    embedded.write(make_rows({N: [1], ARRIVED: [now() - 50 * HOUR]}, table=(table := TableName("Router", "Router"))))
+    embedded.close()
+    collector.config_file.write_text('retention = "48h"\n[types.Ruoter]\nretention = "forever"')
+    result = collector.cli("move", "--delete", *collector.flags)
+    assert result.returncode and "seems meant for StatTable.Router.Router" in result.stderr
+    collector.config_file.write_text('retention = "48h"\n[types.Router]\nretention = "forever"')
+    assert move(collector) == (1, 0)
+    assert destination.read(N, table=table) == [1]
+
+
 def test_newer_flags_on_cassandra_stay(stores):
     collector, embedded, destination = stores
     embedded.write(make_rows({NAME: ["old"], N: [1], TIME: [NOON]}))

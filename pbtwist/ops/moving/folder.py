@@ -47,6 +47,18 @@ def opened(config: Config) -> Iterator[tuple[EmbeddedStore, CassandraStore]]:
             (folder / MOVE).rmdir()
 
 
+def require_no_misspelling(source: EmbeddedStore, destination: CassandraStore) -> None:
+    """The rows that a misspelt name was to keep would be left out as expired, and then deleted with the store."""
+    own = [table.name for table in source.tables()]
+    stored = [*own, *(table.name for table in destination.tables())]
+    for table in own:
+        if names := source.retention.misspelt_for(table, stored):
+            raise SetupError(
+                f'the `retention` of [types."{names[0]}"] covers no table, and seems meant for {table}; mend the name,'
+                " or leave it out of the settings for the move"
+            )
+
+
 def delete(source: EmbeddedStore, folder: Path) -> None:
     """The tables go first, so that a kill leaves a smaller store and not a damaged one."""
     for table in source.tables():

@@ -23,7 +23,7 @@ from pbtwist.series.views import PIECE_BYTES, Condition, SeriesStore
 class Feeds:
     """The query's database tests the conditions on tags, and `progress` is told of the rows that are read.
 
-    `warnings` gets each counter's from the first pass over it, which for a `top` is the one that sees all series.
+    `warnings` gets each counter's from the first pass that has any. For a `top`, the first sees all series.
     """
 
     def __init__(
@@ -81,7 +81,8 @@ class Feeds:
         with self._series.view(self._table, progress=self._progress) as view:
             rates = Rates(view, question)
             yield from (pa.record_batch(arrays, schema) for arrays in rates.batches())
-        self._warnings.setdefault(source.counter[0].name, rates.warnings)
+        if rates.warnings:  # An export reads a day at a time, and any of them may be the first with a warning.
+            self._warnings.setdefault(source.counter[0].name, rates.warnings)
 
     def _condition(self, own: Filter) -> Condition | None:
         if not own.fields:

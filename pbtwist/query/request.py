@@ -1,11 +1,11 @@
-"""Reads a query from its JSON, or from the parameters of a chart's URL, or raises QueryError.
+"""Reads a query from its JSON, or raises QueryError.
 
 Its structure is checked here, and its names in `plan`.
 """
 
 import codecs
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import time
 from decimal import Decimal
 from typing import Annotated, Literal
@@ -15,13 +15,12 @@ import msgspec
 from pbtwist.core.rows import LATEST_TIME
 from pbtwist.core.text import suggestions, unknown_field, validation_text
 from pbtwist.query.errors import QueryError
-from pbtwist.query.fields import BUCKET, SelectedField, parse_field, split_fields
+from pbtwist.query.fields import SelectedField, parse_field
 from pbtwist.query.terms import MAX_TERMS, Op, parse_conditions
 from pbtwist.query.times import SECOND, instant_in, parse_time
 
 MAX_FIELDS = 2048
 
-_PARAMETERS = ("table", "select", "where", "from", "to", "points", "top")
 _DAY = 86400
 _BUCKETS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
 
@@ -154,49 +153,6 @@ def _term(term: _JsonTerm, now: int) -> Term:
     first, last = instant_in(low, now, zone, end=False), instant_in(high, now, zone2, end=True)
     period = None if first is None or last is None else (first, last)
     return Term(term.name, Op(term.op), low, high if is_range else "", period)
-
-
-def series_query(parameters: Mapping[str, Sequence[str]], now: int) -> Query:
-    """Make the query for a chart, and choose its time buckets.
-
-    An empty parameter counts as absent, as that is what an unset Grafana variable gives.
-    """
-    for name in parameters.keys() - set(_PARAMETERS):
-        raise QueryError(f"there is no parameter {name!r}; try {suggestions(name, _PARAMETERS)}")
-
-    def every(name: str) -> list[str]:
-        return [value for value in parameters.get(name, ()) if value.strip()]
-
-    def one(name: str, default: str = "") -> str:
-        values = every(name) or [default]
-        if len(values) > 1 or not values[0]:
-            raise QueryError(f"give `{name}` once")
-        return values[0]
-
-    def count(name: str, default: str) -> int:
-        text = one(name, default).strip()
-        if not (text.isdecimal() and len(text) < 10):
-            raise QueryError(f"`{name}` must be a whole number, and is {text!r}")
-        return int(text)
-
-    start, end = parse_time(one("from", "now-1h"), now, 1000), parse_time(one("to", "now"), now, 1000, end=True)
-    if start > end:
-        raise QueryError("`from` is after `to`")
-    body = {
-        "table": one("table"),
-        "select_fields": split_fields(every("select")),
-        "where": parse_conditions(every("where")),
-        "start_time": max(start, 0),
-        "end_time": max(end, 0),
-        "top": count("top", "0"),
-    }
-    if not body["select_fields"]:
-        raise QueryError("give `select` at least once")
-    query = read_query(body, now)
-    if not any(field.is_aggregate for field in query.fields):
-        raise QueryError("a series needs an aggregate, such as AVG(name) or RATE(name)")
-    bucket = bucket_for(query.end - query.start, max(1, count("points", "300")))
-    return replace(query, fields=[SelectedField(BUCKET, "T", bucket=bucket), *query.fields])
 
 
 def bucket_for(length: int, points: int) -> int:

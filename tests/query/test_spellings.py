@@ -5,11 +5,13 @@ from contextlib import suppress
 from datetime import timedelta, timezone
 
 import pytest
+from twisted.web.test.requesthelper import DummyRequest
 
 from pbtwist.query.errors import QueryError
-from pbtwist.query.request import bucket_for, parse_query, series_query
+from pbtwist.query.request import bucket_for, parse_query
 from pbtwist.query.terms import parse_conditions
 from pbtwist.query.times import parse_time
+from pbtwist.web.requests import series_query
 from tests.query.support import NOW, ListStore, S, attribute, row, tag
 
 MAY = 1_779_028_200 * S  # 2026-05-17 14:30 UTC
@@ -214,8 +216,9 @@ def test_nonsense_is_only_ever_a_query_error(ask):
         with suppress(QueryError):
             ask(store, *select, **more)
             answered += 1
+        request = DummyRequest([])
+        request.args = {b"table": [b"M"], b"select": [field.encode(errors="replace") for field in select]}
+        request.addArg(rng.choice([b"from", b"top", b"where"]), str(term["value"]).encode(errors="replace"))
         with suppress(QueryError):
-            series_query(
-                {"table": ["M"], "select": select, rng.choice(["from", "top", "where"]): [str(term["value"])]}, NOW
-            )
+            series_query(request, NOW)
     assert answered > 50

@@ -18,7 +18,7 @@ from pbtwist.core.text import printable
 from pbtwist.query.errors import QueryError
 from pbtwist.query.remote import BROKEN_OFF, DEFAULT_URL, Remote, pieces, token_from, warnings_in
 
-__all__ = ["BROKEN_OFF", "ApiClient", "calls_api", "complete_column", "complete_table", "pieces"]
+__all__ = ["BROKEN_OFF", "ApiClient", "calls_api", "complete_column", "complete_table", "pieces", "show_warnings"]
 
 _add_options = option_group(
     click.option("--api", metavar="URL", envvar="PBTWIST_API", default=DEFAULT_URL, show_default=True,
@@ -70,8 +70,12 @@ class ApiClient:
                 yield response
         except QueryError as error:
             raise click.ClickException(str(error)) from None
-        for warning in warnings_in(response):
-            click.echo(f"Warning: {printable(warning)}", err=True)
+        show_warnings(warnings_in(response))
+
+
+def show_warnings(warnings: list[str]) -> None:
+    for warning in warnings:
+        click.echo(f"Warning: {printable(warning)}", err=True)
 
 
 def calls_api(command: Command) -> Command:

@@ -12,7 +12,7 @@ from typing import IO, Any
 import click
 
 from pbtwist.cli.answers import copy_csv
-from pbtwist.cli.api_client import BROKEN_OFF, ApiClient, calls_api
+from pbtwist.cli.api_client import BROKEN_OFF, ApiClient, calls_api, pieces, show_warnings
 from pbtwist.cli.progress import interrupt_on_sigterm
 from pbtwist.cli.selection import ListCommand, Selection, selects_rows
 from pbtwist.core.errors import SetupError
@@ -63,9 +63,12 @@ def export(client: ApiClient, selection: Selection, output: Path, style: str | N
         with client.call("POST", f"export?format={'csv' if style == 'csv' else 'arrow'}", body) as response:
             for written in (copy_csv if style == "csv" else _write_parquet)(response, file):
                 bar.update(task, completed=written)
+            list(pieces(response))  # Arrow's stream ends first, and the warnings are ready when the response has.
     click.echo(f"Wrote {counted(written, 'row')}" + f" to {output}" * (str(output) != "-"), err=True)
+    if not plain and (name := response.headers.get("x-export-id")):
+        show_warnings(client.get(f"export/{name}")["warnings"])
     if not written and not is_counted:
-        with suppress(click.ClickException):  # An export has no warnings, so the reason comes from a query's.
+        with suppress(click.ClickException):  # Only a query looks for the reason why it has no rows.
             list(client.rows(body | {"limit": 1}))
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import IO
 from weakref import WeakSet
 
+from cachetools import TTLCache
 from klein import Klein
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.threads import blockingCallFromThread
@@ -22,7 +24,7 @@ from pbtwist.core.text import printable
 from pbtwist.query import layouts, listings, prometheus
 from pbtwist.query.emptiness import explained_answer
 from pbtwist.query.engine import Engine, Job, Limits
-from pbtwist.query.errors import CannotStart, QueryError
+from pbtwist.query.errors import CannotStart, Gone, QueryError
 from pbtwist.query.names import find_table
 from pbtwist.query.plan import Plan
 from pbtwist.query.request import Query, parse_query
@@ -38,7 +40,7 @@ from pbtwist.web import requests
 from pbtwist.web.access import Tokens, may_see_all, require_owner
 from pbtwist.web.http import Outlet, as_error, as_json, base_url, chunks, hang_up
 from pbtwist.web.requests import takes
-from pbtwist.web.runner import Answer, KeptAnswers, QueryRunner
+from pbtwist.web.runner import KEEP_SECONDS, MAX_KEPT, Answer, KeptAnswers, QueryRunner
 
 MAX_HEADER_WARNINGS = 2
 """Proxies allow headers only a few kilobytes."""
@@ -64,6 +66,7 @@ class Api:
         self._catalogue = context.worker(context.reactor, "catalogue", 2)  # A listing must not wait behind queries.
         self._listings = context.worker(context.reactor, "listings")  # Nor may a query wait behind a long listing.
         self._exports: WeakSet[Outlet] = WeakSet()
+        self._exported: TTLCache[str, list[str]] = TTLCache(MAX_KEPT, KEEP_SECONDS, context.reactor.seconds)
 
     @app.handle_errors(Exception)  # type: ignore[arg-type]
     def failed(self, request: Request, failure: Failure) -> bytes:
@@ -146,10 +149,24 @@ class Api:
             raise QueryError("an export comes in the store's order, and can't be sorted")
         request.setHeader("content-type", answers.FORMATS[style])
         stream = self._engine.stream_csv if style == "csv" else self._engine.stream_arrow
+        # The headers go before the rows are read, so they can only say where the warnings will be.
+        request.setHeader("x-export-id", name := secrets.token_hex(16))
         with Outlet(request, self._reactor) as outlet:
             self._exports.add(outlet)
             write = partial(blockingCallFromThread, self._reactor, outlet.write)  # type: ignore[arg-type]
-            await self._runner.run(lambda job: stream(plan, job, write), timed=False)
+
+            def work(job: Job) -> list[str]:
+                stream(plan, job, write)
+                return job.warnings()
+
+            self._exported[name] = await self._runner.run(work, timed=False)
+
+    @app.route("/export/<name>", methods=["GET"])
+    @takes()
+    def exported(self, request: Request, name: str) -> bytes:
+        if (warnings := self._exported.get(name)) is None:
+            raise Gone(f"no export {name[:100]!r} has ended in the last {KEEP_SECONDS} s")
+        return as_json(request, {"warnings": warnings})
 
     @app.route("/compact", methods=["POST"])
     @app.route("/table/<name>/compact", methods=["POST"])

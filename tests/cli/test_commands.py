@@ -235,3 +235,20 @@ def test_an_export_through_a_link_replaces_the_file_and_keeps_the_link(filled, t
     run(filled, "export", "ports", "-s", "port", "-o", link, "--force")
     assert link.is_symlink()
     assert file.read_text().startswith("port\n")
+
+
+def test_an_export_says_that_a_rate_has_left_intervals_out(start):
+    """The counter is sound until some time into its second day. Then two programs report under one name."""
+    collector, schema = start(), proto('syntax = "proto3"; message Worker { string name = 1; uint64 jobs = 2; }')
+    readings = [(86_400 + n * 2000, n + (n % 2 * 10**6 if n > 60 else 0)) for n in range(80)]
+    collector.send_tcp(*(schema.envelope("Worker", {"name": "w", "jobs": n}, at * 10**6) for at, n in readings))
+    collector.settle(80)
+
+    def export(file, *more):
+        result = run(collector, "export", "Worker", "-s", "T=1h", "RATE(jobs)", "-o", file, *more)
+        assert result.returncode == 0
+        return result.stderr
+
+    for file in ("all.csv", "all.parquet"):
+        assert "falls too often to be one counter" in export(file)
+    assert "Warning" not in export("sound.csv", "--start-time", "1970-01-02", "--end-time", "1970-01-02")

@@ -41,6 +41,8 @@ from pbtwist.stores.contract import NewBlock
 
 PAGE_ROWS = 1 << 16
 _PAGE_BYTES = 8 << 20
+_SHORTER = 4
+"""Pages of times are this many times shorter. Series share them, so they are few, and most queries need only one."""
 _BUFFERED_BYTES = 24 << 20
 """Summaries wait for a full page, unless all of them together take more than this."""
 
@@ -221,7 +223,7 @@ class BlockWriter:
     def _add(self, section: str, **columns: Any) -> None:
         if len(frame := pa.table(columns)):
             self._waiting[section].append(frame)
-            if sum(map(len, self._waiting[section])) >= PAGE_ROWS:
+            if sum(map(len, self._waiting[section])) >= PAGE_ROWS // (_SHORTER if section == "times" else 1):
                 self._flush(section)
 
     def _flush(self, *sections: str) -> None:

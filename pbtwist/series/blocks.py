@@ -81,6 +81,7 @@ class Knowledge(NamedTuple):
     linked: Mask  # Its family has links that thinning would hide, so no reading may be left out.
     flapping: Mask  # Its family's key changes now and then, so all its entries must be thinned together.
     calm: Mask  # Every row has a reading, and none falls or leaves zero, so its times alone say which may be left out.
+    narrow: Mask  # It may wrap at 32 bits.
 
 
 class SharedTimes(NamedTuple):
@@ -146,10 +147,10 @@ class Block(Ordered):
         self, name: str, header: Header, open: Callable[[], pa.NativeFile], identity: Identity, remember: Remember
     ) -> None:
         self.header = header
-        self._name, self._open, self._remember = name, open, remember
+        self._name, self._open, self._identity, self._remember = name, open, identity, remember
         self.layout, self._metadata, counts = remember("layout", self._load_layout)
         self._summaries: dict[str, Pages] = {}
-        directory, self.hours, self.timelines = remember("directory", lambda: self._load_directory(identity))
+        directory, self.hours, self.timelines = remember("directory", self._load_directory)
         """These two say where each entry starts in the summary of hours, and in the times."""
         super().__init__(directory, self.layout.fields, Pages(counts, self._read_rows), header.width)
 
@@ -205,6 +206,11 @@ class Block(Ordered):
             self._summaries[name] = Pages(counts, lambda page, fields: self._read_page(sections[page], fields))
         return self._summaries[name]
 
+    def drop_pages(self) -> None:
+        super().drop_pages()
+        for pages in self._summaries.values():
+            pages.drop_last()
+
     @cached_property
     def _file(self) -> pa.NativeFile:
         return self._open()
@@ -233,12 +239,12 @@ class Block(Ordered):
         counts = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
         return (layout, metadata, counts), 8 * (footer.size + self.header.layout.size)
 
-    def _load_directory(self, identity: Identity) -> tuple[Any, int]:
+    def _load_directory(self) -> tuple[Any, int]:
         (section,) = self.layout.sections["directory"]
         frame = pa.ipc.open_stream(self._read(section), options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
         counts, first, length, hours, times = (whole(frame[name]).to_numpy() for name in EXTENT_FIELDS)
         tags = frame.drop_columns(list(EXTENT_FIELDS))
-        directory = Directory(tags, offsets(counts), first, first + length, identity.keys(tags))
+        directory = Directory(tags, offsets(counts), first, first + length, self._identity.keys(tags))
         return (directory, offsets(hours), times), directory.nbytes
 
     def _load_lines(self, name: str, width: int) -> tuple[Ints, int]:
@@ -251,10 +257,11 @@ class Block(Ordered):
 
     def _load_knowledge(self, counter: Counted) -> tuple[Knowledge, int]:
         """Times are stored as their distances from the entry's own, which are nearly all 0."""
+        narrow = self._identity.narrow(self.directory.tags, counter.name)
         texts = (name for name in self.fields if column_of(name).kind == "string")
         if {T, *texts, *self.directory.tags.column_names}.intersection(counter.fields):  # Nothing is stored of these.
             none = np.zeros(self.header.entries, np.int64)
-            return Knowledge(super().spans(counter), none, none, none == 0, none > 0, none > 0), 64 * len(none)
+            return Knowledge(super().spans(counter), none, none, none == 0, none > 0, none > 0, narrow), 64 * len(none)
         lines, _ = self._load_lines(f"spans {counter.name}", SPAN_FIELDS)
         readings, first, last, nonzero, first_nonzero, last_nonzero, hourly, ends, linked, flapping, calm = lines.T
         start, end = self.directory.first, self.directory.last
@@ -262,5 +269,5 @@ class Block(Ordered):
         first, last, first_nonzero, last_nonzero = (own + shift if shift.any() else own for own, shift in shifted)
         readings, nonzero, hourly, ends = (counts.astype(np.int32) for counts in (readings, nonzero, hourly, ends))
         spans = Spans(readings, first, last, nonzero, first_nonzero, last_nonzero)
-        size = sum(each.nbytes for each in spans if each is not start and each is not end) + 11 * len(start)
-        return Knowledge(spans, hourly, ends, linked > 0, flapping > 0, calm > 0), size
+        size = sum(each.nbytes for each in spans if each is not start and each is not end) + 12 * len(start)
+        return Knowledge(spans, hourly, ends, linked > 0, flapping > 0, calm > 0, narrow), size

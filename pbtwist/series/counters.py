@@ -32,7 +32,7 @@ from pbtwist.stores.contract import Bundle
 
 WINDOW_ROWS = 2_000_000
 """A window holds about this many raw rows, and as many rows of the answer."""
-_ENTRY_COST, _BLOCK_COST = 48, 200_000
+_ENTRY_COST, _BLOCK_COST = 48, 62_500
 """An entry of a block's directory takes as much memory as so many raw rows, and so does having a block open."""
 _MOST_RAW_ROWS = 16_000_000
 """Raw bundles that overlap in time can't go in different windows, and may have this many rows."""

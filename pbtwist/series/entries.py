@@ -128,8 +128,8 @@ def list_entries(
 def _describe(view: View, counter: Counted, window: Grid, source: int, rows: Ordered, part: _Grouped) -> Entries:
     directory, entry = rows.directory, part.entry
     first, last, none = directory.first[entry], directory.last[entry], np.zeros(len(entry), np.int64)
-    narrow = view.identity.narrow(directory.tags, counter.name)[entry]
     if not isinstance(rows, Block):
+        narrow = view.identity.narrow(directory.tags, counter.name)[entry]
         return Entries(none + source, *part, first, last, narrow, none, none, none, none > 0)
 
     known, (start, end, width) = rows.knowledge(counter), window
@@ -146,7 +146,9 @@ def _describe(view: View, counter: Counted, window: Grid, source: int, rows: Ord
         way[among(family, family[flapping & (way == Way.ROWS)])] = Way.ROWS
     thin_start = np.where(ends, offsets(known.ends)[entry], offsets(known.hourly)[entry])
     thinned = np.where(ends, known.ends[entry], known.hourly[entry])
-    return Entries(none + source, *part, first, last, narrow, way, thin_start, thinned, known.linked[entry])
+    return Entries(
+        none + source, *part, first, last, known.narrow[entry], way, thin_start, thinned, known.linked[entry]
+    )
 
 
 def _grouped(view: View, chosen: Sequence[Chosen], groups: Groups, narrowing: Condition | None) -> list[_Grouped]:

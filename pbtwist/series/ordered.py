@@ -119,6 +119,9 @@ class Pages:
         pages = np.flatnonzero(np.diff(cuts)).tolist()
         return joined([self._page(n, fields).take(rows[cuts[n] : cuts[n + 1]] - self.bounds[n]) for n in pages])
 
+    def drop_last(self) -> None:
+        self._last = None, None
+
     def _page(self, page: int, fields: Sequence[str]) -> Frame:
         if self._last[0] != (page, fields):
             self._last = (page, fields), self._read(page, fields)
@@ -145,6 +148,10 @@ class Ordered:
             for name, values in zip(tags.column_names, tags.take(entries).columns, strict=True):
                 frame = frame.append_column(name, values)
         return frame
+
+    def drop_pages(self) -> None:
+        """Free the pages that are kept for the next read."""
+        self.pages.drop_last()
 
     def _stored(self, fields: Sequence[str], starts: Ints, counts: Ints) -> Frame:
         return self.pages.take(fields, starts, counts)

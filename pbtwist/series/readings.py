@@ -148,7 +148,11 @@ class Readings:
         """Return the thinned readings of these entries, which of them follow a gap, and how many each entry has."""
         way = np.where(self.entries.whole[entries], Way.ROWS, self.entries.way[entries])
         order = np.argsort((ways := self.entries.source[entries] * 4 + way) << 32 | self.entries.start[entries])
-        parts = [self._thin(entries[own], way[own[0]]) for own in np.split(order, runs(ways[order])[1:-1])]
+        parts, is_last = [], entries[-1] == self._series[-1] - 1
+        for own in np.split(order, runs(ways[order])[1:-1]):
+            parts.append(self._thin(entries[own], way[own[0]]))
+            if is_last:  # A narrow query has one slab, and would otherwise hold a page of each of its blocks.
+                self._sources[self.entries.source[entries[own[0]]]].drop_pages()
         times, gaps, counts = (np.concatenate([part[n] for part in parts]) for n in (0, 2, 3))
         values = end_to_end([part[1] for part in parts])
         places = np.argsort(order)

@@ -77,6 +77,12 @@ def numbered(values: Ints) -> tuple[Ints, Ints]:
     another value there try again with another hash. With many distinct values, this is six times as fast as Arrow.
     """
     places, bits = np.arange(len(values)), len(values).bit_length() + 1
+    hashes = values.astype(np.uint64)
+    if (width := int(hashes.max(initial=1)).bit_length()) < bits:  # Small numbers are their own slots.
+        bits = width
+        hashes <<= 64 - bits
+    else:
+        hashes *= _ODD
     table = np.empty(1 << bits, np.int32)
 
     def earliest(own: Ints, hashes: Hashes) -> Ints:
@@ -84,7 +90,7 @@ def numbered(values: Ints) -> tuple[Ints, Ints]:
         table[slots[::-1]] = own[::-1]  # Of several writes to one place, the last stays.
         return table.take(slots).astype(np.int64)
 
-    first = earliest(places, hashes := values.astype(np.uint64) * _ODD)
+    first = earliest(places, hashes)
     left = np.flatnonzero(values.take(first) != values)
     while len(left):
         hashes[left] *= _ODD
@@ -108,7 +114,11 @@ def places_among(hashes: Hashes, wanted: Hashes) -> Ints:
 
 def stable_order(numbers: Ints) -> Ints:
     """Do a stable `argsort` of small numbers, several times faster, by sorting each with its place attached."""
-    return np.sort(numbers << 32 | np.arange(len(numbers))) & 0xFFFFFFFF
+    order = numbers << 32
+    order |= np.arange(len(numbers))
+    order.sort()
+    order &= 0xFFFFFFFF
+    return order
 
 
 def by_run_and_time(numbers: Ints, times: Ints) -> Ints:

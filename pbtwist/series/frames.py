@@ -85,7 +85,12 @@ def _encoded(values: pa.ChunkedArray) -> tuple[Ints, pa.Array]:
 
 
 def distinct(frame: Frame) -> tuple[Ints, Ints]:
-    """Number the rows exactly as `numbered` does values.
+    """Number the rows exactly as `numbered` does values."""
+    return numbered(coded(frame))
+
+
+def coded(frame: Frame) -> Ints:
+    """Give each row a code, which it shares with just the rows that are equal to it.
 
     Each column's place among its distinct values is one digit of a code. The columns [a, b, a] and [x, x, y] have the
     places [0, 1, 0] and [0, 0, 1]. With null, each has three possible values, so the codes are [0, 3, 1].
@@ -99,7 +104,7 @@ def distinct(frame: Frame) -> tuple[Ints, Ints]:
             codes *= len(dictionary) + 1
             codes += places
             possible *= len(dictionary) + 1
-    return numbered(codes)
+    return codes
 
 
 def hashed(frame: Frame, name: str) -> tuple[Hashes, Mask]:

@@ -27,6 +27,7 @@ from pbtwist.series.frames import (
     Counted,
     Frame,
     T,
+    coded,
     column_of,
     compacted,
     distinct,
@@ -209,11 +210,11 @@ def arrange(frame: Frame, identity: Identity, describing: Sequence[Column], keep
     steady = [
         name
         for name in sorted(optional)
-        if len(runs(series, distinct(frame.select([name]))[0][order])) <= 2 * len(bounds) + len(frame) // 16
+        if len(runs(series, coded(frame.select([name])).take(order))) <= 2 * len(bounds) + len(frame) // 16
         or longest(whole(frame[name]).dictionary_encode().dictionary) > _LONG_TAG
     ]
     tags = frame.select(needed + steady)
-    bounds = runs(distinct(tags)[0][order])
+    bounds = runs(coded(tags).take(order))
     tags = pa.table(list(map(compacted, tags.take(order[bounds[:-1]]).columns)), tags.column_names)
     directory = Directory(tags, bounds, times[bounds[:-1]], times[bounds[1:] - 1], identity.keys(tags))
 
@@ -234,7 +235,7 @@ def arrange(frame: Frame, identity: Identity, describing: Sequence[Column], keep
 def _in_order(frame: Frame, identity: Identity, needed: Sequence[str]) -> tuple[Ints, Ints]:
     """Return the order of the rows by series, time and id, and the offsets of the series in that order."""
     alike, firsts = distinct(tags := frame.select(needed))
-    series = ranked(identity.keys(tags.take(firsts)))[alike]
+    series = ranked(identity.keys(tags.take(firsts))).take(alike)
     order, times = stable_order(series), whole(frame[T]).to_numpy()
     bounds = offsets(np.bincount(series))
     mended = order_within(bounds, times[order], partial(id_halves, frame, order))

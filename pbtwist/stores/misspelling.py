@@ -7,34 +7,40 @@ would fill the disk, so only the tables that it resembles are kept.
 import re
 from difflib import SequenceMatcher
 from functools import lru_cache
+from itertools import accumulate
 
 from pbtwist.core.rows import TableName
 
 _LETTERS_FOR_ONE_SLIP, _LETTERS_FOR_TWO_SLIPS = 4, 16
 
+Words = tuple[str, ...]
 
-@lru_cache(100_000)
-def resembles(given: str, name: str, type_name: str) -> bool:
-    """`name` is the type, or a path into it. Case and signs never count."""
-    typed, meant, package = _words(given), _words(name), _words(type_name.rpartition(".")[0])
+
+def resembles(given: str, type_name: str, names: list[str]) -> bool:
+    """`names` are those of one table: its type, and paths into that. Case and signs never count."""
+    typed, package = _words(given), _words(type_name.rpartition(".")[0])
     if not typed:
         return False
-    listed = _words(str(TableName(type_name, name)))
-    without_package = meant[len(package) :]
+    return typed == package[: len(typed)] or any(_is_slip_for(typed, name, type_name, len(package)) for name in names)
+
+
+@lru_cache(10_000)  # Tables share the names above them.
+def _is_slip_for(typed: Words, name: str, type_name: str, package_words: int) -> bool:
+    without_package, listed = _words(name)[package_words:], _words(str(TableName(type_name, name)))
+    letters, endings = "".join(typed), accumulate(reversed(listed), lambda ending, word: word + ending)
     return (
-        typed == package[: len(typed)]
-        or typed[-len(without_package) :] == without_package
+        typed[-len(without_package) :] == without_package
         or _only_omits(typed, listed)
-        or any(_is_mistyped("".join(typed), "".join(listed[start:])) for start in range(len(listed)))
+        or any(_is_mistyped(letters, ending) for ending in endings)
     )
 
 
-def _words(name: str) -> list[str]:
+def _words(name: str) -> Words:
     """Return cisco, ios, xr and uptime for "Cisco-IOS-XR/uptime", and for "cisco_ios_xr.Uptime"."""
-    return re.findall("[a-z0-9]+", name.lower())
+    return tuple(re.findall("[a-z0-9]+", name.lower()))
 
 
-def _only_omits(typed: list[str], meant: list[str]) -> bool:
+def _only_omits(typed: Words, meant: Words) -> bool:
     """This is true of `Router.queues` for `demo.Router.ports.queues`."""
     remaining = iter(meant)
     return typed[-1] == meant[-1] and all(word in remaining for word in typed)
@@ -43,7 +49,7 @@ def _only_omits(typed: list[str], meant: list[str]) -> bool:
 def _is_mistyped(typed: str, meant: str) -> bool:
     """A slip is a letter that is missing, added or wrong, or two that are swapped."""
     slips = (len(typed) >= _LETTERS_FOR_ONE_SLIP) + (len(typed) >= _LETTERS_FOR_TWO_SLIPS)
-    if abs(len(typed) - len(meant)) > slips:
+    if abs(len(typed) - len(meant)) > slips or len(set(typed) ^ set(meant)) > 2 * slips:
         return False
     return any(
         max(len(typed), len(meant)) - sum(block.size for block in matcher.get_matching_blocks()) <= slips

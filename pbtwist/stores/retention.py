@@ -1,8 +1,9 @@
 """How long each table's rows are kept."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Self
 
 from pbtwist.config.settings import Config
@@ -54,28 +55,25 @@ class Retention:
     def confirmed_by(self, stored: Iterable[TableName]) -> Self:
         return replace(self, doubted=self.doubted.difference(*map(covering_names, stored))) if self.doubted else self
 
-    def misspelt_for(self, table: TableName, stored: Iterable[TableName]) -> list[str]:
+    def misspelt_for(self, table: TableName, stored: Collection[TableName]) -> list[str]:
         """Return the names that cover no stored table, and seem meant to keep this one's rows for longer."""
-        suspects = set(self._meant_for(table, self.by_name, self.seconds(table)))
-        return sorted(suspects and suspects.difference(*map(covering_names, stored)))
+        return [
+            name
+            for name in self._meant_for(table, self.by_name, self.seconds(table))
+            if not any(each.path.startswith(name) and name in covering_names(each) for each in stored)
+        ]
 
-    def spares(self, table: TableName, stored: Iterable[TableName]) -> bool:
+    def spares(self, table: TableName, stored: Collection[TableName]) -> bool:
         """Say whether the table's expired rows must stay on the disk, so that mending a name brings them back."""
         return bool(self.misspelt_for(table, stored))
 
     def _meant_for(self, table: TableName, names: Iterable[str], own: float | None) -> list[str]:
         """Of the names whose retention is longer than `own`, return those that resemble one of the table's."""
-        longer = [name for name in names if (self.by_name[name] or math.inf) > (own or math.inf)]
-        covering = covering_names(table) if longer else []
         return [
             name
-            for name in longer
-            if name not in covering
-            if any(
-                resembles(spelling, each, table.stat_name)
-                for spelling in {name, self.paths.get(name, name)}
-                for each in covering
-            )
+            for name in names
+            if (self.by_name[name] or math.inf) > (own or math.inf)
+            if _is_slip(name, self.paths.get(name, name), table)
         ]
 
     @property
@@ -88,6 +86,12 @@ class Retention:
 
 
 FOR_EVER = Retention(None, {}, {})
+
+
+@lru_cache(100_000)
+def _is_slip(name: str, path: str, table: TableName) -> bool:
+    covering = covering_names(table)
+    return name not in covering and any(resembles(each, table.stat_name, covering) for each in {name, path})
 
 
 def _longest(lengths: Iterable[float | None]) -> float | None:

@@ -30,8 +30,8 @@ def outliving(connection: ClusterConnection, retention: Retention) -> list[Table
 def sweep(connection: ClusterConnection, imposed: Retention, now: int) -> None:
     """`imposed` applies to all rows, beside the retention with which each was stored."""
     found = _retentions(connection)
-    stored = {table for table, _, _ in found}
-    shortened = [table for table in outliving(connection, imposed) if not imposed.spares(table, stored)]
+    imposed = imposed.doubting({table for table, _, _ in found})
+    shortened = outliving(connection, imposed)
     beyond_ttls = [table for table, own, ttl in found if own and not ttl and now > LAST_EXPIRY * 1e6]
     for table, kept in (
         dict.fromkeys(beyond_ttls, 0) | {each: imposed.microseconds(each) for each in shortened}

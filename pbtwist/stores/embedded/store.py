@@ -24,7 +24,6 @@ from pbtwist.stores.embedded.catalogue import Entry
 from pbtwist.stores.embedded.snapshot import EmbeddedSnapshot
 from pbtwist.stores.embedded.writing import EmbeddedDatabase, first_line
 from pbtwist.stores.expiry_clock import TICK, ExpiryClock
-from pbtwist.stores.retention import Retention
 
 T = TypeVar("T")
 
@@ -121,7 +120,12 @@ class EmbeddedStore(Store):
             yield [file.path(database.folder) for file in listed]
 
     def deletable_until(self, table: TableName) -> int:
-        return self._deletable_until(self.retention, self._clock.now(), table)
+        retention = self.retention
+        return (
+            0
+            if retention.spares(table, self._opened().catalogue)
+            else retention.expired_until(table, self._clock.now())
+        )
 
     def flush(self, table: TableName) -> None:
         self._require_room()
@@ -146,9 +150,6 @@ class EmbeddedStore(Store):
 
     def drop(self, table: TableName) -> None:
         self._free(lambda database: database.drop(table))
-
-    def _deletable_until(self, retention: Retention, now: float, table: TableName) -> int:
-        return 0 if retention.spares(table, self._opened().catalogue) else retention.expired_until(table, now)
 
     def _opened(self) -> EmbeddedDatabase:
         return self._database or self._change(lambda database: database)
@@ -237,8 +238,12 @@ class EmbeddedStore(Store):
         retention, now = self.retention, self.reactor.seconds()
         if not retention.shortest or now < self._expired_at + min(_EXPIRE_EVERY, retention.shortest / 10):
             return
-        self._expired_at, before = now, partial(self._deletable_until, retention, self._clock.now())
+        self._expired_at, believed = now, self._clock.now()
+
+        def discard(database: EmbeddedDatabase) -> dict[TableName, int]:
+            return database.discard_expired(partial(retention.doubting(database.catalogue).expired_until, now=believed))
+
         with suppress(StoreAway):  # The next write reports it.
-            found = await self._thread(self._free, partial(EmbeddedDatabase.discard_expired, before=before))
+            found = await self._thread(self._free, discard)
             for name, limit in found.items():
                 await self._thread(self._change, partial(EmbeddedDatabase.trim, name=name, before=limit))

@@ -197,7 +197,7 @@ class BlockWriter:
             self._add(f"hourly {fields[0]}", T=times[kept], value=thinned, skips=gaps)
             ends = hourly
             if not self._is_short:
-                again = Thinner(times[kept], offsets(hourly), directory.keys._replace(soft={}), Grid())
+                again = Thinner(times[kept], offsets(hourly), directory.keys._replace(soft={}), Grid(), gaps)
                 fewer, ends = again.thin(values[kept], linked | thinner.flapping)
                 gaps = gaps[fewer] | skips(fewer)
                 self._add(f"ends {fields[0]}", T=times[kept[fewer]], value=thinned.take(fewer), skips=gaps)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from cachetools import LRUCache
 
 from pbtwist.core.rows import ID_HIGH, ID_LOW, SOURCE, TIME, Column
+from pbtwist.series.absences import Absences
 from pbtwist.series.arrays import DAY, HOUR, SECOND, Hashes, Ints, among, count_in, mix, runs
 from pbtwist.series.blocks import Block, Header
 from pbtwist.series.confusion import Confusion
@@ -77,6 +78,7 @@ class Rates:
         self._deletes: Deletes | None = None
         self._shares = [Share()]
         self._confusion = Confusion(view, question.counter)
+        self._absences = Absences(self._counter.unit)
         self._sources: LRUCache[Bundle, _Source | None] = LRUCache(4 * PIECE_BYTES, _size)
 
     def batches(self) -> Iterator[list[pa.Array]]:
@@ -128,19 +130,39 @@ class Rates:
                 if (series := series + count) > MAX_SERIES:
                     raise TooManySeries
                 self._add(readings, window, weighed, adder)
+        if self._absences.judge(window, lambda span: self._suspects(span, bundles, reaches, held)):
+            adder.start_again()
+            held.clear()
+            return self._add_window(window, weighed, bundles, reaches, adder, is_part)
         return []
+
+    def _suspects(
+        self, span: Grid, bundles: Sequence[Bundle], reaches: Reaches, held: Mapping[Bundle, _Source]
+    ) -> Iterator[tuple[Readings, Grid]]:
+        """Search for `Absences`, whatever the query's condition. With no buckets, the shortest summaries serve."""
+        view, counter = self._view, self._counter
+        for window in self._windows([each for each in bundles if _overlaps(each, span)], span, reaches):
+            own = dict(held)
+            for share, reach in zip(self._shares, reaches, strict=True):
+                if chosen := self._absences.suspects(self._choose(window, bundles, share, reach, own)):
+                    listed = list_entries(view, counter, Grid(), chosen, Groups((), None), None, _NO_HASHES)
+                    sources = [each.rows for each in chosen]
+                    yield Readings(view, counter, Grid(), sources, *listed, self._deletes_of(sources, window)), window
 
     def _readings(self, window: Grid, chosen: Sequence[Chosen], followed: Hashes) -> Readings:
         view, counter, sources = self._view, self._counter, [each.rows for each in chosen]
         listed = list_entries(view, counter, window, chosen, self._groups, self._question.narrowing, followed)
+        readings = Readings(view, counter, window, sources, *listed, self._deletes_of(sources, window))
+        if self._question.condition:
+            self._followed = np.append(self._followed, readings.keys.kin[~among(readings.keys.kin, followed)])
+        return readings
+
+    def _deletes_of(self, sources: Sequence[Ordered], window: Grid) -> Deletes:
         first = min(int(each.directory.first.min()) for each in sources)
         last = max(window.end, *(int(each.directory.last.max()) for each in sources))
-        if not (self._deletes and self._deletes.start <= first and last <= self._deletes.end):
-            self._deletes = Deletes(view, first // HOUR * HOUR, last + HOUR, counter.name)  # They may serve again.
-        readings = Readings(view, counter, window, sources, *listed, self._deletes)
-        if self._question.condition:
-            self._followed = np.append(self._followed, readings.keys.family[~among(readings.keys.family, followed)])
-        return readings
+        if not (self._deletes and self._deletes.start <= first and last <= self._deletes.end):  # They may serve again.
+            self._deletes = Deletes(self._view, first // HOUR * HOUR, last + HOUR, self._counter.name)
+        return self._deletes
 
     def _survey(self, bundles: Sequence[Bundle], grid: Grid) -> tuple[Reaches, list[Bundle]]:
         """Have the table's Reaches take in the bundles, nearest first. Return them, and those that are near enough."""
@@ -236,12 +258,12 @@ class Rates:
         return Chosen(*source, entries) if len(entries := share.of(source.rows.directory.keys, settled)) else None
 
     def _add(self, readings: Readings, window: Grid, weighed: Grid, adder: Adder) -> None:
-        for slab in readings.slabs():
+        for slab in self._absences.slabs(readings):
             intervals = find_intervals(slab.times, slab.values, slab.series, slab.narrow, self._counter.unit)
             self._confusion.note(readings, slab, intervals.confused, window)
             adder.rename(names := _names(readings, slab, window))
             if len(intervals.first):
-                adder.add(Lives.of(intervals, slab.entry, readings.entries.group, names, slab.deleted), weighed)
+                adder.add(Lives.of(intervals, slab, readings.entries.group, names), weighed)
 
     def _rows(self, totals: Totals) -> Iterator[list[pa.Array]]:
         scale, most = self._counter.unit, min(1 << 17, PIECE_BYTES // (64 + self._groups.width) + 1)

@@ -105,7 +105,7 @@ def list_entries(
     """
     parts, sources = _grouped(view, chosen, groups, narrowing), [each.rows for each in chosen]
     if any((part.group < 0).any() for part in parts):
-        families = [rows.directory.keys.family[part.entry] for rows, part in zip(sources, parts, strict=True)]
+        families = [rows.directory.keys.kin[part.entry] for rows, part in zip(sources, parts, strict=True)]
         wanted = np.concatenate([followed, *(own[part.group >= 0] for own, part in zip(families, parts, strict=True))])
         needed = (among(own, wanted) for own in families)
         parts = [_Grouped(*(values[own] for values in part)) for own, part in zip(needed, parts, strict=True)]

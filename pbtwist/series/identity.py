@@ -43,13 +43,18 @@ class Keys(NamedTuple):
     lot: npt.NDArray[np.uint16]  # `shards` goes by this. It is like `outer`, but never changes for a stored row.
     soft: dict[str, Hashes]  # This has the part from each soft tag, outermost first.
     blank: dict[str, Mask]  # This says where each of those is empty or absent.
+    tie: Hashes | None = None  # If any entries tie, this is the part of `family` that is from their order.
+
+    @property
+    def kin(self) -> Hashes:
+        """It is equal for families that differ only in the order of entries that tie."""
+        return self.family if self.tie is None else self.family - self.tie
 
     def take(self, which: Ints | slice) -> "Keys":
         soft = {name: values[which] for name, values in self.soft.items()}
         blank = {name: values[which] for name, values in self.blank.items()}
-        return Keys(
-            self.key[which], self.family[which], self.outer[which], self.ids[which], self.lot[which], soft, blank
-        )
+        key, family, outer, ids, lot = (values[which] for values in self[:5])
+        return Keys(key, family, outer, ids, lot, soft, blank, None if self.tie is None else self.tie[which])
 
     @classmethod
     def joined(cls, parts: Sequence["Keys"]) -> "Keys":
@@ -57,7 +62,9 @@ class Keys(NamedTuple):
         soft = {n: np.concatenate([part.soft.get(n, np.zeros_like(part.key)) for part in parts]) for n in names}
         blank = {n: np.concatenate([part.blank.get(n, np.ones(len(part.key), bool)) for part in parts]) for n in names}
         key, family, outer, ids, lot = map(np.concatenate, zip(*(part[:5] for part in parts), strict=True))
-        return cls(key, family, outer, ids, lot, soft, blank)
+        tied = any(part.tie is not None for part in parts)
+        tie = np.concatenate([part.family - part.kin for part in parts]) if tied else None
+        return cls(key, family, outer, ids, lot, soft, blank, tie)
 
     def changeable(self) -> list[list[str]]:
         """Return the sets of soft tags in which to look for a change: each alone, and then with all after it."""
@@ -66,9 +73,10 @@ class Keys(NamedTuple):
         return [[name] for name in varying] + [varying[first:] for first in reversed(range(len(varying) - 1))]
 
     def order(self) -> Ints:
-        """Return the order in which series are stored. It keeps a family together, and in it those most alike."""
+        """Return the order in which series are stored. It keeps kin and families together, and those most alike."""
         order, rest = np.argsort(self.outer, kind="stable"), [*list(self.soft.values())[:1], self.key]
-        mended = order_within(runs(self.outer[order]), self.family[order], lambda: [each[order] for each in rest])
+        rest = rest if self.tie is None else [self.tie, *rest]
+        mended = order_within(runs(self.outer[order]), self.kin[order], lambda: [each[order] for each in rest])
         return order if mended is None else order[mended]
 
 
@@ -153,11 +161,13 @@ class Identity:
                 soft[name] = hashes[name] * is_soft
                 ids = ids + soft[name] * having[Role.ID, name]
         family, source = sum(firm.values(), nothing), firm.pop(SOURCE.name)
+        tie = firm.pop(column_of(ENTRY).name, None)
         outer = source + _first_set(firm.values(), nothing)
-        # The order of a table's columns may change, so the lot goes by their names. A key has a dot, and ENTRY none.
-        by_name = sorted((name for name in firm if "." in name), key=lambda name: (name.count("."), name))
+        # The order of a table's columns may change, so the lot goes by their names.
+        by_name = sorted(firm, key=lambda name: (name.count("."), name))
         lot = (source + _first_set(map(firm.__getitem__, by_name), nothing) >> 64 - LOT_BITS).astype(np.uint16)
-        return Keys(sum(soft.values(), family), family, outer, ids, lot, soft, {name: blanks[name] for name in soft})
+        blanks = {name: blanks[name] for name in soft}
+        return Keys(sum(soft.values(), family), family, outer, ids, lot, soft, blanks, tie)
 
     def has_one_lot_for_each_series(self) -> bool:
         """That may not be so if a tag is soft in one schema and not in another, as when it becomes a declared key."""
@@ -188,6 +198,11 @@ class Identity:
         for name in frame.column_names:
             if is_marker(column := column_of(name)):
                 yield column, unpacked(whole(frame[name].is_valid()))
+
+
+def senders(tags: Frame) -> Hashes:
+    """Return the part of each row's key that is from its `Source`."""
+    return hashed(tags, field(SOURCE))[0]
 
 
 def _first_set(hashes: Iterable[Hashes], nothing: Hashes) -> Hashes:

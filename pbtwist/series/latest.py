@@ -32,9 +32,9 @@ from pbtwist.series.arrays import (
 )
 from pbtwist.series.blocks import Block, Header
 from pbtwist.series.deletes import Deletes
-from pbtwist.series.frames import Counted, Frame, T, expanded_size, field, hashed, only, plain, whole
+from pbtwist.series.frames import Counted, Frame, T, expanded_size, field, only, plain, whole
 from pbtwist.series.groups import MAX_SERIES, TooManySeries
-from pbtwist.series.identity import ENTRY, Keys
+from pbtwist.series.identity import Keys
 from pbtwist.series.succession import CONTEXT, successors
 from pbtwist.series.thinning import Grid
 from pbtwist.series.views import PIECE_BYTES, Condition, View
@@ -162,7 +162,7 @@ class Latest:
                     wanted &= self._narrowing.test(frame)
                 if wanted.any():
                     frame = self._view.identity.marked(frame if wanted.all() else frame.filter(wanted))
-                    keys = self._keys(self._view.identity.keys(frame), frame)
+                    keys = self._keys(self._view.identity.keys(frame))
                     yield _Rows(
                         only(frame, map(field, [TIME, *kept])), times[wanted], keys, _any_true(frame, self._changes)
                     )
@@ -170,7 +170,7 @@ class Latest:
     def _from_block(self, block: Block, window: Grid, known: Sequence[_Rows]) -> Iterator[_Rows]:
         """`known` has candidates from newer bundles, which often leave nothing to read."""
         directory, fields = block.directory, list(map(field, self._kept))
-        keys, lasting = self._keys(directory.keys, directory.tags), _any_true(directory.tags, self._changes)
+        keys, lasting = self._keys(directory.keys), _any_true(directory.tags, self._changes)
         wanted = self._entries(block, window)
         first, last = np.maximum(directory.first, window.start), np.minimum(directory.last, window.end)
         single = first // window.width == last // window.width
@@ -257,12 +257,11 @@ class Latest:
             found |= ~values.is_null(nan_is_null=True).to_numpy()
         return found
 
-    def _keys(self, keys: Keys, tags: Frame) -> Keys:
+    def _keys(self, keys: Keys) -> Keys:
         """Entries of a message that tie count as one series here. Nor does the column itself tell series apart."""
-        order = hashed(tags, ENTRY)[0] if ENTRY in tags.column_names else np.uint64(0)
         soft = {name: part for name, part in keys.soft.items() if name != self._name and not self._by_family}
-        family, blank = keys.family - order, {name: keys.blank[name] for name in soft}
-        return keys._replace(key=sum(soft.values(), family), family=family, soft=soft, blank=blank)
+        family, blank = keys.kin, {name: keys.blank[name] for name in soft}
+        return keys._replace(key=sum(soft.values(), family), family=family, soft=soft, blank=blank, tie=None)
 
     def _without_succeeded(self, parts: list[_Rows], window: Grid) -> list[_Rows]:
         """Drop the candidates whose series has a later row in their bucket, under other tags."""
@@ -289,7 +288,7 @@ class Latest:
                     yield rows.keys.take(own[firsts]), places, rows.times[own]
                 continue
             block = self._view.block(bundle)
-            keys = self._keys(block.directory.keys, block.directory.tags)
+            keys = self._keys(block.directory.keys)
             entries = np.flatnonzero(self._entries(block, window) & among(keys.family, families))
             for frame, of in self._usable_rows(block, entries, window, [T]):
                 yield keys.take(slice(of[0], of[-1] + 1)), of - of[0], whole(frame[T]).to_numpy()

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbtwist.series.arrays import NEVER, Hashes, Ints, Numbers, offsets, runs
+from pbtwist.series.arrays import NEVER, Hashes, Ints, Numbers, look_up, offsets, runs
 from pbtwist.series.intervals import Intervals
+from pbtwist.series.readings import Slab
 
 PERIOD_OF = 5
 """A series' period is the median of this many intervals."""
@@ -26,14 +27,12 @@ class Lives(NamedTuple):
     names: tuple[Hashes, Hashes]  # The window before knew the series by the first, and the next will by the second.
 
     @classmethod
-    def of(
-        cls, intervals: Intervals, entry: Ints, groups: Ints, names: tuple[Hashes, Hashes], deleted: Ints | None
-    ) -> "Lives":
+    def of(cls, intervals: Intervals, slab: Slab, groups: Ints, names: tuple[Hashes, Hashes]) -> "Lives":
         """Return the lives that are in some group.
 
-        `entry` has an item for each reading that `intervals` was made from, which is a place in `groups`. `names` and
-        `deleted` have an item for each series.
+        `intervals` was made from the slab. `groups` has an item for each entry, and `names` for each series.
         """
+        entry, deleted = slab.entry, slab.deleted
         times, seams = intervals.times, runs(entry)[1:-1]
         # An interval is in the group of its second reading, so a new group's life starts a reading early.
         cuts = intervals.place_of(seams[groups[entry[seams]] != groups[entry[seams - 1]]]) - 1
@@ -49,7 +48,10 @@ class Lives(NamedTuple):
         group = groups[entry[intervals.given(last)]]
         first, last, series, dies, group = (each[group >= 0] for each in (first, last, series, dies, group))
         own = names[0][series], names[1][series]
-        return cls(times, intervals.values, first, last, group, times[first] + 1, dies + 1, own)
+        start = times[first] + 1
+        if slab.made_up is not None:  # Another series was alive in that time.
+            start = np.where(look_up(slab.made_up, intervals.given(first))[1], times[first + 1], start)
+        return cls(times, intervals.values, first, last, group, start, dies + 1, own)
 
 
 def _periods(intervals: Intervals, first: Ints, last: Ints, series: Ints) -> Ints:

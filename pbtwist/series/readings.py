@@ -10,13 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbtwist.core.rows import ARRIVED
+from pbtwist.core.rows import ARRIVED, SOURCE
 from pbtwist.series.arrays import (
     Hashes,
     Ints,
     Mask,
     Numbers,
+    among,
     around,
+    mix,
     numbered,
     offsets,
     order_within,
@@ -28,9 +30,10 @@ from pbtwist.series.blocks import Block
 from pbtwist.series.deletes import Deletes
 from pbtwist.series.entries import Entries, Way
 from pbtwist.series.frames import Counted, Frame, T, end_to_end, field, numbers, only, unpacked, whole
-from pbtwist.series.identity import Keys
+from pbtwist.series.identity import Keys, senders
 from pbtwist.series.linking import chained, find_links
 from pbtwist.series.ordered import Ordered, units
+from pbtwist.series.swaps import find_swaps
 from pbtwist.series.thinning import CONTEXT, TAIL, Grid, Thinner, present, skips
 from pbtwist.series.views import View
 
@@ -39,14 +42,16 @@ SLAB_ROWS = 1 << 18
 
 
 class Slab(NamedTuple):
-    """The readings of some series, in order of series, time and value. Four arrays have an item for each."""
+    """The readings of some series, in order of series, time and value. Five arrays have an item for each."""
 
     times: Ints
     values: Numbers
     series: Ints  # It counts from 0.
     entry: Ints  # This is a place in the arrays of the Entries.
+    gaps: Mask  # This says which follow some that were left out.
     narrow_entries: Mask
     deleted: Ints | None = None  # Each series has the time at which it was deleted, or NEVER.
+    made_up: Ints | None = None  # `absences` has put in these readings.
 
     def narrow(self, readings: Ints) -> Mask:
         """Say which of these readings may wrap."""
@@ -76,11 +81,22 @@ class Readings:
     def key_of(self, entries: Ints) -> Hashes:
         return self.keys.key[self._series_of[entries]]
 
+    def kin_of(self, entries: Ints) -> Hashes:
+        return self.keys.kin[self._series_of[entries]]
+
+    def sender_of(self, entries: Ints) -> Hashes:
+        found, sources = np.empty(len(entries), np.uint64), self.entries.source[entries]
+        for source in np.unique(sources).tolist():
+            own = np.flatnonzero(sources == source)
+            tags = only(self._sources[source].directory.tags, [field(SOURCE)])
+            found[own] = senders(tags.take(self.entries.entry[entries[own]]))
+        return found
+
     def slabs(self) -> Iterator[Slab]:
         done = 0
         while done < len(self.keys.key):
             weights = np.add.reduceat(self.entries.costs, self._series[:-1])
-            cuts, filled = units(self.keys.family, weights, SLAB_ROWS), offsets(weights)
+            cuts, filled = units(self.keys.kin, weights, SLAB_ROWS), offsets(weights)
             while done < len(weights):
                 fitting = cuts[filled[cuts].searchsorted(filled[done] + SLAB_ROWS, "right") - 1]
                 end = max(fitting, cuts[cuts.searchsorted(done, "right")])
@@ -113,7 +129,7 @@ class Readings:
         bounds = offsets(counts)[self._series[first : end + 1] - entries[0]]
         series = owners(bounds)
         if not len(times):
-            return Slab(times, values, series, entry, self.entries.narrow), entry
+            return Slab(times, values, series, entry, gaps, self.entries.narrow), entry
         if (order := order_within(bounds, times, lambda: [values])) is not None:
             later, earlier = order[1:], order[:-1]
             repeats = (
@@ -134,6 +150,13 @@ class Readings:
             series = series if np.diff(bounds).all() else owners(runs(series))
         if np.ptp(self.entries.ties[entries]):  # What follows a shift in the order of entries is another series.
             series = owners(runs(series, self.entries.ties[entry]))
+        if self.keys.tie is not None:
+            before, after, unsure = self._swaps(times, values, gaps, entry, series)
+            doubtful = np.append(doubtful, unsure)
+            if len(before):
+                order, bounds = chained(series, before, after)
+                times, values, gaps, entry = times[order], values[order], gaps[order], entry[order]
+                series = owners(bounds)
         deleted = None
         if self._deletes.columns:  # What follows a delete is another series.
             deleted = self._next_deletes(entry, times)
@@ -142,7 +165,17 @@ class Readings:
         steps = np.flatnonzero(values[1:] < values[:-1])
         falls = steps[series[steps] == series[steps + 1]] + 1
         doubtful = np.append(doubtful, entry[_near_gaps(falls, gaps, series, CONTEXT - 1)])
-        return Slab(times, values, series, entry, self.entries.narrow, deleted), doubtful
+        return Slab(times, values, series, entry, gaps, self.entries.narrow, deleted), doubtful
+
+    def _swaps(self, times: Ints, values: Numbers, gaps: Mask, entry: Ints, series: Ints) -> tuple[Ints, Ints, Ints]:
+        """Return the links between entries that tie, and the entries that must be read whole to be sure of those."""
+        steps = np.flatnonzero((series[1:] == series[:-1]) & (self.entries.ties[entry[1:]] > 1))
+        kin = self.kin_of(entry[steps])
+        steps = steps[among(kin, kin[values[steps + 1] < values[steps]])]
+        untied = self.keys.key - self.keys.family + self.keys.kin
+        old, new = (mix(untied[self._series_of[entry[at]]] + times[at].view(np.uint64)) for at in (steps, steps + 1))
+        links = find_swaps(values, steps, mix(old) + new, self.entries.narrow[entry[steps]], self._counter.unit)
+        return *links, entry[steps + 1][gaps[steps + 1]]
 
     def _read(self, entries: Ints) -> tuple[Ints, Numbers, Mask, Ints]:
         """Return the thinned readings of these entries, which of them follow a gap, and how many each entry has."""

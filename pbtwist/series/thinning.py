@@ -30,6 +30,8 @@ CONTEXT = 16
 
 _HEAD, TAIL = 3, 6
 """So many stay at the ends of an entry: enough to judge a change of tags, and to find the period of a series."""
+LONG = 2.5
+"""A step is long if it is more than so many times each of the two before it. `absences` looks into those."""
 _BUSY = 16
 """A family whose key changes more often than once in so many readings is taken to count side by side."""
 
@@ -51,9 +53,12 @@ class Grid(NamedTuple):
 
 
 class Thinner:
-    """It thins any counters that were read at these times. `bounds` are the offsets of entries, which may be empty."""
+    """It thins any counters that were read at these times. `bounds` are the offsets of entries, which may be empty.
 
-    def __init__(self, times: Ints, bounds: Ints, keys: Keys, grid: Grid) -> None:
+    If the readings have been thinned before, `gaps` says which follow some that were left out.
+    """
+
+    def __init__(self, times: Ints, bounds: Ints, keys: Keys, grid: Grid, gaps: Mask | None = None) -> None:
         self._bounds = bounds
         counts, steps = np.diff(bounds), np.diff(grid.buckets(times))
         self._keep = keep = np.ones(len(times), bool)
@@ -61,6 +66,7 @@ class Thinner:
         keep[1:] |= steps > 1  # This is the first after an empty bucket, which has the rate of the step that covers it.
         keep[ranges(bounds[:-1], np.minimum(counts, _HEAD))] = True
         keep[ranges(bounds[1:] - np.minimum(counts, TAIL), np.minimum(counts, TAIL))] = True
+        keep[long_steps(times, gaps)[:, None] + np.arange(-2, 2)] = True
         self._ties = times[1:] == times[:-1]
         seams = bounds[1:-1][keys.key[1:] != keys.key[:-1]]
         self._seams = seams[(seams > 0) & (seams < len(times))] - 1
@@ -120,6 +126,14 @@ def is_calm(values: Numbers, bounds: Ints) -> Mask:
     odd[1:-1] = (values[1:] < values[:-1]) | (zero[:-1] > zero[1:])
     odd[bounds] = False
     return count_in(odd, bounds) == 0
+
+
+def long_steps(times: Ints, gaps: Mask | None) -> Ints:
+    """Return the readings at which a long step starts. One that leads over readings which were left out is not long."""
+    lengths = np.diff(times)
+    doubles = lengths[2:] > 2 * lengths[1:-1]
+    at = np.flatnonzero(doubles if gaps is None else doubles > gaps[3:]) + 2
+    return at[lengths[at] > LONG * np.maximum(lengths[at - 1], lengths[at - 2])]
 
 
 def skips(kept: Ints) -> Mask:

@@ -18,7 +18,7 @@ LEVEL = Column("M.ports.level", "int")
 FAULTS = (
     *("jitter", "loss", "outages", "reboots", "zeros", "first zeros", "spikes", "repeats", "absences", "idling"),
     *("moves", "returns", "short lives", "retypes", "durations", "wraps", "schemas"),
-    *("edits", "flaps", "blinks", "classes", "ties", "twins", "requests", "shifts"),
+    *("edits", "flaps", "blinks", "classes", "ties", "twins", "requests", "shifts", "swaps"),
 )
 ROLES = {
     "keyed": {"name": Role.KEY, "ports.port": Role.KEY},
@@ -103,7 +103,7 @@ def _reports(rng, fleet, number, schema, period, count, rarity):
     start, end = fleet.start + rng.choice([0, rng.randrange(period // S) * S, rng.randrange(period)]), fleet.end
     if "short lives" in fleet.faults and rng.random() < 0.5:
         start, end = sorted(rng.randrange(start, end) for _ in range(2))
-    last = start
+    last, is_reversed = start, False
     for report, due in enumerate(range(start, end + 1, period)):
         time = due + (rng.randrange(period // 5) if "jitter" in fleet.faults and report else 0)
         for port in ports:
@@ -152,7 +152,9 @@ def _reports(rng, fleet, number, schema, period, count, rarity):
                 | {REQUEST: request, Column(COUNTER, kind): value, LEVEL: report // 25 % 3}
                 | {LOAD: rng.choice([rng.randint(-40, 40) / 4, 1.0, 1.0, None, math.nan]), **marked}
             )
+        is_reversed ^= happens("swaps", 1 + 20 * (number % 2))
         for rows in filter(None, messages):
+            rows = rows[::-1] if is_reversed else rows
             yield rows
             if happens("repeats", 3):
                 yield [dict(row) for row in rows]

@@ -28,6 +28,9 @@ class Key(NamedTuple):
     def without(self, names):
         return self.hard, frozenset(tag for tag in self.soft if tag[0] not in names)
 
+    def besides(self, *names):
+        return frozenset(tag for tag in self.hard if tag[0] not in names)
+
     def filled(self, names):
         return {name for name, value in self.soft if name in names and value != ""}
 
@@ -39,6 +42,7 @@ class Reading(NamedTuple):
     narrow: bool
     key: Key
     ties: int  # So many entries of its message tie with it, itself included.
+    made_up: bool = False  # It starts the step that has what is left of an absence.
 
 
 class Interval(NamedTuple):
@@ -48,6 +52,7 @@ class Interval(NamedTuple):
     end: int
     rise: int | Fraction
     row: int
+    made_up: bool
 
 
 class Life(NamedTuple):
@@ -199,6 +204,70 @@ def linked(by_key, columns):
     return [list(part) for readings in series for _, part in groupby(readings, lambda each: each.ties)]
 
 
+def unswapped(series):
+    """Where one of some entries that tie falls, match them by size, if none falls then."""
+    together, following = defaultdict(list), {}
+    for a, b in (step for readings in series for step in pairwise(readings)):
+        following[a.row] = b
+        if a.ties > 1:
+            together[*((each.key.besides("entry"), each.key.soft, each.time) for each in (a, b))].append((a, b))
+    for steps in together.values():
+        matched = list(zip(*map(sorted, zip(*steps, strict=True)), strict=True))
+        rises = [b.value - a.value for a, b in matched]
+        may_wrap = any(a.narrow for a, _ in steps) and sum(rises) > 1 << 26
+        if any(b.value < a.value for a, b in steps) and min(rises) >= 0 and not may_wrap:
+            following |= {a.row: b for a, b in matched}
+    series = [readings[:1] for readings in series]
+    for readings in series:
+        while readings[-1].row in following:
+            readings.append(following[readings[-1].row])
+    return series
+
+
+def long_steps(readings):
+    fours = zip(readings, readings[1:], readings[2:], readings[3:], strict=False)
+    return [(w, a, b) for v, w, a, b in fours if b.time - a.time > 2.5 * max(a.time - w.time, w.time - v.time)]
+
+
+def stays_inside(a, b, others):
+    """Give the first and the last reading of each namesake that is there only between two readings.
+
+    One that comes back counts the hand-over itself, and so is taken to be there from the first of the two.
+    """
+    arrivals, departures = defaultdict(list), defaultdict(list)
+    for readings, long in others:
+        for found, marks in (
+            (arrivals, [readings[0], *(new for _, old, new in long if old.time <= a.time)]),
+            (departures, [readings[-1], *(old for _, old, new in long if new.time >= b.time)]),
+        ):
+            for each in marks:
+                is_inside = a.time < each.time < b.time and a.value <= each.value <= b.value
+                if is_inside and each.key.besides("entry", SOURCE.name) == a.key.besides("entry", SOURCE.name):
+                    found[each.key.besides("entry")].append(each)
+    for kin in arrivals.keys() & departures.keys():
+        first, last = min(arrivals[kin]), max(departures[kin])
+        least = 0 if a.value < first.value and last.value < b.value else 100
+        if first.time < last.time and last.value - first.value > least:
+            yield (first if any(first is readings[0] for readings, _ in others) else a), last
+
+
+def union(spans):
+    edges = sorted({edge for span in spans for edge in span})
+    return sum(high - low for low, high in pairwise(edges) if any(a <= low and high <= b for a, b in spans))
+
+
+def without_absences(series):
+    """Cut the series at each long step inside which a namesake has the same counter, and keep the rest of the step."""
+    everything = [(readings, long_steps(readings)) for readings in series]
+    for readings, long in everything:
+        for before, a, b in long:
+            if a.value > 0 and before.value <= a.value < b.value and (stays := list(stays_inside(a, b, everything))):
+                length, rise = (union([(first[n], last[n]) for first, last in stays]) for n in (0, 1))
+                yield readings[: (at := readings.index(b))]
+                readings = [b._replace(time=a.time + length, value=a.value + rise, made_up=True), *readings[at:]]
+        yield readings
+
+
 def after_dip(readings, at):
     """Return the place of the reading after a run of zeros, or after any other single reading."""
     end = at + 1
@@ -255,7 +324,7 @@ def intervals_of(readings):
     confused = {step for nine in nines if sum(falls[nine.start : nine.stop]) >= 3 for step in nine}
     ignored = glitches(readings, values)
     intervals = [
-        Interval(readings[a].time, readings[b].time, values[b] - values[a], readings[b].row)
+        Interval(readings[a].time, readings[b].time, values[b] - values[a], readings[b].row, readings[a].made_up)
         for a, b in pairwise(at for at in range(len(readings)) if at not in ignored)
         if values[b] >= values[a] and readings[b].time > readings[a].time and confused.isdisjoint(range(a, b))
     ]
@@ -268,7 +337,8 @@ def lives_of(series, intervals, confused):
         recent = [each for each in intervals[max(at - 4, 0) : at + 1] if each.end > since]
         period = statistics.median_high(each.end - each.start for each in recent)
         following = intervals[at + 1].start if at + 1 < len(intervals) else math.inf
-        yield Life(interval.start + 1, min(interval.end + period, following) + 1, series, interval)
+        start = interval.end if interval.made_up else interval.start + 1
+        yield Life(start, min(interval.end + period, following) + 1, series, interval)
 
 
 def stretches_of(lives):
@@ -323,7 +393,8 @@ class Oracle:
 
     def __init__(self, rows, columns, counter, configured=()):
         self.lives, self.confused = [], []
-        self.series = linked(readings_by_key(rows, columns, counter, configured), columns)
+        series = linked(readings_by_key(rows, columns, counter, configured), columns)
+        self.series = list(without_absences(unswapped(series)))
         for number, readings in enumerate(self.series):
             intervals, confused = intervals_of(readings)
             self.lives += lives_of(number, intervals, sorted(each.time for each in confused))

@@ -58,7 +58,7 @@ def some(rng, faults):
 
 def harmless(rng):
     """Entries that tie can't be followed through a change of tags, so a fleet has one or the other."""
-    return some(rng, HARMLESS + rng.choice([CHANGING_TAGS, CHANGING_TAGS, ["ties"], ["classes"]]))
+    return some(rng, HARMLESS + rng.choice([CHANGING_TAGS, CHANGING_TAGS, ["ties", "swaps"], ["classes"]]))
 
 
 @pytest.mark.parametrize("seed", seeds(5))
@@ -82,7 +82,7 @@ def test_a_steady_total_is_right_in_every_bucket(seed, tmp_path, monkeypatch):
 def test_a_varying_rate_is_near_the_truth(seed, tmp_path, monkeypatch):
     """A reboot, a move or a wrap that can't be told from a reboot loses an interval, which the others make up for."""
     shrink_sizes(rng := random.Random(seed), monkeypatch)
-    faults = some(rng, ["jitter", "loss", "repeats", "absences", "reboots", "moves", *CHANGING_TAGS])
+    faults = some(rng, ["jitter", "loss", "repeats", "absences", "reboots", "moves", "returns", *CHANGING_TAGS])
     fleet = random_fleet(rng, ["varying", *faults], [10, 15], 4000, rng.randint(1, 4), 2, 0.005)
     subject, (start, end) = stored(rng, fleet, tmp_path), while_all_report(fleet)
     truth, rows = passed(fleet, start, end), subject.answer(["name", "RATE(n)"], start_time=start, end_time=end)

@@ -1,0 +1,221 @@
+"""Keeps a counter from counting twice when its sender moves to another address and back. docs/series.md has the rule.
+
+The first address then has one long step, an *absence*, inside which a *namesake* has the same counter: another series
+with the same keys, but for `Source`. That may be in another shard, or fail the query's condition. So the absences of a
+window are noted as it is read, and only if there are any are the namesakes looked for. If they turn out to cover some,
+the window is read again.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pbtwist.series.arrays import (
+    NEVER,
+    Hashes,
+    Ints,
+    Mask,
+    Numbers,
+    among,
+    look_up,
+    mix,
+    numbered,
+    portions,
+    ranges,
+    runs,
+)
+from pbtwist.series.entries import Chosen
+from pbtwist.series.identity import senders
+from pbtwist.series.linking import SLACK
+from pbtwist.series.readings import Readings, Slab
+from pbtwist.series.thinning import Grid, long_steps
+
+_PAIRS_AT_ONCE = 1 << 20
+_NO_HASHES = np.empty(0, np.uint64)
+
+Search = Callable[[Grid], Iterable[tuple[Readings, Grid]]]
+"""It gives the readings of the `suspects` in a time range, in parts, each with the time for which it is complete."""
+
+
+class _Steps(NamedTuple):
+    """Each array has an item for each of some long steps. One that leads to or from nothing has an endless time."""
+
+    name: Hashes
+    kin: Hashes
+    namesakes: Hashes  # This is `kin` without the sender.
+    start: Ints
+    end: Ints
+    low: Numbers  # This and the next are the values at its start and its end.
+    high: Numbers
+
+    def take(self, which: Ints) -> "_Steps":
+        return _Steps(*(values[which] for values in self))
+
+    @classmethod
+    def joined(cls, parts: Iterable["_Steps"]) -> "_Steps":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @classmethod
+    def between(cls, readings: Readings, slab: Slab, before: Ints, after: Ints) -> "_Steps":
+        entry, start = slab.entry[before], slab.times[before]
+        name, kin = readings.key_of(entry) + mix(start.view(np.uint64)), readings.kin_of(entry)
+        low, high = (slab.values[each].astype(np.longdouble) for each in (before, after))
+        return cls(name, kin, kin - readings.sender_of(entry), start, slab.times[after], low, high)
+
+
+class _Mark(NamedTuple):
+    time: int
+    value: np.longdouble
+    has_step: bool = False  # A long step leads to it or from it.
+
+
+class _Cover(NamedTuple):
+    """Namesakes have reported so much time and so much of the rise of an absence, which has this kin and start."""
+
+    kin: int
+    start: int
+    length: int
+    rise: np.longdouble
+
+
+class Absences:
+    def __init__(self, unit: int) -> None:
+        self._unit = unit
+        self._covers: dict[int, _Cover] = {}  # They go by their absences' names.
+        self._noted: list[_Steps] = []
+        self._crowded: list[Hashes] = []  # These kin have several series, which may cover each other's absences.
+        self._judged = _NO_HASHES
+        self._sought = self._alone = _NO_HASHES  # These namesakes are looked for, but not these kin among them.
+
+    def slabs(self, readings: Readings) -> Iterator[Slab]:
+        """Give the slabs, cut at the absences that are known to be covered, and take note of any others."""
+        if self._covers:  # A series' period comes from the steps before a cut, which thinning may have left out.
+            entries, times = readings.entries, np.sort([each.start for each in self._covers.values()])
+            kin = np.array([each.kin for each in self._covers.values()], np.uint64)
+            holds = times.searchsorted(entries.first) < times.searchsorted(entries.last, "right")
+            entries.whole |= holds & among(readings.kin_of(np.arange(len(holds))), kin)
+        for slab in readings.slabs():
+            at = _long(slab)
+            # An absence that starts at a stray value would make a peak.
+            low = slab.values[at]
+            if len(at := at[(low > 0) & (low >= slab.values[at - 1]) & (low < slab.values[at + 1])]):
+                steps = _Steps.between(readings, slab, at, at + 1)
+                self._noted.append(steps.take(np.flatnonzero(~among(steps.name, self._judged))))
+                kin = readings.kin_of(slab.entry[runs(slab.series)[:-1]])
+                self._crowded.append(kin[1:][kin[1:] == kin[:-1]])
+                slab = self._cut(slab, at, steps.name)
+            yield slab
+
+    def judge(self, window: Grid, search: Search) -> bool:
+        """Look into the absences that have been noted. Say whether any is covered, which changes the window's rates."""
+        noted, crowded, known = self._noted, np.concatenate([_NO_HASHES, *self._crowded]), len(self._covers)
+        self._noted, self._crowded = [], []
+        if not noted or not len((steps := _Steps.joined(noted)).name):
+            return False
+        self._judged = np.append(self._judged, steps.name[steps.end > window.end])  # Later windows have these too.
+        numbers, firsts = numbered(steps.namesakes)
+        several = np.bincount(numbers, (steps.kin != steps.kin[firsts][numbers]) | among(steps.kin, crowded)) > 0
+        self._sought, self._alone = steps.namesakes[firsts], steps.kin[firsts[~several]]
+        # For each absence and kin, these have the times and values at which a namesake arrives, and at which it leaves.
+        seen: dict[tuple[int, int], tuple[list[_Mark], list[_Mark]]] = defaultdict(lambda: ([], []))
+        for readings, part in search(Grid(int(steps.start.min()), int(steps.end.max()))):
+            for slab in readings.slabs():
+                for side, marks in _marks(steps, readings, slab, part):
+                    for place, own, *mark in zip(*(each.tolist() for each in marks), strict=True):
+                        seen[place, own][side].append(_Mark(*mark))
+        stays = defaultdict(list)
+        for (place, _), (arrivals, departures) in seen.items():
+            if arrivals and departures and self._is_stay(steps, place, first := min(arrivals), last := max(departures)):
+                # A namesake that has been here before counts the hand-over to it in a step of its own.
+                since = _Mark(int(steps.start[place]), steps.low[place]) if first.has_step else first
+                stays[place].append((since, last))
+        for place, own in stays.items():
+            length, rise = (_covered([(first[n], last[n]) for first, last in own]) for n in (0, 1))
+            self._covers[int(steps.name[place])] = _Cover(int(steps.kin[place]), steps.start[place], length, rise)
+        return len(self._covers) > known
+
+    def suspects(self, chosen: Sequence[Chosen]) -> list[Chosen]:
+        """Keep only the entries that may be of a namesake of an absence that is being judged."""
+        found = []
+        for each in chosen:
+            directory = each.rows.directory
+            kin = directory.keys.kin[each.entries]
+            wanted = among(kin - senders(directory.tags)[each.entries], self._sought) & ~among(kin, self._alone)
+            found += [each._replace(entries=each.entries[wanted])] * bool(wanted.any())
+        return found
+
+    def _is_stay(self, steps: _Steps, place: int, first: _Mark, last: _Mark) -> bool:
+        """Small counts, such as those of errors, may equal the absence's own by chance."""
+        is_inside = steps.low[place] < first.value and last.value < steps.high[place]
+        return first.time < last.time and bool(last.value - first.value > (0 if is_inside else SLACK * self._unit))
+
+    def _cut(self, slab: Slab, at: Ints, names: Hashes) -> Slab:
+        """End a series at each covered absence, and start the next with a step that has just what is not covered."""
+        covered = among(names, np.array(list(self._covers), np.uint64))
+        if not len(at := at[covered]):
+            return slab
+        _, _, lengths, rises = map(np.array, zip(*map(self._covers.__getitem__, names[covered].tolist()), strict=True))
+        values = (slab.values[at].astype(np.longdouble) + rises).astype(slab.values.dtype)
+        made_up, cut = at + 1 + np.arange(len(at)), slab.series[at]
+        series = np.insert(slab.series, at + 1, cut)
+        return slab._replace(
+            times=np.insert(slab.times, at + 1, slab.times[at] + lengths),
+            values=np.insert(slab.values, at + 1, values),
+            series=series + np.cumsum(np.bincount(made_up, minlength=len(series))),
+            entry=np.insert(slab.entry, at + 1, slab.entry[at + 1]),
+            gaps=np.insert(slab.gaps, at + 1, False),
+            deleted=None if slab.deleted is None else np.insert(slab.deleted, cut, slab.deleted[cut]),
+            made_up=made_up,
+        )
+
+
+def _long(slab: Slab) -> Ints:
+    at = long_steps(slab.times, slab.gaps)
+    return at[slab.series[at - 2] == slab.series[at + 1]]
+
+
+def _marks(
+    absences: _Steps, readings: Readings, slab: Slab, part: Grid
+) -> Iterator[tuple[int, tuple[Ints, Hashes, Ints, Numbers, Mask]]]:
+    """Give the _Marks inside absences at which a namesake arrives (0) or leaves (1), after the absence and the kin.
+
+    It arrives at its first reading, or after a long step that the absence starts in. It leaves in the same way.
+    """
+    at, bounds = _long(slab), runs(slab.series)
+    firsts, lasts, long = bounds[:-1], bounds[1:] - 1, _Steps.between(readings, slab, at, at + 1)
+    births = _Steps.between(readings, slab, firsts, firsts)._replace(start=np.full(len(firsts), -NEVER))
+    deaths = _Steps.between(readings, slab, lasts, lasts)._replace(end=np.full(len(lasts), NEVER))
+    for side, steps in enumerate([_Steps.joined([long, births]), _Steps.joined([long, deaths])]):
+        times, values = (steps.start, steps.low) if side else (steps.end, steps.high)
+        own = np.flatnonzero((times >= part.start) & (times <= part.end))
+        for absence, step in _inside(absences, steps.namesakes[own], times[own]):
+            step, outer = own[step], absences.take(absence)
+            fits = steps.end[step] >= outer.end if side else steps.start[step] <= outer.start
+            fits &= (values[step] >= outer.low) & (values[step] <= outer.high)
+            absence, step = absence[fits], step[fits]
+            yield side, (absence, steps.kin[step], times[step], values[step], step < len(at))
+
+
+def _inside(absences: _Steps, namesakes: Hashes, times: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """Pair each absence with those of these moments that are of its namesakes, and after its start and before its end.
+
+    A moment's code is the rank of its hash and then that of its time, so each absence has one range of the codes.
+    """
+    hashes, moments = np.unique(namesakes), np.unique(times)
+    codes = hashes.searchsorted(namesakes) << 32 | moments.searchsorted(times)
+    order = np.argsort(codes)
+    ranks, found = look_up(hashes, absences.namesakes)
+    ranks, wanted = ranks[found] << 32, np.flatnonzero(found)
+    firsts = codes[order].searchsorted(ranks | moments.searchsorted(absences.start[wanted], "right"))
+    counts = codes[order].searchsorted(ranks | moments.searchsorted(absences.end[wanted])) - firsts
+    for some in portions(counts, _PAIRS_AT_ONCE):
+        yield np.repeat(wanted[some], counts[some]), order[ranges(firsts[some], counts[some])]
+
+
+def _covered(spans: Sequence[tuple[Any, Any]]) -> Any:
+    """Return the length of the union of some ranges."""
+    starts, ends = np.array(sorted(spans)).T
+    reached = np.append(starts[0], np.maximum.accumulate(ends)[:-1])
+    return np.maximum(0, ends - np.maximum(starts, reached)).sum()

@@ -1,0 +1,108 @@
+"""One counter that is reported under several keys counts once, and two counters count twice. Both go by the truth."""
+
+import itertools
+import random
+
+import pytest
+
+from pbtwist.core.ids import ROW_BITS
+from pbtwist.core.roles import Role, marker
+from pbtwist.core.rows import ID_HIGH, ID_LOW
+from pbtwist.series import block_writer, shards
+from tests.query.support import ListStore, S, ask, attribute, row, tag
+
+PORT, COUNT, REQUEST = tag("port"), attribute("n", "uint"), tag("request_id", "uint")
+KEYED = marker(frozenset([(Role.KEY, "M.port")]))
+END = 4 * 3600
+
+
+@pytest.fixture(params=["raw", "summarised", "sharded"])
+def store(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(block_writer, "_SUMMARISED_ROWS", 1)
+    monkeypatch.setattr(shards, "SHARD_ENTRIES", 1 if request.param == "sharded" else 1 << 16)
+    return lambda rows: ListStore(rows) if request.param == "raw" else ListStore(rows).compact(tmp_path)
+
+
+def port(address_at, count=lambda time: 10**9 + 100 * time, name="p"):
+    """It reports every ten seconds, but for the times at which it has no address."""
+    times = (time for time in range(10, END + 1, 10) if address_at(time))
+    return [row(t, {PORT: name, COUNT: count(t), KEYED: True}, source=f"10.0.0.{address_at(t)}") for t in times]
+
+
+def moving(*moves):
+    """It starts at address 1, and each move has a time and the address from then on."""
+    return lambda time: [1, *(address for since, address in moves if since <= time)][-1]
+
+
+def rates(rows, folder, *select, **more):
+    return {round(each["RATE(n)"], 3) for each in ask(rows, folder, *select, "RATE(n)", **more)}
+
+
+def increase(rows, folder, **more):
+    return sum(each["INCREASE(n)"] for each in ask(rows, folder, "INCREASE(n)", **more))
+
+
+@pytest.mark.parametrize(
+    "moves",
+    [
+        [(4000, 2), (4600, 1)],
+        [(4000, 2), (4020, 1)],
+        [(1000, 2), (12_000, 1)],
+        [(4000, 2), (4600, 3), (5000, 1), (6000, 2), (7000, 3), (8000, 1)],
+        [(4000, 2), (4600, 3), (5000, 2), (6000, 1)],
+        [(4000, 2), (4600, 1), (8000, 2), (8500, 1)],
+    ],
+)
+def test_a_router_that_moves_and_comes_back_counts_once(store, tmp_path, moves):
+    rows = store(port(moving(*moves)) + port(moving(*moves), name="q"))
+    for time in [], ["T=60"], ["T=3600"]:
+        assert rates(rows, tmp_path, *time) == {200}, time
+    cuts = [0, 4010 * S, 4300 * S, 7200 * S, END * S + 1]
+    parts = [increase(rows, tmp_path, start_time=a, end_time=b - 1) for a, b in itertools.pairwise(cuts)]
+    assert sum(parts) == increase(rows, tmp_path) == 200 * (END - 10)
+
+
+def test_an_address_keeps_only_what_the_other_did_not_report(store, tmp_path):
+    rows = store(port(moving((4000, None), (5000, 2), (5600, 1))))
+    first = [[{"name": "Source", "op": 1, "value": "10.0.0.1"}]]
+    assert increase(rows, tmp_path, where=first) == 100 * (END - 10 - 590)
+    assert (increase(rows, tmp_path), rates(rows, tmp_path, "T=60")) == (100 * (END - 10), {100})
+
+
+@pytest.mark.parametrize("other", [moving((0, 2)), moving((0, 2), (4100, None), (4200, 2), (4300, None), (4400, 2))])
+def test_a_router_that_loses_reports_is_not_taken_for_another_with_equal_counts(store, tmp_path, other):
+    rows = store(port(moving((4000, None), (4600, 1))) + port(other))
+    assert (increase(rows, tmp_path), rates(rows, tmp_path, "T=3600")) == (200 * (END - 10), {200})
+
+
+def test_nor_is_it_taken_for_a_short_lived_one_with_other_counts(store, tmp_path):
+    visitor = port(moving((0, None), (4100, 2), (4510, None)), lambda time: 100 * time)
+    assert increase(store(port(moving((4000, None), (4600, 1))) + visitor), tmp_path) == 100 * (END - 10 + 400)
+
+
+def messages(entries_at, roles):
+    return [
+        row(time, {PORT: "p", marker(frozenset(roles)): True, ID_HIGH: 1, ID_LOW: time << ROW_BITS | place} | entry)
+        for time in range(10, END + 1, 10)
+        for place, entry in enumerate(entries_at(time))
+    ]
+
+
+@pytest.mark.parametrize("every", [10, 5000])
+def test_entries_that_tie_may_change_places(store, tmp_path, every):
+    def entries_at(time):
+        counts = [0, 1000 + time, 10**6 + 20 * time, 10**9 + 300 * time]
+        return [{COUNT: count} for count in random.Random(time // every).sample(counts, 4)]
+
+    rows = store(messages(entries_at, [(Role.FIRST, "M.port")]))
+    assert (rates(rows, tmp_path, "T=60"), rates(rows, tmp_path, "T=3600")) == ({321}, {321})
+    assert increase(rows, tmp_path) == 321 * (END - 10)
+
+
+def test_entries_whose_ids_never_recur_count_once_when_a_tag_of_one_comes_back(store, tmp_path):
+    def entries_at(time):
+        small = {COUNT: 1000 + time, REQUEST: 2 * time, tag("note"): "ab"[4000 < time < 9000]}
+        return [small, {COUNT: 10**9 + 100 * time, REQUEST: 2 * time + 1, tag("note"): "a"}]
+
+    rows = store(messages(entries_at, [(Role.FIRST, "M.port"), (Role.TAG, "M.note"), (Role.ID, "M.request_id")]))
+    assert (rates(rows, tmp_path, "T=600"), increase(rows, tmp_path)) == ({101}, 101 * (END - 10))

@@ -204,12 +204,12 @@ class Block(Ordered):
             sections = self.layout.sections[name]
             counts = [section.rows for section in sections]
             self._summaries[name] = Pages(counts, lambda page, fields: self._read_page(sections[page], fields))
+            self._summaries[name].keep(self.pages.room)
         return self._summaries[name]
 
-    def drop_pages(self) -> None:
-        super().drop_pages()
-        for pages in self._summaries.values():
-            pages.drop_last()
+    def keep_pages(self, count: int) -> None:
+        for pages in (self.pages, *self._summaries.values()):
+            pages.keep(count)
 
     @cached_property
     def _file(self) -> pa.NativeFile:

@@ -99,7 +99,8 @@ class Pages:
     def __init__(self, counts: Sequence[int], read: Callable[[int, Sequence[str]], Frame]) -> None:
         self.bounds = offsets(np.array(counts, np.int64))
         self._read = read
-        self._last: tuple[object, Frame] = None, None
+        self._kept: dict[tuple[object, ...], Frame] = {}
+        self.room = 1
 
     def take(self, fields: Sequence[str], starts: Ints, counts: Ints) -> Frame:
         """Return the rows of some ranges, which must ascend, and not all be empty."""
@@ -120,13 +121,17 @@ class Pages:
         pages = np.flatnonzero(np.diff(cuts)).tolist()
         return joined([self._page(n, fields).take(rows[cuts[n] : cuts[n + 1]] - self.bounds[n]) for n in pages])
 
-    def drop_last(self) -> None:
-        self._last = None, None
+    def keep(self, count: int) -> None:
+        """Keep no more than so many pages from now on. They are the ones that were read last."""
+        self.room = count
+        while len(self._kept) > count:
+            del self._kept[next(iter(self._kept))]
 
     def _page(self, page: int, fields: Sequence[str]) -> Frame:
-        if self._last[0] != (page, fields):
-            self._last = (page, fields), self._read(page, fields)
-        return self._last[1]
+        frame = self._kept.pop(key := (page, *fields), None)
+        self._kept[key] = frame = self._read(page, fields) if frame is None else frame
+        self.keep(self.room)
+        return frame
 
 
 class Ordered:
@@ -150,9 +155,8 @@ class Ordered:
                 frame = frame.append_column(name, values)
         return frame
 
-    def drop_pages(self) -> None:
-        """Free the pages that are kept for the next read."""
-        self.pages.drop_last()
+    def keep_pages(self, count: int) -> None:
+        self.pages.keep(count)
 
     def _stored(self, fields: Sequence[str], starts: Ints, counts: Ints) -> Frame:
         return self.pages.take(fields, starts, counts)

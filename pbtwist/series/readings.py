@@ -6,6 +6,7 @@ is checked, and such entries are read again *whole*.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,8 @@ from pbtwist.series.views import View
 
 SLAB_ROWS = 1 << 18
 """A slab of this size stays in the processor's cache."""
+_SHARED_PAGES = 12
+"""A slab reads about so many pages of a block, and entries that are read in different ways lie mixed in them."""
 
 
 class Slab(NamedTuple):
@@ -182,10 +185,10 @@ class Readings:
         way = np.where(self.entries.whole[entries], Way.ROWS, self.entries.way[entries])
         order = np.argsort((ways := self.entries.source[entries] * 4 + way) << 32 | self.entries.start[entries])
         parts, is_last = [], entries[-1] == self._series[-1] - 1
-        for own in np.split(order, runs(ways[order])[1:-1]):
-            parts.append(self._thin(entries[own], way[own[0]]))
-            if is_last:  # A narrow query has one slab, and would otherwise hold a page of each of its blocks.
-                self._sources[self.entries.source[entries[own[0]]]].drop_pages()
+        for source, reads in groupby(np.split(order, runs(ways[order])[1:-1]), lambda own: ways[own[0]] // 4):
+            self._sources[source].keep_pages(_SHARED_PAGES)
+            parts += [self._thin(entries[own], way[own[0]]) for own in reads]
+            self._sources[source].keep_pages(0 if is_last else 1)  # The next slab starts where this one ends.
         times, gaps, counts = (np.concatenate([part[n] for part in parts]) for n in (0, 2, 3))
         values = end_to_end([part[1] for part in parts])
         places = np.argsort(order)
@@ -247,10 +250,15 @@ def _gaps_during(before: Ints, after: Ints, gaps: Mask, family: Ints, times: Int
 
     Times go below their family's number as where `entries` looks for late rows.
     """
-    times = family << 40 | times - times.min() >> max(0, int(np.ptp(times)).bit_length() - 40)
-    order, ends = np.argsort(times[before]), np.flatnonzero(gaps)
-    latest = times[before[order]].searchsorted(times[ends], "right") - 1
-    return ends[(latest >= 0) & (np.maximum.accumulate(times[after[order]])[latest] >= times[ends - 1])]
+    least, shift = times.min(), max(0, int(np.ptp(times)).bit_length() - 40)
+    is_linked = np.bincount(family[before], minlength=family.max() + 1) > 0
+    ends = np.flatnonzero(gaps & is_linked.take(family))
+    start, end, gap_start, gap_end = (
+        family[at] << 40 | times[at] - least >> shift for at in (before, after, ends - 1, ends)
+    )
+    order = np.argsort(start)
+    latest = start[order].searchsorted(gap_end, "right") - 1
+    return ends[(latest >= 0) & (np.maximum.accumulate(end[order])[latest] >= gap_start)]
 
 
 def _near_gaps(readings: Ints, gaps: Mask, series: Ints, reach: int) -> Ints:

@@ -185,7 +185,7 @@ class Readings:
         way = np.where(self.entries.whole[entries], Way.ROWS, self.entries.way[entries])
         order = np.argsort((ways := self.entries.source[entries] * 4 + way) << 32 | self.entries.start[entries])
         parts, is_last = [], entries[-1] == self._series[-1] - 1
-        for source, reads in groupby(np.split(order, runs(ways[order])[1:-1]), lambda own: ways[own[0]] // 4):
+        for source, reads in groupby(np.split(order, runs(ways[order])[1:-1]), lambda own: int(ways[own[0]]) // 4):
             self._sources[source].keep_pages(_SHARED_PAGES)
             parts += [self._thin(entries[own], way[own[0]]) for own in reads]
             self._sources[source].keep_pages(0 if is_last else 1)  # The next slab starts where this one ends.

@@ -72,10 +72,10 @@ class _Mark(NamedTuple):
 
 
 class _Cover(NamedTuple):
-    """Namesakes have reported so much time and so much of the rise of an absence, which has this kin and start."""
+    """Namesakes have reported so much time and so much of the rise of an absence, which has this kin and these ends."""
 
     kin: int
-    start: int
+    ends: tuple[int, int]
     length: int
     rise: np.longdouble
 
@@ -91,8 +91,8 @@ class Absences:
 
     def slabs(self, readings: Readings) -> Iterator[Slab]:
         """Give the slabs, cut at the absences that are known to be covered, and take note of any others."""
-        if self._covers:  # A series' period comes from the steps before a cut, which thinning may have left out.
-            entries, times = readings.entries, np.sort([each.start for each in self._covers.values()])
+        if self._covers:  # The steps on either side of a cut matter, and thinning may have left them out.
+            entries, times = readings.entries, np.sort([each.ends for each in self._covers.values()], axis=None)
             kin = np.array([each.kin for each in self._covers.values()], np.uint64)
             holds = times.searchsorted(entries.first) < times.searchsorted(entries.last, "right")
             entries.whole |= holds & among(readings.kin_of(np.arange(len(holds))), kin)
@@ -133,7 +133,8 @@ class Absences:
                 stays[place].append((since, last))
         for place, own in stays.items():
             length, rise = (_covered([(first[n], last[n]) for first, last in own]) for n in (0, 1))
-            self._covers[int(steps.name[place])] = _Cover(int(steps.kin[place]), steps.start[place], length, rise)
+            ends = steps.start[place], steps.end[place]
+            self._covers[int(steps.name[place])] = _Cover(int(steps.kin[place]), ends, length, rise)
         return len(self._covers) > known
 
     def suspects(self, chosen: Sequence[Chosen]) -> list[Chosen]:
@@ -152,22 +153,19 @@ class Absences:
         return first.time < last.time and bool(last.value - first.value > (0 if is_inside else SLACK * self._unit))
 
     def _cut(self, slab: Slab, at: Ints, names: Hashes) -> Slab:
-        """End a series at each covered absence, and start the next with a step that has just what is not covered."""
+        """End a series at each covered absence. The next starts with a reading moved back by what is not covered."""
         covered = among(names, np.array(list(self._covers), np.uint64))
         if not len(at := at[covered]):
             return slab
-        _, _, lengths, rises = map(np.array, zip(*map(self._covers.__getitem__, names[covered].tolist()), strict=True))
-        values = (slab.values[at].astype(np.longdouble) + rises).astype(slab.values.dtype)
-        made_up, cut = at + 1 + np.arange(len(at)), slab.series[at]
-        series = np.insert(slab.series, at + 1, cut)
+        *_, lengths, rises = map(np.array, zip(*map(self._covers.__getitem__, names[covered].tolist()), strict=True))
+        times, values, cut = slab.times.copy(), slab.values.copy(), slab.series[at]
+        times[at + 1], values[at + 1] = times[at] + lengths, values[at].astype(np.longdouble) + rises
         return slab._replace(
-            times=np.insert(slab.times, at + 1, slab.times[at] + lengths),
-            values=np.insert(slab.values, at + 1, values),
-            series=series + np.cumsum(np.bincount(made_up, minlength=len(series))),
-            entry=np.insert(slab.entry, at + 1, slab.entry[at + 1]),
-            gaps=np.insert(slab.gaps, at + 1, False),
+            times=times,
+            values=values,
+            series=slab.series + np.cumsum(np.bincount(at + 1, minlength=len(times))),
             deleted=None if slab.deleted is None else np.insert(slab.deleted, cut, slab.deleted[cut]),
-            made_up=made_up,
+            moved=(at + 1, slab.times[at + 1]),
         )
 
 

@@ -49,8 +49,9 @@ class Lives(NamedTuple):
         first, last, series, dies, group = (each[group >= 0] for each in (first, last, series, dies, group))
         own = names[0][series], names[1][series]
         start = times[first] + 1
-        if slab.made_up is not None:  # Another series was alive in that time.
-            start = np.where(look_up(slab.made_up, intervals.given(first))[1], times[first + 1], start)
+        if slab.moved:  # Another series was alive until the true time of such a reading.
+            places, is_moved = look_up(slab.moved[0], intervals.given(first))
+            start[is_moved] = np.minimum(slab.moved[1][places[is_moved]] + 1, times[first[is_moved] + 1])
         return cls(times, intervals.values, first, last, group, start, dies + 1, own)
 
 

@@ -54,7 +54,7 @@ class Slab(NamedTuple):
     gaps: Mask  # This says which follow some that were left out.
     narrow_entries: Mask
     deleted: Ints | None = None  # Each series has the time at which it was deleted, or NEVER.
-    made_up: Ints | None = None  # `absences` has put in these readings.
+    moved: tuple[Ints, Ints] | None = None  # `absences` has moved these readings back from these times.
 
     def narrow(self, readings: Ints) -> Mask:
         """Say which of these readings may wrap."""

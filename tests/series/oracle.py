@@ -42,7 +42,7 @@ class Reading(NamedTuple):
     narrow: bool
     key: Key
     ties: int  # So many entries of its message tie with it, itself included.
-    made_up: bool = False  # It starts the step that has what is left of an absence.
+    moved_from: int = 0  # It ends an absence at this time, and was moved back by what no namesake covers.
 
 
 class Interval(NamedTuple):
@@ -52,7 +52,7 @@ class Interval(NamedTuple):
     end: int
     rise: int | Fraction
     row: int
-    made_up: bool
+    moved_from: int
 
 
 class Life(NamedTuple):
@@ -264,7 +264,8 @@ def without_absences(series):
             if a.value > 0 and before.value <= a.value < b.value and (stays := list(stays_inside(a, b, everything))):
                 length, rise = (union([(first[n], last[n]) for first, last in stays]) for n in (0, 1))
                 yield readings[: (at := readings.index(b))]
-                readings = [b._replace(time=a.time + length, value=a.value + rise, made_up=True), *readings[at:]]
+                moved = b._replace(time=a.time + length, value=a.value + rise, moved_from=b.time)
+                readings = [moved, *readings[at + 1 :]]
         yield readings
 
 
@@ -324,7 +325,7 @@ def intervals_of(readings):
     confused = {step for nine in nines if sum(falls[nine.start : nine.stop]) >= 3 for step in nine}
     ignored = glitches(readings, values)
     intervals = [
-        Interval(readings[a].time, readings[b].time, values[b] - values[a], readings[b].row, readings[a].made_up)
+        Interval(readings[a].time, readings[b].time, values[b] - values[a], readings[b].row, readings[a].moved_from)
         for a, b in pairwise(at for at in range(len(readings)) if at not in ignored)
         if values[b] >= values[a] and readings[b].time > readings[a].time and confused.isdisjoint(range(a, b))
     ]
@@ -337,7 +338,7 @@ def lives_of(series, intervals, confused):
         recent = [each for each in intervals[max(at - 4, 0) : at + 1] if each.end > since]
         period = statistics.median_high(each.end - each.start for each in recent)
         following = intervals[at + 1].start if at + 1 < len(intervals) else math.inf
-        start = interval.end if interval.made_up else interval.start + 1
+        start = min(max(interval.start, interval.moved_from) + 1, interval.end)
         yield Life(start, min(interval.end + period, following) + 1, series, interval)
 
 

@@ -55,7 +55,7 @@ def increase(rows, folder, **more):
 )
 def test_a_router_that_moves_and_comes_back_counts_once(store, tmp_path, moves):
     rows = store(port(moving(*moves)) + port(moving(*moves), name="q"))
-    for time in [], ["T=60"], ["T=3600"]:
+    for time in [], ["T"], ["T=60"], ["T=3600"]:
         assert rates(rows, tmp_path, *time) == {200}, time
     cuts = [0, 4010 * S, 4300 * S, 7200 * S, END * S + 1]
     parts = [increase(rows, tmp_path, start_time=a, end_time=b - 1) for a, b in itertools.pairwise(cuts)]

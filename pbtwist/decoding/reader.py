@@ -90,6 +90,10 @@ class Reader:
         file.message_type.add(name="Unread")
         _declare(file, "Checked", [slot for slot in slots if not slot.is_simple], merging=True)
         _declare(file, "Plain", [slot for slot in slots if slot.type != F.TYPE_GROUP], merging=False)
+        for name in ("Checked", "Plain"):
+            file.message_type.add(name=f"{name}List").field.add(
+                name="items", number=1, label="LABEL_REPEATED", type_name=f".level.{name}"
+            )
         pool = build_pool([file])
         self._checked, self._plain = message_class(pool, "level.CheckedList"), message_class(pool, "level.PlainList")
         self._one = message_class(pool, "level.Plain")
@@ -113,11 +117,9 @@ class Reader:
         return Counter(each.field_number for each in UnknownFieldSet(merged) if each.field_number not in groups)  # type: ignore[attr-defined]
 
     def _read(self, messages: pa.Array, wire: memoryview) -> list[pa.Array]:
-        if not self._is_beyond_ptars:
-            self._checked.FromString(wire)
-            if not _contested(self._slots, columns := self._columns(messages)):
-                return columns
         merged: Any = self._checked.FromString(wire) if self._merges or not self._has_map else None
+        if not self._is_beyond_ptars and not _contested(self._slots, columns := self._columns(messages)):
+            return columns
         parsed = merged
         if self._has_map:  # upb turns a faulty entry into an unknown field, which ptars would take for an entry.
             parsed = self._plain.FromString(wire if merged is None else merged.SerializeToString())
@@ -216,7 +218,7 @@ def _contested(slots: tuple[Slot, ...], columns: list[pa.Array]) -> bool:
 
 
 def _declare(file: FileDescriptorProto, name: str, slots: list[Slot], merging: bool) -> None:
-    """Add a type with these fields, and a type that is a list of it."""
+    """Add a type with these fields."""
     message = file.message_type.add(name=name)
     oneofs = sorted({slot.oneof for slot in slots if slot.oneof is not None})
     for oneof in oneofs:
@@ -236,8 +238,6 @@ def _declare(file: FileDescriptorProto, name: str, slots: list[Slot], merging: b
             entry.field.add(name="key", number=1, label="LABEL_OPTIONAL", type=key)  # A key can't be bytes.
             _add_field(entry, "value", 2, value, False, merging)
             field.type, field.type_name = field.TYPE_MESSAGE, f".level.{name}.{entry.name}"
-    items = _add_field(file.message_type.add(name=f"{name}List"), "items", 1, F.TYPE_MESSAGE, True, False)
-    items.type, items.type_name = items.TYPE_MESSAGE, f".level.{name}"
 
 
 def _add_field(

@@ -3,13 +3,13 @@
 The wrappers' classes come from `dialout.desc`, which is compiled from protos/ and shipped.
 """
 
-from contextlib import suppress
+import io
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from pbtwist.wire.framing import KEPT_BYTES, MAX_FRAME, Fault, varint_frame
+from pbtwist.wire.framing import KEPT_BYTES, MAX_FRAME, PREFIXES, Fault
 from pbtwist.wire.protofiles import load_pool, message_class
 
 _POOL = load_pool([Path(__file__).with_name("dialout.desc")])
@@ -23,7 +23,7 @@ MAX_PACKED = 10_000
 MAX_FAULTS = 100
 """This many faults of one read become rejects of their own. A read could hold 60,000, which would take a second."""
 
-_PACKED_TAG = 0x0A  # This starts each entry of TelemetryPacked's only field.
+_PACKED_TAG = b"\x0a"  # This starts each entry of TelemetryPacked's only field.
 
 
 class Unwrapper:
@@ -113,12 +113,14 @@ class _Huawei(_VendorUnwrapper):
 def _unpack(packed: bytes, faults: list[Fault]) -> list[bytes]:
     """Cut a TelemetryPacked into its messages. Protobuf's parser would take 300 MB for one with millions of them."""
     messages: list[bytes] = []
-    at = 0
-    with suppress(IndexError):
-        while packed[at] == _PACKED_TAG and len(messages) < MAX_PACKED:
-            start, at = varint_frame(packed, at + 1)
-            messages.append(packed[start:at])
-    if at == len(packed):
+    stream, varint, end = io.BytesIO(packed), PREFIXES["varint"], 0
+    prefixes = varint.each_in(stream)
+    while stream.read(1) == _PACKED_TAG and len(messages) < MAX_PACKED:
+        if not (prefix := next(prefixes, None)) or not varint.is_whole(prefix):
+            break
+        end = stream.tell() + (length := varint.length(prefix))
+        messages.append(stream.read(length))
+    if end == len(packed):
         return messages
     if len(messages) == MAX_PACKED:
         faults.append(Fault("oversize", f"a request packs over {MAX_PACKED:,} messages", packed[:KEPT_BYTES]))

@@ -5,7 +5,7 @@ However the stream is split into reads, the same frames and faults come out, in 
 
 import io
 import struct
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -75,54 +75,55 @@ class Framer:
         return [Fault(reason, f"{why} after {len(data)} bytes of a frame", data[:KEPT_BYTES])] if data else []
 
 
-class _Prefix(NamedTuple):
-    """This is a way to put a length before a frame. The end of what has come so far may cut a prefix short."""
+class _FixedPrefix:
+    """A length before a frame, as a big-endian number. The end of what has come so far may cut a prefix short."""
 
-    write: Callable[[int], bytes]
-    taking: Callable[[io.BytesIO], Callable[[], bytes]]  # It makes the function that takes a stream's next prefix.
-    length: Callable[[bytes], int]  # That of a prefix which is cut short is within MAX_FRAME.
-    is_whole: Callable[[bytes], bool]
+    length = staticmethod(int.from_bytes)
 
+    def __init__(self, layout: str) -> None:
+        number = struct.Struct(layout)
+        self.write, self._width = number.pack, number.size
 
-def _fixed(layout: str) -> _Prefix:
-    width = (number := struct.Struct(layout)).size
-    return _Prefix(
-        number.pack, lambda stream: partial(stream.read, width), int.from_bytes, lambda own: len(own) == width
-    )
+    def each_in(self, stream: io.BytesIO) -> Iterator[bytes]:
+        """Give the stream's prefixes. The caller reads or skips a frame before it asks for the next."""
+        return iter(partial(stream.read, self._width), b"")
 
-
-def _take_varint(stream: io.BytesIO) -> bytes:
-    prefix = last = stream.read(1)
-    while last >= b"\x80" and len(prefix) < 5:
-        prefix += (last := stream.read(1))
-    return prefix
-
-
-def _varint_length(prefix: bytes) -> int:
-    if prefix[-1] >= 0x80:
-        return 1 << 35 if len(prefix) == 5 else 0
-    length = 0
-    for byte in reversed(prefix):
-        length = length << 7 | byte & 0x7F
-    return length
+    def is_whole(self, prefix: bytes) -> bool:
+        return len(prefix) == self._width
 
 
 def write_varint(length: int) -> bytes:
     return bytes([length]) if length < 0x80 else bytes([length & 0x7F | 0x80]) + write_varint(length >> 7)
 
 
-def varint_frame(buffer: bytes, at: int) -> tuple[int, int]:
-    """Return where the bytes start and end whose length is the varint at `at`. It raises IndexError if that is cut."""
-    prefix = _take_varint(io.BytesIO(buffer[at : at + 5]))
-    if len(prefix) < 5 and prefix[-1] >= 0x80:
-        raise IndexError
-    return at + len(prefix), at + len(prefix) + _varint_length(prefix)
+class _VarintPrefix:
+    """A length before a frame, as protobuf's varint. It has the methods of `_FixedPrefix`."""
+
+    write = staticmethod(write_varint)
+
+    def each_in(self, stream: io.BytesIO) -> Iterator[bytes]:
+        while prefix := stream.read(1):
+            while prefix[-1] >= 0x80 and len(prefix) < 5 and (more := stream.read(1)):
+                prefix += more
+            yield prefix
+
+    def is_whole(self, prefix: bytes) -> bool:
+        return prefix[-1] < 0x80
+
+    def length(self, prefix: bytes) -> int:
+        """A prefix that is cut short gives 0, and one that goes on past five bytes more than any frame may have."""
+        if prefix[-1] >= 0x80:
+            return 1 << 35 if len(prefix) == 5 else 0
+        length = 0
+        for byte in reversed(prefix):
+            length = length << 7 | byte & 0x7F
+        return length
 
 
-PREFIXES = {
-    "len32": _fixed(">I"),
-    "len16": _fixed(">H"),
-    "varint": _Prefix(write_varint, partial(partial, _take_varint), _varint_length, lambda own: own[-1] < 0x80),
+PREFIXES: dict[str, _FixedPrefix | _VarintPrefix] = {
+    "len32": _FixedPrefix(">I"),
+    "len16": _FixedPrefix(">H"),
+    "varint": _VarintPrefix(),
 }
 
 
@@ -137,7 +138,7 @@ class LengthFramer(Framer):
         """Only the last frame can be unfinished, so the loop does no sums, which would take as long as all the rest."""
         stream = io.BytesIO(buffer)
         read, length_of = stream.read, self._prefix.length
-        for prefix in iter(self._prefix.taking(stream), b""):
+        for prefix in self._prefix.each_in(stream):
             if (length := length_of(prefix)) <= MAX_FRAME:
                 frames.append(read(length))
                 continue

@@ -105,36 +105,38 @@ def read_headers(events: pa.Array) -> Headers:
 
 def read_keys(events: Sequence[pa.Array]) -> tuple[list[bytes], npt.NDArray[np.float64]]:
     """Return each valid event's header, written afresh as HV-VES writes a record's key, and its lastEpochMicrosec."""
-    wire, _ = as_list(pa.concat_arrays(map(_without_payloads, events)))
-    parsed = _Events.FromString(wire)
-    written = parsed.SerializeToString()
+    heads = pa.concat_arrays(map(_without_payloads, events))
+    written = _Events.FromString(as_list(heads)[0]).SerializeToString()
     keys = (headers := _whole(written)).to_pylist()
-    if _may_have_unknown_fields(headers):
+    if len(suspects := _may_have_unknown_fields(headers)):
+        # upb writes unknown fields last, as Java does, but in the order in which they came.
+        parsed = _Events.FromString(as_list(heads.take(suspects))[0])
         parsed.DiscardUnknownFields()
-        if len(known := parsed.SerializeToString()) < len(written):
-            # upb writes unknown fields last, as Java does, but in the order in which they came.
-            tidy = cache(lambda fields: as_java_writes(fields) if len(fields) <= _MOST_UNKNOWN_BYTES else fields)
-            starts = _whole(known).to_pylist()
-            keys = [start + tidy(key[len(start) :]) for start, key in zip(starts, keys, strict=True)]
+        tidy = cache(lambda fields: as_java_writes(fields) if len(fields) <= _MOST_UNKNOWN_BYTES else fields)
+        for at, known in zip(suspects.tolist(), _whole(parsed.SerializeToString()).to_pylist(), strict=True):
+            keys[at] = known + tidy(keys[at][len(known) :])
     return keys, _times(written).field(0).to_numpy().astype(np.float64)
 
 
-def _may_have_unknown_fields(headers: pa.Array) -> bool:
-    """Say whether anything may follow the last known field in any of the valid headers that upb wrote.
+def _may_have_unknown_fields(headers: pa.Array) -> npt.NDArray[np.intp]:
+    """Return the places of the valid headers, as upb wrote them, in which anything may follow the last known field.
 
     That field is vesEventListenerVersion, whose tag is 92 01, or the stndDefinedNamespace after it, whose tag is 9A 01.
-    Every valid header has the first. So if 92 01 occurs 500 times in 500 headers, each of those is that tag. One at 80
-    with the length 5 ends at 88, and there the header must end too, or have only a namespace left.
+    Every valid header has the first. So where 92 01 occurs just once in a header, it is that tag. One at 80 with the
+    length 5 ends at 88, and there the header must end too, or have only a namespace left. A random id holds 92 01 by
+    chance in one header of a few thousand, which is why each header is judged by itself.
     """
     ends = byte_offsets(headers)[1:]
     data = np.frombuffer(headers.buffers()[2], np.uint8, ends[-1])
     tags = np.flatnonzero(data[:-2] == 0x92)
     tags = tags[data[tags + 1] == 0x01]
-    if len(tags) != len(headers) or (lengths := data[tags + 2]).max() > 0x7F:
-        return True
-    after = tags + 3 + lengths
+    owners, lengths = np.searchsorted(ends, tags, "right"), data[tags + 2]
+    after, end = tags + 3 + lengths, ends[owners]
     low, high, length = (data.take(after + step, mode="clip") for step in range(3))
-    return not np.all((after == ends) | ((low == 0x9A) & (high == 0x01) & (after + 3 + length == ends)))
+    has_namespace = (low == 0x9A) & (high == 0x01) & (length < 0x80) & (after + 3 + length == end)
+    is_suspect = np.bincount(owners, minlength=len(headers)) != 1
+    is_suspect[owners[(lengths > 0x7F) | ~((after == end) | has_namespace)]] = True
+    return np.flatnonzero(is_suspect)
 
 
 def _without_payloads(events: pa.Array) -> pa.Array:

@@ -86,10 +86,12 @@ def test_one_header_with_unknown_fields_is_found_even_if_they_look_like_known_on
     assert read_keys([events])[0] == [plain, plain + last + higher, plain]
 
 
-def test_plain_headers_are_not_searched_for_unknown_fields():
+def test_one_doubtful_header_does_not_get_the_others_searched_for_unknown_fields():
     events = [ves.event("d", "s", stndDefinedNamespace=each, lastEpochMicrosec=1 << 50) for each in ("", "beat", "")]
+    events.insert(1, ves.event("d", "s", sourceId=b"an id with \x92\x01 by chance"))
     keys = [each.commonEventHeader.SerializeToString() for each in events]
-    assert not _may_have_unknown_fields(pa.array(keys))
+    assert _may_have_unknown_fields(pa.array(keys)).tolist() == [1]
+    assert read_keys([pa.array([each.SerializeToString() for each in events])])[0] == keys
 
 
 def test_damaged_events_are_judged_as_protobufs_own_parser_judges_them():

@@ -1,7 +1,7 @@
 """The schemas that senders have sent: compiled ones, and which each sender used last for each type."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
 from cachetools import LRUCache, TTLCache
@@ -62,8 +62,8 @@ class Memory:
 
     def __init__(self, sets: Mapping[str, bytes], uses: Mapping[str, bytes]) -> None:
         self._last: dict[tuple[str, str], bytes] = {}
-        self._versions: dict[str, Counter[bytes]] = {}
-        self._sets: dict[bytes, tuple[bytes, str]] = {}  # Each maps to the one copy that is kept, and its digest.
+        self._versions = defaultdict[str, Counter[bytes]](Counter)
+        self._sets: dict[bytes, tuple[bytes, bytes]] = {}  # Each maps to the one copy that is kept, and its digest.
         self._users: Counter[bytes] = Counter()
         self._size = 0
         self._changes: dict[tuple[str, str], bytes | None] = {}
@@ -83,19 +83,20 @@ class Memory:
         return list(self._versions.get(type_name, ()))
 
     def remember(self, sender: str, type_name: str, files: bytes) -> None:
-        if self._last.get((sender, type_name)) == files:
+        if (last := self._last.get((sender, type_name))) == files:
             return
-        self._forget(sender, type_name)
+        if last is not None:
+            self._forget(sender, type_name)
         if files not in self._sets:
-            self._sets[files] = files, (digest := hashlib.sha256(files).hexdigest())
-            self._changes[SETS, digest] = files
+            self._sets[files] = files, (name := hashlib.sha256(files).hexdigest()).encode()
+            self._changes[SETS, name] = files
             self._size += len(files)
         files, digest = self._sets[files]
         self._last[sender, type_name] = files
-        self._versions.setdefault(type_name, Counter())[files] += 1
+        self._versions[type_name][files] += 1
         self._users[files] += 1
         self._changes.pop(note := (USES, use_key(sender, type_name)), None)  # Notes keep the order of their writing.
-        self._changes[note] = digest.encode()
+        self._changes[note] = digest
         if len(self._last) > _MAX_USES or self._size > _MAX_REMEMBERED_BYTES:
             self._shrink()
 
@@ -114,9 +115,7 @@ class Memory:
             self._forget(*key)
 
     def _forget(self, sender: str, type_name: str) -> None:
-        files = self._last.pop((sender, type_name), None)
-        if files is None:
-            return
+        files = self._last.pop((sender, type_name))
         self._changes[USES, use_key(sender, type_name)] = None
         versions = self._versions[type_name]
         for counter in (versions, self._users):
@@ -126,5 +125,5 @@ class Memory:
         if not versions:
             del self._versions[type_name]
         if files not in self._users:
-            self._changes[SETS, self._sets.pop(files)[1]] = None
+            self._changes[SETS, self._sets.pop(files)[1].decode()] = None
             self._size -= len(files)

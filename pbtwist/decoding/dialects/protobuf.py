@@ -103,10 +103,14 @@ def _resolve(
             why = f"the schema with the id {id} for {type_name[:200]!r} has yet to come; this is retried when it does"
             found.append(Refusal("unknown_type", why, awaits=f"{USES}:{use_key(program, type_name)}"))
             continue
-        found.append(dialect := known.get(key) or _dialect(*key, schemas, address if own else None))
-        if isinstance(dialect, Dialect) and key[1]:  # Without a schema, the next sender may fare otherwise.
-            known[key] = dialect
-            for user in (address, program)[: 1 + bool(id)] if own else ():
+        dialect: Dialect | Refusal | None = known.get(key)
+        if dialect is None:
+            dialect = _dialect(*key, schemas, address if own else None)
+            if isinstance(dialect, Dialect) and key[1]:  # Without a schema, the next sender may fare otherwise.
+                known[key] = dialect
+        found.append(dialect)
+        if own and isinstance(dialect, Dialect):
+            for user in (address, program) if id else (address,):
                 if not (batch.retried and memory.last(user, type_name)):  # A retried message is not the newest.
                     memory.remember(user, type_name, own)
     return found, np.searchsorted(leaders, leader).take(head_of)

@@ -32,7 +32,7 @@ from pbtwist.series.arrays import (
 from pbtwist.series.blocks import EXTENT_FIELDS, BlockLayout, BlockSection, Header
 from pbtwist.series.frames import NUMBER_KINDS, Counted, Frame, T, column_of, compacted, field, joined, numbers, whole
 from pbtwist.series.identity import TIES
-from pbtwist.series.linking import find_links
+from pbtwist.series.linking import Scale, find_links
 from pbtwist.series.ordered import Directory, Spans
 from pbtwist.series.packing import PACKED_KINDS, pack
 from pbtwist.series.thinning import Grid, Thinner, is_calm, present, skips
@@ -249,7 +249,8 @@ def _linked(times: Ints, values: Numbers, bounds: Ints, directory: Directory, do
     keys, counts = directory.keys.take(np.flatnonzero(doubtful)), np.diff(bounds)[doubtful]
     rows, series = ranges(bounds[:-1][doubtful], counts), runs(keys.key)
     keys, of = keys.take(series[:-1]), owners(offsets(counts)[series])
-    before, _ = find_links(times[rows], values[rows], of, keys, unit)
+    scale = Scale(unit, np.ones(len(keys.key), bool))  # It is safe to suppose that any counter may wrap.
+    before, _ = find_links(times[rows], values[rows], of, keys, scale)
     return among(directory.keys.family, keys.family[of[before]])
 
 

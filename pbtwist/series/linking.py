@@ -5,6 +5,7 @@ reading follows one with another key, and not its own key's last.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,11 +25,36 @@ from pbtwist.series.arrays import (
     runs,
 )
 from pbtwist.series.identity import Keys
+from pbtwist.series.intervals import WRAP
 
 PLAUSIBLE = 10
 """A counter runs on if it rises by at most this many times what the steps beside it suggest."""
 SLACK = 100
 """A counter that is flat on both sides, such as one of errors, runs on if it rises by at most this."""
+
+
+class Scale(NamedTuple):
+    """It compares a counter's values. A 32-bit counter's lie on a circle, as the hours of a clock do."""
+
+    unit: int  # This is the value that stands for 1.
+    narrow: Mask  # It says for each key whether the counter has 32 bits.
+
+    def may_wrap(self, series: Ints, high: Numbers, low: Numbers) -> Mask:
+        """Say where a counter of these keys falls, and may have wrapped. One that is far from the top has not."""
+        if not self.narrow.any():
+            return np.zeros(len(series), bool)
+        turn = float(WRAP * self.unit)
+        return self.narrow[series] & (low < high) & (high >= turn / 4) & (high < turn)
+
+    def rise(self, series: Ints, start: Numbers, end: Numbers) -> Numbers:
+        """A fall by more than half of the circle is a rise."""
+        rise, turn = gap(start, end), float(WRAP * self.unit)
+        return rise + turn * (self.may_wrap(series, start, end) & (rise < -turn / 2))
+
+    def in_order(self, series: Ints, first: Numbers, second: Numbers, third: Numbers) -> Mask:
+        """Say whether a counter passes the second value on its way from the first to the third."""
+        early, late = first <= second, second <= third
+        return (early & late) | ((early | late) & self.may_wrap(series, first, third))
 
 
 def shared(hashes: Hashes) -> Mask:
@@ -37,18 +63,15 @@ def shared(hashes: Hashes) -> Mask:
     return np.bincount(numbers)[numbers] > 1
 
 
-def find_links(times: Ints, values: Numbers, series: Ints, keys: Keys, unit: int) -> tuple[Ints, Ints]:
-    """Return the readings at which links start, and those at which they end. A reading has only its smallest each way.
-
-    `unit` is the value that stands for 1.
-    """
+def find_links(times: Ints, values: Numbers, series: Ints, keys: Keys, scale: Scale) -> tuple[Ints, Ints]:
+    """Return the readings at which links start, and those at which they end. A reading keeps its smallest each way."""
     if not keys.soft or np.diff(np.sort(keys.family)).all():
         return np.empty(0, np.int64), np.empty(0, np.int64)
-    before, after = _candidates(times, values, series, keys, SLACK * unit)
+    before, after = _candidates(times, values, series, keys, scale)
     if not values.all():
-        starts, ends = _across_zeros(times, values, series, keys, SLACK * unit)
+        starts, ends = _across_zeros(times, values, series, keys, scale)
         before, after = np.append(before, starts), np.append(after, ends)
-    order = np.lexsort([times[after] - times[before], gap(values[before], values[after])])
+    order = np.lexsort([times[after] - times[before], scale.rise(series[before], values[before], values[after])])
     before, after = before[order], after[order]
     smallest = np.intersect1d(numbered(before)[1], numbered(after)[1], assume_unique=True)
     return before[smallest], after[smallest]
@@ -74,18 +97,18 @@ def chained(series: Ints, before: Ints, after: Ints) -> tuple[Ints, Ints]:
     return ranges(starts[pieces], counts), offsets(counts)[runs(root[pieces])]
 
 
-def _candidates(times: Ints, values: Numbers, series: Ints, keys: Keys, slack: int) -> tuple[Ints, Ints]:
-    found = [_links_in(times, values, series, *lane, slack) for lane in _lanes(times, values, series, keys)]
+def _candidates(times: Ints, values: Numbers, series: Ints, keys: Keys, scale: Scale) -> tuple[Ints, Ints]:
+    found = [_links_in(times, values, series, *lane, scale) for lane in _lanes(times, values, series, keys)]
     before, after = np.hstack([np.empty((2, 0), np.int64), *map(np.array, found)])
     return before, after
 
 
-def _across_zeros(times: Ints, values: Numbers, series: Ints, keys: Keys, slack: int) -> tuple[Ints, Ints]:
+def _across_zeros(times: Ints, values: Numbers, series: Ints, keys: Keys, scale: Scale) -> tuple[Ints, Ints]:
     """Find the links that pass over zeros of either key, as when a tag changes while reports lack the counter."""
     family, zero = numbered(keys.family)[0], values == 0
     has_zeros = np.bincount(family[series[zero]], minlength=len(family)) > 0
     rows = np.flatnonzero(has_zeros[family][series] & ~zero)
-    before, after = (rows[each] for each in _candidates(times[rows], values[rows], series[rows], keys, slack))
+    before, after = (rows[each] for each in _candidates(times[rows], values[rows], series[rows], keys, scale))
     passes = np.zeros(len(before), bool)
     for own, beside in (before, np.minimum(before + 1, len(series) - 1)), (after, np.maximum(after - 1, 0)):
         between = (times[before] < times[beside]) & (times[beside] < times[after])
@@ -118,7 +141,7 @@ def _lanes(times: Ints, values: Numbers, series: Ints, keys: Keys) -> Iterator[t
 
 
 def _links_in(
-    times: Ints, values: Numbers, series: Ints, rows: Ints, lanes: Ints, blanks: Ints, slack: int
+    times: Ints, values: Numbers, series: Ints, rows: Ints, lanes: Ints, blanks: Ints, scale: Scale
 ) -> tuple[Ints, Ints]:
     order: Ints | None = by_run_and_time(lanes, times[rows])
     rows, lanes = rows[order], lanes[order]
@@ -128,7 +151,10 @@ def _links_in(
     in_lane = lanes[1:] == lanes[:-1]
     # These are about the steps from each reading to the next in its lane, with one more at either end.
     tied = np.pad(in_lane & (lengths == 0), 1)
-    rising = np.pad(in_lane & (lengths > 0) & (level[1:] >= level[:-1]), 1)
+    onward = level[1:] >= level[:-1]
+    falls = np.flatnonzero(in_lane & ~onward)
+    onward[falls] = scale.rise(series[rows[falls]], level[falls], level[falls + 1]) > 0
+    rising = np.pad(in_lane & (lengths > 0) & onward, 1)
     changes = rising[1:-1] & (np.diff(series[rows]) != 0) & (level[1:] > 0) & ~tied[:-2] & ~tied[2:]
     at = np.flatnonzero(changes)
     if not len(at):
@@ -140,23 +166,28 @@ def _links_in(
         exists = (places == readings + step) & (series[places] == series[readings])
         return np.where(exists, times[places], NEVER if step > 0 else -NEVER), values[places]
 
+    def rise(steps: Ints) -> Numbers:
+        return scale.rise(series[rows[steps]], level[steps], level[steps + 1])
+
     def contradicted(steps: Ints) -> Mask:
         old, new = rows[steps], rows[steps + 1]
         (last_new, last_value), (next_old, next_value) = own(new, -1), own(old, 1)
-        was_higher = (last_new > -NEVER) & (last_new >= own(old, -2)[0]) & (last_value > values[old])
+        was_higher = (last_new > -NEVER) & (last_new >= own(old, -2)[0])
+        was_higher &= ~scale.in_order(series[old], last_value, values[old], values[new])
         lacking = (next_value == 0) & (values[old] != 0)
-        stays_lower = (next_old < NEVER) & (next_old <= own(new, 2)[0]) & (next_value < values[new]) & ~lacking
+        stays_lower = (next_old < NEVER) & (next_old <= own(new, 2)[0]) & ~lacking
+        stays_lower &= ~scale.in_order(series[old], values[old], values[new], next_value)
         return (series[old] != series[new]) & (was_higher | stays_lower)
 
     def rate(steps: Ints) -> Numbers:
         """A step between two series that count side by side says nothing of how fast either counts."""
         inside = steps.clip(0, len(lengths) - 1)
         usable = rising[steps + 1] & ~contradicted(inside)
-        return np.where(usable, gap(level[inside], level[inside + 1]) / np.maximum(lengths[inside], 1), -1)
+        return np.where(usable, rise(inside) / np.maximum(lengths[inside], 1), -1)
 
     at = at[~contradicted(at)]
     beside = np.maximum(rate(at - 1), rate(at + 1))
-    at = at[gap(level[at], level[at + 1]) <= np.where(beside == 0, slack, PLAUSIBLE * beside * lengths[at])]
+    at = at[rise(at) <= np.where(beside == 0, SLACK * scale.unit, PLAUSIBLE * beside * lengths[at])]
     old, new = rows[at], rows[at + 1]
     last_new, next_old = own(new, -1)[0], own(old, 1)[0]
     in_turn = (own(old, -1)[0] <= last_new) & (own(new, 1)[0] >= next_old)

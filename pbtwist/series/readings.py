@@ -32,7 +32,7 @@ from pbtwist.series.deletes import Deletes
 from pbtwist.series.entries import Entries, Way
 from pbtwist.series.frames import Counted, Frame, T, end_to_end, field, numbers, only, unpacked, whole
 from pbtwist.series.identity import Keys, senders
-from pbtwist.series.linking import chained, find_links
+from pbtwist.series.linking import Scale, chained, find_links
 from pbtwist.series.ordered import Ordered, units
 from pbtwist.series.swaps import find_swaps
 from pbtwist.series.thinning import CONTEXT, TAIL, Grid, Thinner, present, skips
@@ -142,7 +142,8 @@ class Readings:
             order = order[np.append(True, ~repeats)]
             times, values, gaps, entry, series = times[order], values[order], gaps[order], entry[order], series[order]
 
-        before, after = find_links(times, values, series, self.keys.take(slice(first, end)), self._counter.unit)
+        scale = Scale(self._counter.unit, self.entries.narrow[self._series[first:end]])
+        before, after = find_links(times, values, series, self.keys.take(slice(first, end)), scale)
         doubtful = entry[_near_gaps(np.append(before, after), gaps, series, TAIL - 1)]
         if len(before):
             family = numbered(self.keys.family[first:end])[0][series]

@@ -135,14 +135,31 @@ def rate_between(a, b):
     return float(b.value - a.value) / (b.time - a.time) if a and b and b.time > a.time and b.value >= a.value else None
 
 
+def may_wrap(narrow, high, low):
+    return narrow and low.value < high.value and WRAP / 4 <= high.value < WRAP
+
+
+def rise_between(a, b):
+    return b.value - a.value + WRAP * (may_wrap(a.narrow, a, b) and a.value - b.value > WRAP / 2)
+
+
+def pace(a, b):
+    """Do as `rate_between` does, but allow for a wrap."""
+    return a and b and rate_between(a, b._replace(value=a.value + rise_between(a, b)))
+
+
+def in_order(narrow, a, b, c):
+    return (a.value <= b.value) + (b.value <= c.value) + may_wrap(narrow, a, c) >= 2
+
+
 def runs_on(earlier, old, new, later, by_key):
-    if rate_between(old, new) is None or new.value <= 0:
+    if pace(old, new) is None or new.value <= 0:
         return False
     if (earlier and earlier.time == old.time) or (later and later.time == new.time):
         return False
-    steps = [step for step in ((earlier, old), (new, later)) if rate_between(*step) is not None]
-    beside = [rate_between(a, b) for a, b in steps if a.key == b.key or not contradicted(a, b, by_key)]
-    return bool(beside) and new.value - old.value <= (10 * max(beside) * (new.time - old.time) or 100)
+    steps = [step for step in ((earlier, old), (new, later)) if pace(*step) is not None]
+    beside = [pace(a, b) for a, b in steps if a.key == b.key or not contradicted(a, b, by_key)]
+    return bool(beside) and rise_between(old, new) <= (10 * max(beside) * (new.time - old.time) or 100)
 
 
 def neighbour(by_key, reading, step):
@@ -157,9 +174,9 @@ def contradicted(old, new, by_key):
     last_new, next_old = own(new, -1), own(old, 1)
     was_there, comes_back = math.isfinite(last_new.time), math.isfinite(next_old.time)
     lacking = next_old.value == 0 and old.value != 0
-    return (was_there and last_new.time >= own(old, -2).time and last_new.value > old.value) or (
-        comes_back and next_old.time <= own(new, 2).time and next_old.value < new.value and not lacking
-    )
+    was_higher = last_new.time >= own(old, -2).time and not in_order(old.narrow, last_new, old, new)
+    stays_lower = next_old.time <= own(new, 2).time and not in_order(old.narrow, old, new, next_old)
+    return (was_there and was_higher) or (comes_back and stays_lower and not lacking)
 
 
 def side_by_side(old, new, free, by_key):
@@ -187,7 +204,7 @@ def linked(by_key, columns):
         if any(each.value == 0 and old.time < each.time < new.time for each in beside):
             links.append((old, new))
     onward, back = {}, {}
-    for old, new in sorted(links, key=lambda link: (link[1].value - link[0].value, link[1].time - link[0].time)):
+    for old, new in sorted(links, key=lambda link: (rise_between(*link), link[1].time - link[0].time)):
         onward.setdefault(old.row, new)
         back.setdefault(new.row, old)
     following = {row: new for row, new in onward.items() if back[new.row].row == row}

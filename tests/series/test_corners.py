@@ -65,6 +65,13 @@ def test_a_zero_near_the_top_of_a_32_bit_counter_is_no_wrap(tmp_path):
     assert increase(readings(counts, roles=ROLES | {(Role.NARROW, "M.n")}), tmp_path) == 7000
 
 
+@pytest.mark.parametrize("states", ["uuuudddddddd", "uuuuduuudduu", "u " * 6])
+@pytest.mark.parametrize("step", [1000, 10**9])
+def test_a_tag_may_change_just_where_a_32_bit_counter_wraps(tmp_path, states, step):
+    counts = [(step * (n - 4) + 1) % 2**32 for n in range(12)]
+    assert increase(readings(counts, states, roles=ROLES | {(Role.NARROW, "M.n")}), tmp_path) == 11 * step
+
+
 def test_a_counter_wraps_though_another_sender_has_it_as_a_duration(tmp_path):
     rows = readings([10**9 * step % 2**32 for step in range(1, 9)], roles=ROLES | {(Role.NARROW, "M.n")})
     rows.append(row(10, {Column("M.n", "decimal"): Decimal(1)}, source="10.0.0.2"))

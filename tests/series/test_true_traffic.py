@@ -95,7 +95,7 @@ def test_a_varying_rate_is_near_the_truth(seed, tmp_path, monkeypatch):
 @pytest.mark.parametrize("seed", seeds(5))
 def test_the_parts_of_a_range_add_up_to_all_that_passed(seed, tmp_path, monkeypatch):
     shrink_sizes(rng := random.Random(seed), monkeypatch)
-    faults = rng.choice([harmless(rng), ["wraps", *some(rng, ["jitter", "repeats", "ties"])]])
+    faults = rng.choice([harmless(rng), ["wraps", *some(rng, ["jitter", "repeats", rng.choice(["ties", "blinks"])])]])
     fleet = random_fleet(rng, ["varying", *faults], [10, 15, 30], 3000, rng.randint(1, 3), 2, 0.005)
     subject, increases = stored(rng, fleet, tmp_path), Counter()
     cuts = [0, *sorted(rng.sample(range(fleet.start, fleet.end), 3)), 2 * fleet.end]

@@ -36,7 +36,7 @@ class VesSource(TcpSource):
         tls = java_options(ves.java_stores) if ves.java_stores else server_options(ves.tls) if ves.tls else None
 
         def apply() -> None:
-            self.allows, self.tls, self.idle_timeout = allow_list(ves.allow), tls, ves.idle_timeout
+            self.allows, self.tls, self.idle_timeout = allow_list(config.allowed_at(ves)), tls, ves.idle_timeout
             self._max_payload = int(ves.max_payload)
 
         return apply

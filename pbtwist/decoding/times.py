@@ -3,6 +3,7 @@
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pbtwist.core.rows import LATEST_TIME
 from pbtwist.decoding.values import or_zero
@@ -35,6 +36,7 @@ def from_numbers(column: pa.Array, unit: str | None) -> Times:
 
 
 def from_timestamps(column: pa.Array) -> Times:
-    """Convert the text of Timestamp values. Years that don't have four digits are out of range."""
-    texts = [text[:26] if text and len(text) == 30 else "1970" for text in column.to_pylist()]
-    return np.array(texts, "M8[us]").view(np.int64).clip(0)
+    """Convert the text of Timestamp values. Years before 1970, or with more than four digits, are out of range."""
+    is_usable = pc.and_(pc.equal(pc.binary_length(column), 30), pc.greater_equal(column, "1970"))
+    texts = pc.utf8_slice_codeunits(pc.if_else(is_usable, column, None), 0, len("1970-01-01T00:00:00.000000"))
+    return or_zero(texts.cast(pa.timestamp("us")).cast(pa.int64())).to_numpy()

@@ -166,6 +166,10 @@ def test_the_envelopes_time(sent, stored):
         ({"time": "signed", "time_unit": "s"}, {"signed": -4}, ARRIVAL),
         ({"time": "head.stamp"}, {"head": {"stamp": {"seconds": 1749138879, "nanos": 5999}}}, 1749138879_000005),
         ({"time": "head.stamp"}, {"head": {"stamp": {"seconds": 1749138879000}}}, ARRIVAL),
+        ({"time": "head.stamp"}, {"head": {"stamp": {"seconds": 253402300799}}}, 253402300799_000000),
+        ({"time": "head.stamp"}, {"head": {"stamp": {"seconds": -1}}}, ARRIVAL),
+        ({"time": "head.stamp"}, {"head": {"stamp": {"seconds": -62200000000}}}, ARRIVAL),
+        ({"time": "head.stamp"}, {"head": {"stamp": {"seconds": -(2**63)}}}, ARRIVAL),
         ({"time": "head.stamp"}, {"head": {}}, ARRIVAL),
     ],
 )

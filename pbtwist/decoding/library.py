@@ -7,7 +7,6 @@ from typing import Self
 
 import msgspec
 from google.protobuf.descriptor import Descriptor
-from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from pbtwist.config.settings import Config, TypeSettings
 from pbtwist.core.errors import Refusal, SetupError
@@ -23,9 +22,8 @@ _VENDORS = ("cisco", "gnmi")
 class _Contents(msgspec.Struct):
     types: dict[str, TypeSettings]
     domain_types: dict[str, str]
-    shared: list[FileSet] = []
-    own: list[tuple[list[str], list[FileSet]]] = []  # The listeners with these names have these schemas too.
-    files: bytes = b""  # An older collector's journal has this descriptor set in place of `shared`.
+    shared: list[FileSet]
+    own: list[tuple[list[str], list[FileSet]]]  # The listeners with these names have these schemas too.
 
 
 class Library:
@@ -34,11 +32,9 @@ class Library:
     def __init__(self, saved: bytes) -> None:
         self.saved = saved
         contents = msgspec.msgpack.decode(saved, type=_Contents)
-        names = [file.name for file in FileDescriptorSet.FromString(contents.files).file]
-        shared = contents.shared or [FileSet("schemas", contents.files, names)]
-        self._type_indexes = {"": TypeIndex(shared)}
+        self._type_indexes = {"": TypeIndex(contents.shared)}
         for listeners, file_sets in contents.own:
-            self._type_indexes |= dict.fromkeys(listeners, TypeIndex([*file_sets, *shared]))
+            self._type_indexes |= dict.fromkeys(listeners, TypeIndex([*file_sets, *contents.shared]))
         self.domain_types = contents.domain_types
         """It gives the type of the payloads of each VES domain that has one."""
         self._types = contents.types

@@ -1,6 +1,5 @@
 """Folders of schemas load as vendors publish them, and the settings for their types apply."""
 
-import msgspec
 import pytest
 from twisted.logger import capturedLogs, formatEvent
 
@@ -117,13 +116,6 @@ def test_a_start_fails_if_what_is_named_is_broken(tmp_path):
         Library.load(Config(schemas=(folder,), listen=(Listen(udp=1, type="Stream"),)))
     with pytest.raises(SetupError, match=r'"text" is not defined'):
         Library.load(Config(schemas=(folder / "good.proto", folder / "top.proto")))
-
-
-def test_a_library_that_an_older_collector_saved_still_loads():
-    files = proto("message Old { optional uint32 n = 1; }").files.SerializeToString()
-    library = Library(msgspec.msgpack.encode({"files": files, "types": {"Old": {"keys": ["n"]}}, "domain_types": {}}))
-    assert library.type_index().find("Old").descriptor.full_name == "Old"
-    assert library.settings("Old").keys == ("n",)
 
 
 def test_settings_under_a_short_name_get_the_type_that_was_meant_named(tmp_path):

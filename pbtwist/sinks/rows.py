@@ -16,11 +16,11 @@ import msgspec
 
 from pbtwist.config.settings import Config
 from pbtwist.core.batches import STORE, Additions, Batch, Notes, Reject, rejects_of
-from pbtwist.core.errors import Refusal, SetupError
+from pbtwist.core.errors import Refusal
 from pbtwist.core.rows import Rows
 from pbtwist.core.text import printable
 from pbtwist.decoding import memory
-from pbtwist.decoding.dialects.dialect import Dialect, Schemas
+from pbtwist.decoding.dialects.dialect import Dialect, Schemas, require_format
 from pbtwist.decoding.groups import Budget
 from pbtwist.decoding.library import Library
 from pbtwist.decoding.messages import Decoded, decode
@@ -87,11 +87,9 @@ class RowSink(Sink):
         metrics.reading("pbtwist_store_up", "Whether the last call worked", lambda: self._opened and not self.trouble)
 
     def prepare(self, config: Config) -> Apply:
-        library, formats = Library.load(config), [name for name in self.schemas.dialects if ":" not in name]
         for listen in config.sockets:
-            if listen.format not in (None, *formats):
-                raise SetupError(f"there is no format {listen.format!r}; there are {', '.join(formats)}")
-        return partial(self._use, library)
+            require_format(listen.format, self.schemas.dialects)
+        return partial(self._use, Library.load(config))
 
     def _use(self, library: Library) -> None:
         self.schemas.library = library

@@ -21,6 +21,7 @@ from pbtwist.config.settings import Config
 from pbtwist.core.batches import Additions
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import counted
+from pbtwist.decoding.dialects.dialect import formats_of, require_format
 from pbtwist.runtime.component import Apply, Component, Context, Finding, Problem
 from pbtwist.runtime.kafka import Cluster
 from pbtwist.runtime.losses import LossKind
@@ -251,7 +252,7 @@ class Consumers(Component):
 
     def __init__(self, context: Context, inlet: BatchInlet, dialects: Collection[str]) -> None:
         super().__init__(context)
-        self._inlet, self._formats = inlet, [name for name in dialects if ":" not in name]
+        self._inlet, self._formats = inlet, formats_of(dialects)
         self._consumers: dict[str, Consumer] = {}
 
         def declare(name: str, help: str, read: Callable[[Consumer], float]) -> None:
@@ -269,8 +270,7 @@ class Consumers(Component):
         if config.consume and config.ves.port != "off":
             stored |= {each.topic for each in plan_routes(config).values() if each.rows and each.kafka == config.kafka}
         for each in config.consume:
-            if each.format not in (None, *self._formats):
-                raise SetupError(f"there is no format {each.format!r}; there are {', '.join(self._formats)}")
+            require_format(each.format, self._formats)
             if each.rows and each.topic in stored:
                 raise SetupError(
                     f"messages would become rows twice, before they are published to {each.topic} and when they are "

@@ -1,6 +1,6 @@
 """What a dialect must do, and what it may use."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pbtwist.core.batches import Batch
-from pbtwist.core.errors import Refusal
+from pbtwist.core.errors import Refusal, SetupError
 from pbtwist.decoding.groups import Indexes, MessageGroup
 from pbtwist.decoding.library import Library
 from pbtwist.decoding.memory import Compiler, Memory
@@ -34,6 +34,16 @@ class Dialect:
     def unpack(self, group: MessageGroup) -> Iterator[None]:
         """Call `group.afford` before making rows, and `group.emit` after. Yield often, to let the reactor run."""
         raise NotImplementedError
+
+
+def formats_of(dialects: Iterable[str]) -> list[str]:
+    """Return the names that `format` may have in the settings. A dialect for one type has none."""
+    return [name for name in dialects if ":" not in name]
+
+
+def require_format(format: str | None, dialects: Iterable[str]) -> None:
+    if format not in (None, *(formats := formats_of(dialects))):
+        raise SetupError(f"there is no format {format!r}; there are {', '.join(formats)}")
 
 
 def argument_of(batch: Batch) -> tuple[str, str]:

@@ -19,7 +19,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from pbtwist.config.consume import Consume
 from pbtwist.core.batches import Batch, Reject
 from pbtwist.core.errors import SetupError
-from pbtwist.runtime.kafka import Cluster
+from pbtwist.runtime.kafka import Cluster, is_cause
 from pbtwist.sources.inlet import BATCH_DELAY, BATCH_FRAMES
 from pbtwist.sources.kafka_history import History
 from pbtwist.sources.kafka_records import BATCH_BYTES, Unpacker
@@ -296,7 +296,7 @@ class Member:
                 self._complain(error)
 
     def _complain(self, error: KafkaError) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:  # That follows, and would hide, the error that says why.
+        if is_cause(error):
             self.complaint = error.str()
 
 

@@ -8,7 +8,7 @@ from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCol
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from pbtwist.core.errors import SetupError
-from pbtwist.runtime.kafka import TOPIC_TROUBLE, Cluster
+from pbtwist.runtime.kafka import TOPIC_TROUBLE, Cluster, unreachable
 
 _TIMEOUT = 5
 
@@ -61,6 +61,5 @@ class TopicWatch:
                 kind = TopicMissing if error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART else SetupError
                 raise kind(f"the topic {self._topic} {trouble} on {brokers}") from None
             self._admin.poll(0)
-            why = next((each for each in self._errors[::-1] if each.code() != KafkaError._ALL_BROKERS_DOWN), error)
-            raise SetupError(f"can't reach Kafka at {brokers}: {why.str()}") from None
+            raise unreachable(self.cluster, reversed(self._errors), failure) from None
         self._errors.clear()

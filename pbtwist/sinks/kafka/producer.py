@@ -5,7 +5,7 @@ from functools import partial
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
-from pbtwist.runtime.kafka import Cluster
+from pbtwist.runtime.kafka import Cluster, is_cause
 from pbtwist.sinks.kafka.records import Records
 from pbtwist.wire.framing import MAX_FRAME
 
@@ -85,5 +85,5 @@ class KafkaProducer:
         self._failures[place] = error
 
     def _complain(self, error: KafkaError) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:  # That follows, and would hide, the error that says why.
+        if is_cause(error):
             self._complaint = error.str()

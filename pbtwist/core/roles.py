@@ -25,8 +25,8 @@ class Role(StrEnum):
     """A tag with none of the first four roles only describes a series. The `keys` in the settings are not recorded."""
 
     KEY = "K"  # It is a declared key.
-    FIRST = "F"  # It is the first tag of a level that declares no keys, and is not an ID.
-    TAG = "T"  # It is a later tag of such a level, and may turn out only to describe.
+    FIRST = "F"  # It is the first tag of a level that declares no keys, and is named like no ID or status.
+    TAG = "T"  # It is another tag of such a level, and may turn out only to describe.
     ID = "I"  # It is an integer of such a level that is a tag by its name.
     NARROW = "N"  # It is a 32-bit integer, and so may wrap.
     TIMESTAMP = "S"  # It is a google.protobuf.Timestamp, which is stored as text.

@@ -18,6 +18,19 @@ _NUMBERED = frozenset(
     ]
 )
 """Networks number these things. Only a whole name counts, since `drops_per_port` is a reading."""
+_THINGS = frozenset(
+    [
+        *("device", "node", "host", "router", "switch", "chassis", "system", "site", "gateway", "sensor", "component"),
+        *("card", "slot", "module", "port", "interface", "if", "link", "tunnel", "cell", "instance", "worker"),
+    ]
+)
+"""These last, unlike requests and messages, so their ids recur."""
+_CHANGING = frozenset(
+    [
+        *("state", "status", "st", "health", "description", "desc", "descr", "reason", "mode"),
+        *("time", "uptime", "timestamp", "date", "age", "duration", "change"),
+    ]
+)
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 _CACHE_BYTES = 16 << 20
 """A recursive type has paths without end, so what is remembered about them is bounded by its size."""
@@ -39,11 +52,23 @@ def is_id_name(name: str) -> bool:
     return last_word(name) in _ID_WORDS or name.lower() in _NUMBERED
 
 
+def is_id_of_thing(name: str) -> bool:
+    """Say whether it names the id of something that lasts, as `device_id` does but `sequence_number` does not."""
+    *_, thing, last = ["", "", *map(str.lower, _WORD.findall(name))]
+    return (thing in _THINGS and last in _ID_WORDS) or last == "ifindex"
+
+
+def may_change(name: str) -> bool:
+    """Say whether text under this name is unlikely to be a key, even where it comes first, as `oper_status` is."""
+    return last_word(name) in _CHANGING
+
+
 def tag_roles(keys: Sequence[str], tags: Sequence[str], ids: Sequence[str] = ()) -> Roles:
-    """Return the roles of one level's tags, which are in order and include its `ids`."""
+    """Return the roles of one level's tags, which are in order. They may include its `ids`."""
     if keys:
         return frozenset((Role.KEY, name) for name in keys)
-    roles = dict.fromkeys(tags, Role.TAG) | dict.fromkeys(tags[:1], Role.FIRST) | dict.fromkeys(ids, Role.ID)
+    first = [name for name in tags[:1] if not may_change(name)]
+    roles = dict.fromkeys(tags, Role.TAG) | dict.fromkeys(first, Role.FIRST) | dict.fromkeys(ids, Role.ID)
     return frozenset((role, name) for name, role in roles.items())
 
 

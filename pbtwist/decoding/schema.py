@@ -13,7 +13,7 @@ from pbtwist.core.errors import Refusal
 from pbtwist.core.roles import Role, Roles
 from pbtwist.decoding.conversions import Conversion, list_of, value_of
 from pbtwist.decoding.limits import MAX_COLUMNS
-from pbtwist.decoding.marking import is_id_name, tag_roles
+from pbtwist.decoding.marking import is_id_name, is_id_of_thing, tag_roles
 from pbtwist.decoding.reader import Reader, Slot, reader_for
 from pbtwist.wire.protofiles import message_class
 
@@ -55,8 +55,8 @@ class Layout:
         """Return the roles of the fields, which depend on whether the instances are entries of a repeated field."""
         if repeated not in self._roles:
             integers = [name for name, value in self.singles.items() if value.kind in ("int", "uint")]
-            ids = list(filter(is_id_name, integers)) if repeated else []
-            tags = [name for name, value in self.singles.items() if value.tag or name in ids]
+            ids = list(filter(is_id_name if repeated else is_id_of_thing, integers))
+            tags = [name for name, value in self.singles.items() if value.tag or (repeated and name in ids)]
             narrow = {(Role.NARROW, name) for name, value in self.singles.items() if value.narrow}
             stamps = {(Role.TIMESTAMP, name) for name, value in self.singles.items() if value.timestamp}
             self._roles[repeated] = tag_roles(list(self.keys), tags, ids) | narrow | stamps

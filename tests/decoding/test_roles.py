@@ -9,7 +9,7 @@ from pbtwist.core.errors import Refusal
 from pbtwist.core.roles import Role, is_marker, marker, roles_in
 from pbtwist.core.rows import Column, TableName
 from pbtwist.decoding.limits import MAX_COLUMNS, MAX_NAME, SENDER_COLUMNS
-from pbtwist.decoding.marking import is_id_name, roles_from_flags
+from pbtwist.decoding.marking import is_id_name, is_id_of_thing, roles_from_flags
 from pbtwist.decoding.quota import Quota
 from testbed.decoder import Decoder
 from tests.support import proto
@@ -63,11 +63,11 @@ def test_the_roles_at_each_level():
         "M.lsps": above | {"K lsps.name", "K lsps.run"},
         "M.counts": above | {"K counts.key", "N counts.value"},
         "M.any": above | {"K any.type_url", "I any.tunnel_id", "T any.state"},
-        "M.best": above | {"F best.state"},
+        "M.best": above | {"I best.tunnel_id", "T best.state"},
     }
     integers = {name: column for name, column in result.columns.items() if column.kind == "uint"}
     assert {name for name, column in integers.items() if column.tag and column.series} == {
-        *("M.tunnels.tunnel_id", "M.lsps.run", "M.any.tunnel_id")
+        *("M.tunnels.tunnel_id", "M.lsps.run", "M.any.tunnel_id", "M.best.tunnel_id")
     }
 
 
@@ -93,6 +93,8 @@ def test_the_names_of_ids():
     ids = ["id", "ID", "tunnel_id", "TUNNEL_ID", "tunnelID", "ifIndex", "IFIndex", "ipv4Idx", "queue", "Queue_number"]
     assert all(map(is_id_name, [*ids, "ifindex", "vlan", "Lane"]))
     assert not any(map(is_id_name, ["valid", "VALID", "drops_per_port", "id_count", "queue0", "queues", "_"]))
+    assert all(map(is_id_of_thing, ["device_id", "nodeId", "sub_component_id", "ifIndex", "ifindex", "port_number"]))
+    assert not any(map(is_id_of_thing, ["id", "request_id", "sequence_number", "port", "device_count", "_"]))
 
 
 def test_a_dialect_that_gives_no_marker_goes_by_its_flags():

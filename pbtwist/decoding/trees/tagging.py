@@ -9,22 +9,15 @@ import numpy as np
 import pyarrow.compute as pc
 
 from pbtwist.decoding.groups import Indexes
-from pbtwist.decoding.marking import is_id_name, last_word
+from pbtwist.decoding.marking import is_id_name, last_word, may_change
 from pbtwist.decoding.trees.arrays import Members, ranks
 from pbtwist.decoding.trees.cells import INT, KIND_NAMES, STRING, UINT
 from pbtwist.decoding.trees.tree import NO_ROW, Leaves, Tree, Use
 from pbtwist.decoding.values import or_zero
 
 _NUMBER = r"^\s*-?[0-9]+(\.[0-9]+)?\s*$"
-_CHANGING = frozenset(
-    [
-        *("state", "status", "st", "description", "desc", "descr", "reason", "mode"),
-        *("time", "uptime", "timestamp", "date", "age", "duration", "change"),
-    ]
-)
-"""Text whose name ends in one of these words is unlikely to be a key, even where it comes first."""
 _TIME = r"^\d{4}-\d\d-\d\d[T ]\d|(^|\s)\d+:[0-5]\d:[0-5]\d(\.\d+)?(\s|$)|^(\d+[ywdhms] ?){2,}$"
-"""So is text that tells a time, such as "2026-05-17T14:30Z", "00:12:05" or "1d02h"."""
+"""Text that tells a time, such as "2026-05-17T14:30Z", "00:12:05" or "1d02h", is no key even where it comes first."""
 _SINGLE = np.array([not kind.endswith("[]") for kind in KIND_NAMES])
 
 
@@ -54,7 +47,7 @@ def choose_tags(tree: Tree, leaves: Leaves, configured: Collection[str]) -> None
     words = is_text & ~digits
     leading = undeclared & words & first
     number = digits | (kind == INT) | (kind == UINT)
-    changing = paths.having(lambda name: last_word(name.rpartition(".")[2]) in _CHANGING)
+    changing = paths.having(lambda name: may_change(name.rpartition(".")[2]))
     leaves.use[at] = np.select(
         [
             leading & ~changing[column] & ~_matching(tree, item, leading, _TIME),

@@ -238,6 +238,23 @@ def test_a_reload_starts_no_subscription_whose_messages_nothing_would_deliver(st
     assert re.search("these settings need a restart: .*subscribe", collector.log)
 
 
+def test_the_allow_at_the_top_guards_every_port_for_data_and_reloads(start):
+    collector = start("--ves-port", ves_port := free_port(), "--grpc-port", grpc_port := free_port())
+    collector.reload('allow = "127.0.1.0/24"')
+    collector.send_udp(example(1))
+    for port in (collector.port, grpc_port, ves_port):
+        with collector.connect(port) as sock:
+            sock.settimeout(10)
+            assert sock.recv(1) == b""
+    collector.send_udp(example(2), source="127.0.1.9")
+    collector.settle(1)
+    collector.reload("")
+    collector.send_tcp(example(3))
+    collector.settle(2)
+    assert sorted(counters(collector)) == [2, 3]
+    assert collector.query("TestMessage.TestMessage", "COUNT_DISTINCT(UUID) AS n") == [{"n": 2}]
+
+
 def tls_listener(port, files, more=""):
     return f'[[listen]]\ntcp = {port}\ntls = {{ cert = "{files[0]}", key = "{files[1]}"{more} }}\n'
 

@@ -30,6 +30,9 @@ FIELDS = {
     "Statuses": UNKEYED,
     "Tunnels": "message Tunnel { uint32 tunnel_id = 1; uint64 n = 2; } repeated Tunnel tunnels = 1;",
     "Vlans": "message Vlan { uint32 vlan = 1; uint64 n = 2; } repeated Vlan vlans = 1;",
+    "Returned": KEYED,
+    "Devices": "uint32 device_id = 1; uint64 n = 2; uint32 sequence_number = 3;",
+    "StatusFirst": "string oper_status = 1; uint64 n = 2; string name = 3;",
     "Lossy": KEYED,
     "Twins": KEYED,
     "Workers": f"{KEYED} uint32 pid = 3;",
@@ -59,6 +62,7 @@ def reports():
             yield Report("Staggered", at, {"name": f"r{router}", "n": 10**6 + 100 * at}, 1 + router)
     for at in range(0, 610, 10):
         yield Report("Moved", at, {"name": "r", "n": 10**6 + 100 * at}, 1 + (at > 310))
+        yield Report("Returned", at, {"name": "r", "n": 10**6 + 100 * at}, 1 + (200 < at < 400))
         yield Report("Signalled", at, {"name": "lsp", "instance": 1 + (at > 310), "n": 100 * (at % 320 + 5)})
     for step, at in enumerate(range(0, 130, 10)):
         steady = {"name": "a", "n": 10**6 + 100 * at}
@@ -66,6 +70,9 @@ def reports():
         yield Report("Blinking", at, steady | {"status": "UP" * (step % 2)})
         yield Report("Statuses", at, {"name": "a", "status": "200", "n": 1000 + 100 * at})
         yield Report("Statuses", at + 1, {"name": "a", "status": "500", "n": 10 + at})
+        for n in 1, 2:
+            yield Report("Devices", at + n, {"device_id": n, "n": n * (10**6 + at), "sequence_number": 2 * step + n})
+        yield Report("StatusFirst", at, steady | {"oper_status": "DOWN" if 3 < step < 9 else "UP"})
         for pair in (1, 2), (3, 4):
             yield Report("Tunnels", at, {"tunnels": [{"tunnel_id": n, "n": n * (10**6 + at)} for n in pair]})
         yield Report(
@@ -136,14 +143,18 @@ class TestBeforeAndAfterCompaction:
         chart = f"/analytics/series?table=Staggered&select=RATE(n)%20AS%20r&from={START}000&to={START + 1200}000"
         assert {round(point["r"], 6) for point in get(collector, chart)} == {400}
 
-    @pytest.mark.parametrize("table", ["Moved", "Signalled"])
+    @pytest.mark.parametrize("table", ["Moved", "Returned", "Signalled"])
     def test_a_series_that_takes_over_from_another_is_not_added_to_it(self, rates, table):
         for time_field in [], ["T"], ["T=7"], ["T=60"], ["T=3600"]:
             assert set(rates(table, *time_field)) == {100}, time_field
 
-    @pytest.mark.parametrize("table", ["Edited", "Blinking"])
+    @pytest.mark.parametrize("table", ["Edited", "Blinking", "StatusFirst"])
     def test_a_tag_that_describes_does_not_split_a_series(self, rates, increase, table):
         assert (rates(table), rates(table, "T"), increase(table)) == ([100], [100] * 12, 12_000)
+
+    def test_a_status_that_comes_first_leaves_no_stale_latest_value(self, ask):
+        found = ask("StatusFirst", "oper_status", "LAST(n)")["value"]
+        assert found == [{"oper_status": "UP", "LAST(n)": 10**6 + 12_000}]
 
     def test_series_that_count_side_by_side_stay_apart(self, rates):
         assert (rates("Statuses"), rates("Statuses", "status")) == ([101], [100, 1])
@@ -151,6 +162,7 @@ class TestBeforeAndAfterCompaction:
     def test_an_unmarked_id_tells_entries_apart(self, rates):
         assert (rates("tunnels", "tunnel_id"), rates("tunnels")) == ([1, 2, 3, 4], [10])
         assert (rates("vlans", "vlan"), rates("vlans")) == ([1, 2], [3])
+        assert (rates("Devices", "device_id"), rates("Devices")) == ([1, 2], [3])
 
     def test_lost_reports_do_not_lower_a_total(self, rates):
         assert rates("Lossy", "T=3600") == [200, 200]

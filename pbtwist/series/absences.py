@@ -19,20 +19,17 @@ from pbtwist.series.arrays import (
     Mask,
     Numbers,
     among,
-    look_up,
     mix,
     numbered,
-    portions,
-    ranges,
     runs,
 )
 from pbtwist.series.entries import Chosen
 from pbtwist.series.identity import senders
 from pbtwist.series.linking import SLACK
+from pbtwist.series.overlaps import inside
 from pbtwist.series.readings import Readings, Slab
 from pbtwist.series.thinning import Grid, long_steps
 
-_PAIRS_AT_ONCE = 1 << 20
 _NO_HASHES = np.empty(0, np.uint64)
 
 Search = Callable[[Grid], Iterable[tuple[Readings, Grid]]]
@@ -104,7 +101,8 @@ class Absences:
                 steps = _Steps.between(readings, slab, at, at + 1)
                 self._noted.append(steps.take(np.flatnonzero(~among(steps.name, self._judged))))
                 kin = readings.kin_of(slab.entry[runs(slab.series)[:-1]])
-                self._crowded.append(kin[1:][kin[1:] == kin[:-1]])
+                # Of entries that tie, only some may have been read beyond the window.
+                self._crowded += [kin[1:][kin[1:] == kin[:-1]], steps.kin[readings.entries.ties[slab.entry[at]] > 1]]
                 slab = self._cut(slab, at, steps.name)
             yield slab
 
@@ -188,28 +186,12 @@ def _marks(
     for side, steps in enumerate([_Steps.joined([long, births]), _Steps.joined([long, deaths])]):
         times, values = (steps.start, steps.low) if side else (steps.end, steps.high)
         own = np.flatnonzero((times >= part.start) & (times <= part.end))
-        for absence, step in _inside(absences, steps.namesakes[own], times[own]):
+        for absence, step in inside(absences.namesakes, absences.start, absences.end, steps.namesakes[own], times[own]):
             step, outer = own[step], absences.take(absence)
             fits = steps.end[step] >= outer.end if side else steps.start[step] <= outer.start
             fits &= (values[step] >= outer.low) & (values[step] <= outer.high)
             absence, step = absence[fits], step[fits]
             yield side, (absence, steps.kin[step], times[step], values[step], step < len(at))
-
-
-def _inside(absences: _Steps, namesakes: Hashes, times: Ints) -> Iterator[tuple[Ints, Ints]]:
-    """Pair each absence with those of these moments that are of its namesakes, and after its start and before its end.
-
-    A moment's code is the rank of its hash and then that of its time, so each absence has one range of the codes.
-    """
-    hashes, moments = np.unique(namesakes), np.unique(times)
-    codes = hashes.searchsorted(namesakes) << 32 | moments.searchsorted(times)
-    order = np.argsort(codes)
-    ranks, found = look_up(hashes, absences.namesakes)
-    ranks, wanted = ranks[found] << 32, np.flatnonzero(found)
-    firsts = codes[order].searchsorted(ranks | moments.searchsorted(absences.start[wanted], "right"))
-    counts = codes[order].searchsorted(ranks | moments.searchsorted(absences.end[wanted])) - firsts
-    for some in portions(counts, _PAIRS_AT_ONCE):
-        yield np.repeat(wanted[some], counts[some]), order[ranges(firsts[some], counts[some])]
 
 
 def _covered(spans: Sequence[tuple[Any, Any]]) -> Any:

@@ -162,6 +162,8 @@ def _look_back(
         if not lacking.any():
             return
         keys, spans = describe(bundle)
-        if len(entries := np.flatnonzero(among(keys.family, families[lacking]))):
+        wanted = among(keys.family, families[lacking])
+        wanted = wanted if keys.tie is None else among(keys.kin, keys.kin[wanted])  # Entries that tie may swap.
+        if len(entries := np.flatnonzero(wanted)):
             seen = [(keys.take(entries), Spans(*(values[entries] for values in spans)))]
             yield bundle, entries

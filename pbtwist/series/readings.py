@@ -17,9 +17,7 @@ from pbtwist.series.arrays import (
     Ints,
     Mask,
     Numbers,
-    among,
     around,
-    mix,
     numbered,
     offsets,
     order_within,
@@ -34,7 +32,7 @@ from pbtwist.series.frames import Counted, Frame, T, end_to_end, field, numbers,
 from pbtwist.series.identity import Keys, senders
 from pbtwist.series.linking import Scale, chained, find_links
 from pbtwist.series.ordered import Ordered, units
-from pbtwist.series.swaps import find_swaps
+from pbtwist.series.swaps import Tied
 from pbtwist.series.thinning import CONTEXT, TAIL, Grid, Thinner, present, skips
 from pbtwist.series.views import View
 
@@ -155,12 +153,12 @@ class Readings:
         if np.ptp(self.entries.ties[entries]):  # What follows a shift in the order of entries is another series.
             series = owners(runs(series, self.entries.ties[entry]))
         if self.keys.tie is not None:
-            before, after, unsure = self._swaps(times, values, gaps, entry, series)
-            doubtful = np.append(doubtful, unsure)
-            if len(before):
-                order, bounds = chained(series, before, after)
+            place = (self.keys.key - self.keys.family + self.keys.kin)[self._series_of] * (self.entries.ties > 1)
+            tied = Tied(times, values, series, place[entry], self.entries.narrow[entry])
+            if (unsure := tied.in_doubt()).any():
+                doubtful = np.append(doubtful, entry[unsure & gaps])
+                order, series = tied.followed(unsure, self._counter.unit)
                 times, values, gaps, entry = times[order], values[order], gaps[order], entry[order]
-                series = owners(bounds)
         deleted = None
         if self._deletes.columns:  # What follows a delete is another series.
             deleted = self._next_deletes(entry, times)
@@ -170,16 +168,6 @@ class Readings:
         falls = steps[series[steps] == series[steps + 1]] + 1
         doubtful = np.append(doubtful, entry[_near_gaps(falls, gaps, series, CONTEXT - 1)])
         return Slab(times, values, series, entry, gaps, self.entries.narrow, deleted), doubtful
-
-    def _swaps(self, times: Ints, values: Numbers, gaps: Mask, entry: Ints, series: Ints) -> tuple[Ints, Ints, Ints]:
-        """Return the links between entries that tie, and the entries that must be read whole to be sure of those."""
-        steps = np.flatnonzero((series[1:] == series[:-1]) & (self.entries.ties[entry[1:]] > 1))
-        kin = self.kin_of(entry[steps])
-        steps = steps[among(kin, kin[values[steps + 1] < values[steps]])]
-        untied = self.keys.key - self.keys.family + self.keys.kin
-        old, new = (mix(untied[self._series_of[entry[at]]] + times[at].view(np.uint64)) for at in (steps, steps + 1))
-        links = find_swaps(values, steps, mix(old) + new, self.entries.narrow[entry[steps]], self._counter.unit)
-        return *links, entry[steps + 1][gaps[steps + 1]]
 
     def _read(self, entries: Ints) -> tuple[Ints, Numbers, Mask, Ints]:
         """Return the thinned readings of these entries, which of them follow a gap, and how many each entry has."""

@@ -241,6 +241,23 @@ def unswapped(series):
     return series
 
 
+def without_leaps(series):
+    """Where a tied entry reaches a value from which another falls in the same time, cut the series of both."""
+    steps = defaultdict(list)
+    for readings in series:
+        for a, b in pairwise(each for each in readings if each.value and each.ties > 1):
+            steps[b.key.besides("entry"), b.key.soft].append((a, b))
+    leaps = set()
+    for own in steps.values():
+        for high, low in own:
+            if low.value < high.value and not (high.narrow and high.value - low.value > WRAP / 2):
+                near = ((a, b) for a, b in own if a.time <= high.time < b.time or a.time < low.time <= b.time)
+                leaps |= {row for a, b in near if a.value < high.value <= b.value for row in (b.row, low.row)}
+    for readings in series:
+        cuts = [0, *(at for at, each in enumerate(readings) if each.row in leaps), len(readings)]
+        yield from (readings[start:end] for start, end in pairwise(cuts))
+
+
 def long_steps(readings):
     fours = zip(readings, readings[1:], readings[2:], readings[3:], strict=False)
     return [(w, a, b) for v, w, a, b in fours if b.time - a.time > 2.5 * max(a.time - w.time, w.time - v.time)]
@@ -412,7 +429,7 @@ class Oracle:
     def __init__(self, rows, columns, counter, configured=()):
         self.lives, self.confused = [], []
         series = linked(readings_by_key(rows, columns, counter, configured), columns)
-        self.series = list(without_absences(unswapped(series)))
+        self.series = list(without_absences(without_leaps(unswapped(series))))
         for number, readings in enumerate(self.series):
             intervals, confused = intervals_of(readings)
             self.lives += lives_of(number, intervals, sorted(each.time for each in confused))

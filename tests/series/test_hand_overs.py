@@ -99,6 +99,17 @@ def test_entries_that_tie_may_change_places(store, tmp_path, every):
     assert increase(rows, tmp_path) == 321 * (END - 10)
 
 
+@pytest.mark.parametrize("lacking", [None, 0])
+@pytest.mark.parametrize("which", [0, 1])
+def test_they_make_no_peak_if_one_lacks_the_counter_just_then(tmp_path, lacking, which):
+    def entries_at(time):
+        counts = [10**6 + time, 10**9 + 300 * time]
+        counts[which] = lacking if 4980 <= time <= 5020 else counts[which]
+        return [{COUNT: count} for count in counts[:: -1 if time > 5000 else 1]]
+
+    assert 0 <= 301 * (END - 10) - increase(messages(entries_at, [(Role.FIRST, "M.port")]), tmp_path) <= 301 * 60
+
+
 def test_entries_whose_ids_never_recur_count_once_when_a_tag_of_one_comes_back(store, tmp_path):
     def entries_at(time):
         small = {COUNT: 1000 + time, REQUEST: 2 * time, tag("note"): "ab"[4000 < time < 9000]}

@@ -58,7 +58,7 @@ def some(rng, faults):
 
 def harmless(rng):
     """Entries that tie can't be followed through a change of tags, so a fleet has one or the other."""
-    return some(rng, HARMLESS + rng.choice([CHANGING_TAGS, CHANGING_TAGS, ["ties", "swaps"], ["classes"]]))
+    return some(rng, HARMLESS + rng.choice([CHANGING_TAGS, CHANGING_TAGS, ["ties"], ["classes"]]))
 
 
 @pytest.mark.parametrize("seed", seeds(5))
@@ -95,7 +95,13 @@ def test_a_varying_rate_is_near_the_truth(seed, tmp_path, monkeypatch):
 @pytest.mark.parametrize("seed", seeds(5))
 def test_the_parts_of_a_range_add_up_to_all_that_passed(seed, tmp_path, monkeypatch):
     shrink_sizes(rng := random.Random(seed), monkeypatch)
-    faults = rng.choice([harmless(rng), ["wraps", *some(rng, ["jitter", "repeats", rng.choice(["ties", "blinks"])])]])
+    faults = rng.choice(
+        [
+            harmless(rng),
+            ["ties", "swaps", "loss", "jitter"],
+            ["wraps", *some(rng, ["jitter", "repeats", rng.choice(["ties", "blinks"])])],
+        ]
+    )
     fleet = random_fleet(rng, ["varying", *faults], [10, 15, 30], 3000, rng.randint(1, 3), 2, 0.005)
     subject, increases = stored(rng, fleet, tmp_path), Counter()
     cuts = [0, *sorted(rng.sample(range(fleet.start, fleet.end), 3)), 2 * fleet.end]

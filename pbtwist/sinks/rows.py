@@ -29,12 +29,17 @@ from pbtwist.decoding.sequences import Gaps
 from pbtwist.decoding.unknown import UnknownFields
 from pbtwist.journal.journal import Journal
 from pbtwist.runtime.component import Apply
-from pbtwist.sinks.sink import MAX_ROUND_BYTES, Round, Sink
+from pbtwist.sinks.sink import Round, Sink
 from pbtwist.stores.contract import Store, WriteSummary
 
 ROUND_BYTES = 16 << 20
 TABLE_BYTES = 128 << 10
 """Each table has a fixed cost in a round, so each that the last round wrote to makes the next this much larger."""
+_LARGEST_ROUND = 32 << 20
+"""A round with many tables takes about five times its size in memory, as frames, as rows, and in the store.
+
+One of twice this size would be 30% quicker with 400 tables, and take 170 MB more.
+"""
 
 _LIBRARY = ("library", "saved")
 """This note holds the library with which the last round was begun."""
@@ -186,7 +191,7 @@ class RowSink(Sink):
             await self.store.write(rows)
         self._seconds.inc("write", by=self.reactor.seconds() - began)
         self._rows.inc(by=sum(part.size for part in rows))
-        self.round_bytes = min(MAX_ROUND_BYTES, ROUND_BYTES + TABLE_BYTES * len({part.table for part in rows}))
+        self.round_bytes = min(_LARGEST_ROUND, ROUND_BYTES + TABLE_BYTES * len({part.table for part in rows}))
         for watcher in self.watchers:
             with self.log.failuresHandled("Showing rows to `tail` or `top` failed"):
                 watcher(rows)

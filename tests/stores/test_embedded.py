@@ -148,3 +148,15 @@ def test_many_tables_that_are_large_only_together(store):
     for batch in (1, 2, 3):
         store._write([rows(batch, 44, name, tag) for name in names])
     assert {len(times(store, name)) for name in names} == {132}
+
+
+def test_pieces_in_lz4_are_read_beside_new_ones(store, monkeypatch):
+    parts = [rows(batch, 50, NAME, "t") for batch in (1, 2)]
+    with monkeypatch.context() as earlier:
+        earlier.setattr(recent, "_ZSTD", pa.Codec("lz4"))
+        store._write(parts[:1])
+    store._write(parts[1:])
+    expected = [time for part in parts for time in part.columns[TIME].to_pylist()]
+    assert times(store, NAME) == expected
+    store.flush(NAME)
+    assert times(store, NAME) == expected

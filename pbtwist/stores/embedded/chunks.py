@@ -40,8 +40,8 @@ def raw_size(table: pa.Table) -> int:
     Short values are taken to be used equally often. Long ones are counted, as one may stand in nearly every row.
     """
     size = table.get_total_buffer_size()
-    for field, column in zip(table.schema, table.columns, strict=True):
-        for chunk in column.chunks if pa.types.is_dictionary(field.type) else ():
+    for place in _dictionaries(table):
+        for chunk in table.column(place).chunks:
             values = chunk.dictionary
             if values.type in (pa.string(), pa.binary()) and (lengths := np.diff(byte_offsets(values))).max() > 256:
                 size += pc.sum(pc.take(lengths.astype(np.int64), chunk.indices), min_count=0).as_py()
@@ -65,13 +65,15 @@ def joined(tables: Sequence[pa.Table]) -> pa.Table:
 
 def plain(table: pa.Table) -> pa.Table:
     """Return the table without dictionaries, which may be far larger than the rows that use them."""
-    columns = [
-        pa.chunked_array([chunk.dictionary_decode() for chunk in column.chunks])
-        if pa.types.is_dictionary(kind)
-        else column
-        for column, kind in zip(table.columns, table.schema.types, strict=True)
-    ]
-    return pa.table(columns, table.column_names)
+    columns = table.columns
+    for place in _dictionaries(table):
+        columns[place] = pa.chunked_array([chunk.dictionary_decode() for chunk in columns[place].chunks])
+    return pa.table(columns, table.schema.names)
+
+
+def _dictionaries(table: pa.Table) -> list[int]:
+    """Return the places of the columns that are dictionary arrays."""
+    return [place for place, kind in enumerate(table.schema.types) if isinstance(kind, pa.DictionaryType)]
 
 
 class ScanFilter:

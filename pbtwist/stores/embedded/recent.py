@@ -7,7 +7,6 @@ of all tables, so a write costs little more for a thousand tables than for one.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import lz4.frame
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
@@ -20,14 +19,20 @@ MAX_PIECES = 512
 MAX_TABLE_BYTES = 16 << 20
 """A table's pieces move to a file at any of these, which bound what a query must unpack."""
 
-MAX_BYTES = 32 << 20
-"""Each checkpoint rewrites all pieces. When they take more than this, those of the largest tables move early."""
+MAX_BYTES = 16 << 20
+"""When all pieces take more than this, those of the largest tables move early.
+
+Each checkpoint rewrites them all, and DuckDB then holds several times their size in memory.
+"""
 
 _MAX_NEW_BYTES = 48 << 20
 """This bounds one insert, which must fit in DuckDB's memory."""
 
 _MOVES = 32
 """One write moves at most this many tables without need, so that tables which fill together don't stall it."""
+
+_ZSTD = pa.Codec("zstd", 1)  # LZ4 can't shrink the offsets of strings, and leaves pieces 60% larger.
+_LZ4_MAGIC = b"\x04\x22\x4d\x18"  # Pieces that earlier releases wrote start with this.
 
 _COLUMNS = f"(table_id INTEGER, {EXTENT_COLUMNS}, size BIGINT, data BLOB USING COMPRESSION uncompressed)"
 _INDEX = "CREATE INDEX recent_by_table ON recent (table_id)"  # Without it, DuckDB reads every piece to find one.
@@ -108,7 +113,8 @@ def pieces(db: DuckDBPyConnection, id: int) -> list[tuple[Extent, bytes]]:
 
 
 def unpack(data: bytes) -> pa.Table:
-    return pa.ipc.open_stream(lz4.frame.decompress(data)).read_all()
+    stream = pa.CompressedInputStream(pa.BufferReader(data), "lz4" if data.startswith(_LZ4_MAGIC) else "zstd")
+    return pa.ipc.open_stream(stream.read_buffer()).read_all()
 
 
 def _largest(sizes: dict[int, int], limit: int) -> set[int]:
@@ -125,4 +131,4 @@ def _pack(table: pa.Table) -> bytes:
     stream = pa.BufferOutputStream()
     with pa.ipc.new_stream(stream, table.schema) as writer:
         writer.write_table(table)
-    return lz4.frame.compress(stream.getvalue())
+    return _ZSTD.compress(stream.getvalue(), asbytes=True)

@@ -34,6 +34,7 @@ COMMIT"""
 _SETTINGS: dict[str, Any] = {
     "threads": 1,  # Each caller's own thread does its work.
     "memory_limit": "96MB",  # Most of it is a cache, which grows to this.
+    "checkpoint_threshold": "8MiB",  # New pieces stay in memory until a checkpoint.
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,

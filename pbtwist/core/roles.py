@@ -25,7 +25,7 @@ class Role(StrEnum):
     """A tag with none of the first four roles only describes a series. The `keys` in the settings are not recorded."""
 
     KEY = "K"  # It is a declared key.
-    FIRST = "F"  # It is the first tag of a level that declares no keys, and is named like no ID or status.
+    FIRST = "F"  # Its level declares no keys, and it is the first tag but no ID or status, or is like `device_id`.
     TAG = "T"  # It is another tag of such a level, and may turn out only to describe.
     ID = "I"  # It is an integer of such a level that is a tag by its name.
     NARROW = "N"  # It is a 32-bit integer, and so may wrap.

@@ -63,11 +63,14 @@ def may_change(name: str) -> bool:
     return last_word(name) in _CHANGING
 
 
-def tag_roles(keys: Sequence[str], tags: Sequence[str], ids: Sequence[str] = ()) -> Roles:
-    """Return the roles of one level's tags, which are in order. They may include its `ids`."""
+def tag_roles(keys: Sequence[str], tags: Sequence[str], ids: Sequence[str] = (), things: Sequence[str] = ()) -> Roles:
+    """Return the roles of one level's tags, which are in order and include its `ids`.
+
+    Its ids of `things` always tell series apart, or two devices whose counts are close might be taken for one.
+    """
     if keys:
         return frozenset((Role.KEY, name) for name in keys)
-    first = [name for name in tags[:1] if not may_change(name)]
+    first = [name for name in tags[:1] if not may_change(name)] + [*things]
     roles = dict.fromkeys(tags, Role.TAG) | dict.fromkeys(first, Role.FIRST) | dict.fromkeys(ids, Role.ID)
     return frozenset((role, name) for name, role in roles.items())
 

@@ -55,11 +55,12 @@ class Layout:
         """Return the roles of the fields, which depend on whether the instances are entries of a repeated field."""
         if repeated not in self._roles:
             integers = [name for name, value in self.singles.items() if value.kind in ("int", "uint")]
-            ids = list(filter(is_id_name if repeated else is_id_of_thing, integers))
-            tags = [name for name, value in self.singles.items() if value.tag or (repeated and name in ids)]
+            ids = list(filter(is_id_name, integers)) if repeated else []
+            things = [] if repeated else list(filter(is_id_of_thing, integers))
+            tags = [name for name, value in self.singles.items() if value.tag or name in ids]
             narrow = {(Role.NARROW, name) for name, value in self.singles.items() if value.narrow}
             stamps = {(Role.TIMESTAMP, name) for name, value in self.singles.items() if value.timestamp}
-            self._roles[repeated] = tag_roles(list(self.keys), tags, ids) | narrow | stamps
+            self._roles[repeated] = tag_roles(list(self.keys), tags, ids, things) | narrow | stamps
         return self._roles[repeated]
 
     @cached_property

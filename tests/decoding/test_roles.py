@@ -63,7 +63,7 @@ def test_the_roles_at_each_level():
         "M.lsps": above | {"K lsps.name", "K lsps.run"},
         "M.counts": above | {"K counts.key", "N counts.value"},
         "M.any": above | {"K any.type_url", "I any.tunnel_id", "T any.state"},
-        "M.best": above | {"I best.tunnel_id", "T best.state"},
+        "M.best": above | {"F best.tunnel_id", "T best.state"},
     }
     integers = {name: column for name, column in result.columns.items() if column.kind == "uint"}
     assert {name for name, column in integers.items() if column.tag and column.series} == {

@@ -180,7 +180,8 @@ class Flattener(Dialect):
             name = f"{level.path}.{field.name}"
             if malformed:
                 group.refuse(level.owners[malformed], _malformed(name, type_name))
-            tag = field.value.tag or field.name in keys or (Role.ID, field.name) in roles
+            is_id = (Role.ID, field.name) in roles or (Role.FIRST, field.name) in roles
+            tag = field.value.tag or field.name in keys or is_id
             series = field.name in keys if keys else tag
             columns[Column(name, field.value.kind, tag, series, "is_counter" in field.marks)] = converted
             if self.timed and can_be_time(field) and self._is_time(field, below_root):

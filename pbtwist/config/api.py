@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from pbtwist.config.forms import Duration, Place, Size, parse_size, whole_number
-from pbtwist.config.values import Section, ServerTls
+from pbtwist.config.sections import Section, ServerTls
 
 
 class ApiSettings(Section, frozen=True):

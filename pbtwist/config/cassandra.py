@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pbtwist.config.forms import Word, whole_number
 from pbtwist.config.hosts import read_server
-from pbtwist.config.values import ClientTls, Section
+from pbtwist.config.sections import ClientTls, Section
 
 DEFAULT_PORT = 9042
 Replicas = Annotated[int, whole_number(1)]

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from pbtwist.config.forms import Interface, Network, Port, Size, parse_size
 from pbtwist.config.outputs import VENDORS, Formatted
-from pbtwist.config.values import ServerTls
+from pbtwist.config.sections import ServerTls
 
 Framing = Literal["len32", "len16", "varint", "cisco"]
 

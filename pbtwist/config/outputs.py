@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from pbtwist.config.forms import LowerCase, TextOrOff
-from pbtwist.config.values import Section
+from pbtwist.config.sections import Section
 from pbtwist.core.batches import STORE
 
 TOPIC = "topic:"

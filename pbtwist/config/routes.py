@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from pbtwist.config.kafka import KafkaSettings
 from pbtwist.config.settings import Config
-from pbtwist.config.ves import DEFAULT_TOPICS, Domain, KafkaSettings
+from pbtwist.config.ves import DEFAULT_TOPICS, Domain
 from pbtwist.core.batches import STORE
 from pbtwist.core.errors import SetupError
 from pbtwist.wire.ves import PERF3GPP

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from pbtwist.config.api import ApiSettings
 from pbtwist.config.cassandra import CassandraSettings
 from pbtwist.config.consume import Consume, check_consumers
+from pbtwist.config.files import read_text
 from pbtwist.config.forms import (
     Duration,
     Interface,
@@ -23,12 +24,13 @@ from pbtwist.config.forms import (
     Word,
     parse_size,
 )
+from pbtwist.config.kafka import KafkaSettings
 from pbtwist.config.listen import Listen
 from pbtwist.config.outputs import Outputs
+from pbtwist.config.sections import Section
 from pbtwist.config.subscribe import Subscribe
 from pbtwist.config.tables import TableReader, Where, settings_of
-from pbtwist.config.values import Section, read_text
-from pbtwist.config.ves import KafkaSettings, VesSettings
+from pbtwist.config.ves import VesSettings
 from pbtwist.core.errors import SetupError
 from pbtwist.runtime.datadir import DEFAULT_DATA_DIR
 

@@ -5,10 +5,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Literal
 
+from pbtwist.config.files import read_secret
 from pbtwist.config.forms import Duration, Word
 from pbtwist.config.hosts import is_host, read_server
 from pbtwist.config.outputs import Outputs
-from pbtwist.config.values import ClientTls, read_secret
+from pbtwist.config.sections import ClientTls
 from pbtwist.core.errors import SetupError
 from pbtwist.wire.gnmi_paths import parse_path
 

@@ -16,7 +16,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 from msgspec.structs import fields
 
 from pbtwist.config.forms import PATH, SWITCH, TEXT, Form, any_of, listed, loosely, one_of, shown
-from pbtwist.config.values import ClientTls, Section, ServerTls
+from pbtwist.config.sections import ClientTls, Section, ServerTls
 
 _FORMS = {bool: SWITCH, str: TEXT, Path: PATH}
 

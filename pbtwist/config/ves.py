@@ -1,12 +1,11 @@
-"""Defines the `[ves]` and `[kafka]` tables of the settings, and checks what can be checked without a server."""
+"""Defines the `[ves]` table of the settings."""
 
 from pathlib import Path
-from typing import Literal
 
-from pbtwist.config.forms import Duration, DurationOrNever, Interface, Network, PortOrOff, Size, Word, parse_size
-from pbtwist.config.hosts import read_server
+from pbtwist.config.forms import DurationOrNever, Interface, Network, PortOrOff, Size, parse_size
+from pbtwist.config.kafka import KafkaSettings as KafkaSettings
 from pbtwist.config.outputs import check_topic
-from pbtwist.config.values import ClientTls, Section, ServerTls, read_secret
+from pbtwist.config.sections import Section, ServerTls
 from pbtwist.wire.framing import MAX_FRAME
 
 DEFAULT_TOPICS = {
@@ -17,37 +16,6 @@ DEFAULT_TOPICS = {
     "ves-3gpp-performance-assurance": "SEC_3GPP_PERFORMANCEASSURANCE_OUTPUT",
 }
 """ONAP sends each domain to these topics."""
-
-
-class KafkaSettings(Section, frozen=True):
-    brokers: tuple[Word, ...] = ()
-    user: str | None = None
-    password_file: Path | None = None
-    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "SCRAM-SHA-512"
-    tls: ClientTls | None = None
-    timeout: Duration = 120  # After this, unconfirmed records go to a new producer.
-
-    def __post_init__(self) -> None:
-        for broker in self.brokers:
-            scheme, _, address = broker.rpartition("://")
-            read_server(address, "broker", 9092)
-            if scheme.upper().endswith(("SSL", "TLS", "HTTPS")) and self.tls is None:
-                raise ValueError(f"the broker {broker!r} asks for TLS, so it needs `tls`")
-        if bool(self.user) != self.has_password():
-            raise ValueError("`user` and `password_file` go together")
-        if not 1 <= self.timeout <= 86400:
-            raise ValueError("`timeout` should be from 1s to 1d")
-
-    @property
-    def addresses(self) -> list[str]:
-        """Java's clients ignore a scheme such as PLAINTEXT://, while librdkafka skips a broker with the wrong one."""
-        return [broker.rpartition("://")[2] for broker in self.brokers]
-
-    def has_password(self) -> bool:
-        return self.password_file is not None
-
-    def password(self) -> str:
-        return read_secret(self.password_file) if self.password_file else ""
 
 
 class Domain(Section, frozen=True):

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import load_der_private_key, pkcs12
 from twisted.internet.ssl import CertificateOptions
 
-from pbtwist.config.values import read_secret
+from pbtwist.config.files import read_secret
 from pbtwist.config.ves import JavaStores
 from pbtwist.core.errors import SetupError
 from pbtwist.runtime.tls import certificate_options

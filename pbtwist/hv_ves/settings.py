@@ -17,10 +17,11 @@ import yaml
 from msgspec import Struct, field
 
 from pbtwist.config.api import ApiSettings
+from pbtwist.config.files import read_text
 from pbtwist.config.forms import PORT, SIZE, Form, loosely
+from pbtwist.config.kafka import KafkaSettings
 from pbtwist.config.settings import Config, JournalSettings
-from pbtwist.config.values import read_text
-from pbtwist.config.ves import Domain, JavaStores, KafkaSettings, VesSettings
+from pbtwist.config.ves import Domain, JavaStores, VesSettings
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import validation_text
 

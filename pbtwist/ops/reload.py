@@ -11,8 +11,8 @@ from twisted.internet.defer import CancelledError, DeferredLock
 
 from pbtwist.config.listen import Listen
 from pbtwist.config.outputs import Outputs
+from pbtwist.config.sections import Section
 from pbtwist.config.settings import Config
-from pbtwist.config.values import Section
 from pbtwist.core.errors import SetupError
 from pbtwist.core.text import printable
 from pbtwist.runtime.component import Component, Problem

@@ -13,8 +13,8 @@ from twisted.conch.ssh.keys import FingerprintFormats, Key
 from twisted.cred.portal import Portal
 from zope.interface import implementer
 
+from pbtwist.config.files import read_text
 from pbtwist.config.settings import Config
-from pbtwist.config.values import read_text
 from pbtwist.core.errors import SetupError
 from pbtwist.ops.manhole import ShellName, banner, namespace
 from pbtwist.runtime.component import Apply, Component, Context

@@ -11,8 +11,8 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from pbtwist.config.values import read_text
-from pbtwist.config.ves import KafkaSettings
+from pbtwist.config.files import read_text
+from pbtwist.config.kafka import KafkaSettings
 from pbtwist.core.errors import SetupError
 from pbtwist.runtime.tls import read_certificates
 

@@ -10,7 +10,8 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from OpenSSL import SSL, crypto
 from twisted.internet import ssl
 
-from pbtwist.config.values import ServerTls, read_text
+from pbtwist.config.files import read_text
+from pbtwist.config.sections import ServerTls
 from pbtwist.core.errors import SetupError
 
 

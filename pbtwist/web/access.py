@@ -14,7 +14,7 @@ from typing import NamedTuple
 from twisted.web.server import Request
 
 from pbtwist.config.api import ApiSettings
-from pbtwist.config.values import read_secret
+from pbtwist.config.files import read_secret
 from pbtwist.core.errors import SetupError
 from pbtwist.query.errors import QueryError
 from pbtwist.runtime.ports import is_loopback

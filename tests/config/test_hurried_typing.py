@@ -13,9 +13,9 @@ from click.testing import CliRunner
 from twisted.python.usage import UsageError
 
 from pbtwist.cli import main
+from pbtwist.config.files import read_secret
 from pbtwist.config.settings import Config, load_config
 from pbtwist.config.tables import TableReader, Where, alternatives, settings_of, table_names
-from pbtwist.config.values import read_secret
 from pbtwist.core.errors import SetupError
 from pbtwist.options import Options
 from pbtwist.runtime.kafka import Cluster

@@ -9,8 +9,8 @@ import pytest
 from confluent_kafka import Producer
 
 from pbtwist.client import Sender, SendError
-from pbtwist.config.values import ClientTls
-from pbtwist.config.ves import KafkaSettings
+from pbtwist.config.kafka import KafkaSettings
+from pbtwist.config.sections import ClientTls
 from pbtwist.core.errors import SetupError
 from pbtwist.runtime.client_tls import client_context, wrong_name
 from pbtwist.runtime.kafka import Cluster

@@ -8,7 +8,7 @@ from twisted.internet.protocol import Factory
 from twisted.internet.testing import AccumulatingProtocol, StringTransport
 from twisted.protocols.tls import TLSMemoryBIOFactory
 
-from pbtwist.config.values import ServerTls
+from pbtwist.config.sections import ServerTls
 from pbtwist.runtime.client_tls import client_context
 from pbtwist.runtime.tls import server_options
 from testbed.certificates import Authority

@@ -9,7 +9,7 @@ from cassandra.cluster import NoHostAvailable
 from msgspec.structs import replace
 
 from pbtwist.config.cassandra import CassandraSettings
-from pbtwist.config.values import ClientTls
+from pbtwist.config.sections import ClientTls
 from pbtwist.core.errors import SetupError
 from pbtwist.stores.cassandra.cluster import schema_cql
 from pbtwist.stores.contract import StoreAway

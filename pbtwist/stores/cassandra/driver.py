@@ -18,7 +18,7 @@ from cassandra.query import Statement, tuple_factory
 from cassandra.timestamps import MonotonicTimestampGenerator
 
 from pbtwist.config.cassandra import CassandraSettings, split_host
-from pbtwist.config.values import read_secret
+from pbtwist.config.files import read_secret
 from pbtwist.core.text import printable
 from pbtwist.runtime.client_tls import client_context
 from pbtwist.stores.contract import StoreAway

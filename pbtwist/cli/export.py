@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -66,10 +67,18 @@ def export(client: ApiClient, selection: Selection, output: Path, style: str | N
             list(pieces(response))  # Arrow's stream ends first, and the warnings are ready when the response has.
     click.echo(f"Wrote {counted(written, 'row')}" + f" to {output}" * (str(output) != "-"), err=True)
     if not plain and (name := response.headers.get("x-export-id")):
-        show_warnings(client.get(f"export/{name}")["warnings"])
+        show_warnings(_warnings(client, name))
     if not written and not is_counted:
         with suppress(click.ClickException):  # Only a query looks for the reason why it has no rows.
             list(client.rows(body | {"limit": 1}))
+
+
+def _warnings(client: ApiClient, export_id: str) -> list[str]:
+    """The file is whole by now, so it is no failure if a proxy sends this request to another collector."""
+    try:
+        return list(client.get(f"export/{export_id}")["warnings"])
+    except (click.ClickException, SetupError) as error:
+        return [f"The export is whole, but its warnings, if it has any, could not be fetched: {error}"]
 
 
 def _count(client: ApiClient, body: dict[str, Any]) -> int | None:
@@ -92,6 +101,8 @@ def _writing(path: Path) -> Iterator[IO[bytes]]:
     partial = target if is_device else target.with_name(f"{target.name}.partial")
     try:
         with partial.open("wb") as file:
+            if target.is_file():  # Whoever could not read the old file must not be able to read the new one.
+                shutil.copymode(target, partial)
             yield file
         partial.replace(target)
     except OSError as error:

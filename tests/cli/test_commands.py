@@ -5,13 +5,18 @@ import io
 import json
 import os
 import pty
+import signal
 import subprocess
+from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
 
 import pyarrow.parquet as pq
 import pytest
+from click.testing import CliRunner
 
+from pbtwist.cli.api_client import ApiClient
+from pbtwist.cli.export import export as export_command
 from testbed.collector import free_port
 from tests.examples import example
 from tests.support import proto
@@ -232,8 +237,10 @@ def test_commands_start_without_the_heavy_libraries(filled, words):
 def test_an_export_through_a_link_replaces_the_file_and_keeps_the_link(filled, tmp_path):
     (link := tmp_path / "latest.csv").symlink_to(file := tmp_path / "today.csv")
     file.write_text("old")
+    file.chmod(0o600)
     run(filled, "export", "ports", "-s", "port", "-o", link, "--force")
     assert link.is_symlink()
+    assert file.stat().st_mode & 0o777 == 0o600
     assert file.read_text().startswith("port\n")
 
 
@@ -252,3 +259,14 @@ def test_an_export_says_that_a_rate_has_left_intervals_out(start):
     for file in ("all.csv", "all.parquet"):
         assert "falls too often to be one counter" in export(file)
     assert "Warning" not in export("sound.csv", "--start-time", "1970-01-02", "--end-time", "1970-01-02")
+
+
+def test_an_export_succeeds_although_its_warnings_are_asked_of_another_collector(filled, start, tmp_path, monkeypatch):
+    other, get = ApiClient(defaultdict(str, api=start().api)), ApiClient.get
+    monkeypatch.setattr(ApiClient, "get", lambda _, path: get(other, path))  # A balancing proxy does this.
+    words = ["ports", "-s", "COUNT(*)", "-o", str(tmp_path / "n.csv"), "--api", filled.api]
+    handler = signal.getsignal(signal.SIGTERM)
+    result = CliRunner().invoke(export_command, words)
+    signal.signal(signal.SIGTERM, handler)
+    assert (result.exit_code, "could not be fetched" in result.stderr) == (0, True)
+    assert (tmp_path / "n.csv").read_text().startswith("COUNT(*)")

@@ -56,8 +56,10 @@ class Cluster:
         if tls := settings.tls:
             files = {"ssl.certificate.pem": tls.cert, "ssl.key.pem": tls.key or tls.cert}
             options |= {name: read_text(file) for name, file in files.items() if file}
-            if tls.ca:
+            if tls.ca and hasattr(os, "memfd_create"):
                 options["ssl.ca.location"] = _trusting(*read_certificates(tls.ca))
+            elif tls.ca:  # Beyond Linux, only a root will do.
+                options["ssl.ca.pem"] = read_text(tls.ca)
             options["ssl.endpoint.identification.algorithm"] = "https"
             try:
                 Producer(options).close()  # With no brokers, it only loads the certificates.

@@ -123,3 +123,9 @@ def test_kafka_reads_authorities_saved_on_windows_and_keeps_them_when_the_file_g
     assert cluster == Cluster.of(settings)
     both.unlink()
     Producer(cluster.options).close()
+
+
+def test_kafka_trusts_a_root_on_a_system_without_files_in_memory(authority, tmp_path, monkeypatch):
+    monkeypatch.delattr("os.memfd_create")
+    assert kafka_trusts(authority.cert, authority.issue("server"))
+    assert not kafka_trusts(authority.cert, Authority(tmp_path, "other").issue("stranger"))

@@ -9,8 +9,12 @@ import ctypes
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
+
+_ECHO_SECONDS = 1
+"""A signal often comes twice within this time: `timeout` signals its child and the group, and wrappers pass it on."""
 
 _actual_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 """`signal.getsignal` doesn't know of a handler that was set in C, as by uWSGI. This gives None for the default."""
@@ -20,6 +24,7 @@ class Termination:
     def __init__(self, last_words: Callable[[], None]) -> None:
         self._last_words = last_words
         self._pythons_handler: int | None = None
+        self._came_at: float | None = None
         self._forking = threading.local()
         os.register_at_fork(before=self._block, after_in_parent=self._unblock, after_in_child=self._forked)
 
@@ -44,11 +49,14 @@ class Termination:
     def _handle(self, *_: object) -> None:
         if not self._is_watching():  # A later handler is calling the one that it replaced, and decides what follows.
             return
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A second signal ends the process at once.
-        try:
-            self._last_words()
-        finally:
-            os.kill(os.getpid(), signal.SIGTERM)
+        if self._came_at is None:
+            self._came_at = time.monotonic()
+            try:
+                self._last_words()
+            finally:
+                _end()
+        elif time.monotonic() > self._came_at + _ECHO_SECONDS:
+            _end()
 
     def _block(self) -> None:
         """Python forgets a signal that a child catches just after the fork, so the kernel must hold it until then."""
@@ -60,5 +68,11 @@ class Termination:
 
     def _forked(self) -> None:
         """A child has no queue until it sends."""
+        self._came_at = None
         self.unwatch()
         self._unblock()
+
+
+def _end() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.kill(os.getpid(), signal.SIGTERM)

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from testbed.collector import free_port
@@ -90,3 +91,31 @@ def test_without_a_collector_it_gives_up_and_says_how_many():
     program = PROGRAM.replace("argv[1]", "argv[1], timeout=0.2")
     result = run(f"127.0.0.1:{free_port()}", "n", f"send(0, 7)\n{TERMINATE}\ntime.sleep(30)", program=program)
     assert (result.returncode, result.stderr.count("7 messages went unacknowledged")) == (-signal.SIGTERM, 1)
+
+
+@pytest.mark.parametrize(("pause", "delivered"), [(0.1, 7), (1.2, 0)], ids=["passed on", "out of patience"])
+def test_a_second_signal_cuts_the_wait_short_only_if_it_comes_late(collector, pause, delivered):
+    """`timeout` signals both its child and the group, and a wrapper passes on what systemd sent to all of them.
+
+    The collector is frozen until the second signal has come, so that the first can't have ended the process.
+    """
+    program = f"""
+import threading
+def again():
+    time.sleep({pause})
+    {TERMINATE}
+    time.sleep(0.1)
+    os.kill({collector.process.pid}, signal.SIGCONT)
+send(0, 7)
+threading.Thread(target=again).start()
+{TERMINATE}
+"""
+    collector.process.send_signal(signal.SIGSTOP)
+    try:
+        result = run(collector.address, f"twice{delivered}", program)
+        is_frozen = psutil.Process(collector.process.pid).status() == psutil.STATUS_STOPPED
+    finally:
+        collector.process.send_signal(signal.SIGCONT)
+    assert (result.returncode, result.stderr, is_frozen) == (-signal.SIGTERM, "", not delivered)
+    if delivered:
+        assert numbers(collector, f"twice{delivered}") == list(range(delivered))

@@ -47,9 +47,15 @@ def _only_omits(typed: Words, meant: Words) -> bool:
 
 
 def _is_mistyped(typed: str, meant: str) -> bool:
-    """A slip is a letter that is missing, added or wrong, or two that are swapped."""
+    """A slip is a letter that is missing, added or wrong, or two that are swapped.
+
+    Another digit is none, since that is how related tables differ, such as those for IPv4 and IPv6.
+    """
     slips = (len(typed) >= _LETTERS_FOR_ONE_SLIP) + (len(typed) >= _LETTERS_FOR_TWO_SLIPS)
     if abs(len(typed) - len(meant)) > slips or len(set(typed) ^ set(meant)) > 2 * slips:
+        return False
+    typed_digits, meant_digits = (sorted(filter(str.isdigit, name)) for name in (typed, meant))
+    if len(typed_digits) == len(meant_digits) and typed_digits != meant_digits:
         return False
     return any(
         max(len(typed), len(meant)) - sum(block.size for block in matcher.get_matching_blocks()) <= slips

@@ -107,6 +107,8 @@ CISCO = TableName("cisco", "Cisco_IOS_XR_shellutil_oper.system_time.uptime")
         ("cisco.Cisco_IOS_XR_shelutil_oper.system_tmie", None, CISCO, 2),
         ("acme.*", None, TableName("acme.lab.Power", "acme.lab.Power"), 2),
         ("cisco.Cisco_IOS_XR_shellutil_oper.system_time.clock", None, CISCO, 1),
+        ("cisco.rib_ipv6", None, TableName("cisco", "rib_ipv4"), 1),
+        ("cisco.rib_ivp4", None, TableName("cisco", "rib_ipv4"), 2),
         ("demo.Router.fans", None, ROUTER, 1),
         ("demo.Switch", None, ROUTER, 1),
         ("demo.MyRouter", None, TableName("lab.demo.MyRouter", "lab.demo.MyRouter"), 1),

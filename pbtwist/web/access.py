@@ -62,7 +62,9 @@ def may_see_all(request: Request, tokens: Tokens) -> bool:
 
 def require_owner(sock: socket.socket) -> None:
     """Raise Forbidden unless the connection comes from a user who could as well delete the data folder. It blocks."""
-    if peer_user(sock) not in (0, os.geteuid()):
+    if (user := peer_user(sock)) is None:
+        raise Forbidden("this system doesn't tell which user is asking; to drop a table, set `token_file` in [api]")
+    if user not in (0, os.geteuid()):
         raise Forbidden(
             "only the collector's own user and root may drop a table; to let others, set `token_file` in [api]"
         )

@@ -11,12 +11,12 @@ _CREDENTIALS = struct.Struct("iII")  # These are a process id, a user id and a g
 
 def peer_user(sock: socket.socket) -> int | None:
     """Return the id of the user who made the peer's socket, or None if that can't be known. It blocks."""
-    with suppress(OSError):
+    with suppress(OSError, AttributeError):  # Other systems have neither /proc nor SO_PEERCRED.
         if sock.family == socket.AF_UNIX:
             return _CREDENTIALS.unpack(sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))[1]
         theirs, ours = (_spellings(*end[:2]) for end in (sock.getpeername(), sock.getsockname()))
         for table in theirs.keys() & ours.keys():
-            with suppress(FileNotFoundError), Path("/proc/net", table).open() as lines:
+            with suppress(FileNotFoundError), Path("/proc/self/net", table).open() as lines:
                 for _, local, remote, _, _, _, _, user, _, inode, *_ in map(str.split, lines):
                     # A socket that its program has closed has no inode, and may be listed as root's.
                     if (local, remote) == (theirs[table], ours[table]) and inode != "0":

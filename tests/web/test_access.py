@@ -9,6 +9,7 @@ from http.client import HTTPConnection
 import pytest
 
 from pbtwist import client
+from pbtwist.web.access import Forbidden, require_owner
 from pbtwist.web.peers import peer_user
 from testbed.certificates import Authority
 from testbed.collector import Collector, free_port, http, wait_for
@@ -187,3 +188,10 @@ def test_the_user_of_a_unix_socket_is_known():
     one, other = socket.socketpair()
     with one, other:
         assert peer_user(one) == os.geteuid()
+
+
+def test_where_no_user_can_be_told_the_refusal_says_so(monkeypatch):
+    monkeypatch.delattr(socket, "SO_PEERCRED")
+    one, other = socket.socketpair()
+    with one, other, pytest.raises(Forbidden, match="doesn't tell which user is asking"):
+        require_owner(one)

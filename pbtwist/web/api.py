@@ -223,7 +223,7 @@ class Api:
         return as_json(request, [{"name": tag, "href": f"{link}/column-values/{tag}"} for tag in listings.tags(table)])
 
     @app.route("/table/<name>/column-values/<column>", methods=["GET"])
-    @takes("from", "to", "where")
+    @takes("from", "to", "where", "limit")
     async def column_values(self, request: Request, name: str, column: str) -> None:
         plan = await self._plan(lambda: requests.values_query(request, self._now(), name, column))
         await self._reply(request, partial(self._engine.answer, plan, layouts.bare_values(plan)), layouts.JSON)

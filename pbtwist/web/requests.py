@@ -24,8 +24,6 @@ from pbtwist.web.http import parameters
 
 Route = TypeVar("Route", bound=Callable[..., Any])
 
-MAX_VALUES = 10_000
-"""A listing gives at most this many values of one column."""
 _REPEATABLE = ("select", "where", "with")
 
 
@@ -119,7 +117,7 @@ def values_query(request: Request, now: int, table: str, column: str) -> Query:
         for name, default in (("from", 0), ("to", LATEST_TIME))
     )
     query = _query(request, now, table, ["T"], start, end)
-    return replace(query, fields=[SelectedField(column, column)], limit=MAX_VALUES)
+    return replace(query, fields=[SelectedField(column, column)], limit=_count(request, "limit", "0") or None)
 
 
 def _table_and_fields(request: Request) -> tuple[str, list[str]]:

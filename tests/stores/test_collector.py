@@ -138,7 +138,7 @@ def test_names_expire_and_a_query_from_time_zero_still_answers(start, store, req
     def listed(path):
         return json.loads(http(f"{collector.api}/analytics/{path}")[1])
 
-    assert 0 < len(listed("table/StatTable.Brief.Brief/column-values/Brief.name")) < 15_000
+    assert listed("table/StatTable.Brief.Brief/column-values/Brief.name")
     wait_for(lambda: not listed("tables"), "the table to expire", every=0.2)
     deliver(collector, message("Brief", name="new7", n=1))
     assert collector.query("Brief.Brief", "name", "n") == [{"name": "new7", "n": 1}]

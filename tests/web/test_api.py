@@ -231,3 +231,12 @@ def test_groups_that_lack_a_label_stay_apart_from_those_in_which_it_is_empty(sta
         3: {"pbtwist_absent": "a,b"},
         4: {"a": "x", "pbtwist_absent": "b"},
     }
+
+
+def test_a_column_lists_all_its_values_unless_a_limit_is_given(start):
+    collector, names = start(), [f"port{n:05}" for n in range(12_000)]
+    schema = proto('syntax = "proto3"; message Rack { message P { string name = 1; } repeated P ports = 1; }')
+    collector.send_tcp(*[schema.envelope("Rack", {"ports": [{"name": name} for name in names[::-1]]})] * 2)
+    collector.settle(2)
+    assert get(collector, "/analytics/table/ports/column-values/name") == names
+    assert get(collector, "/analytics/table/ports/column-values/name?limit=3") == names[:3]

@@ -58,9 +58,11 @@ export const narrowed = (where, pairs) => [
 
 export const applicable = (where, table) => where.filter((text) => columnOf(table, parseFilter(text).name));
 
+const MOST_SUGGESTIONS = 10_000;
+
 async function loadValues({ table, name, period }, signal) {
   const [from, to] = await endsOf(period, table, signal);
-  return (await get(`${tablePath(table, "column-values", name)}?from=${from}&to=${to}`, signal)).map(String);
+  return (await get(`${tablePath(table, "column-values", name)}?from=${from}&to=${to}&limit=${MOST_SUGGESTIONS}`, signal)).map(String);
 }
 
 // Turns what was typed into a filter. A value that the column has stands for itself, spaces and stars included.

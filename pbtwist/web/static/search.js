@@ -37,7 +37,7 @@ async function loadTagValues(text, signal, tags) {
   for (const { key, table, name, short_name } of tags()) {
     if (found.size > MOST_VALUES || performance.now() - began > PATIENCE_MS) return answer(true);
     const where = term({ name, sign: "~", value: `(?i).*${escapeRegex(text)}.*` });
-    for (const value of await get(`${tablePath(table, "column-values", name)}?${new URLSearchParams({ where })}`, signal)) {
+    for (const value of await get(`${tablePath(table, "column-values", name)}?${new URLSearchParams({ where, limit: MOST_VALUES + 1 })}`, signal)) {
       if (!found.has(`${key} ${value}`)) found.set(`${key} ${value}`, { table, name, short_name, value });
     }
   }

@@ -2,7 +2,7 @@
 
 import json
 import os
-import shutil
+import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -92,17 +92,18 @@ def _count(client: ApiClient, body: dict[str, Any]) -> int | None:
 
 @contextmanager
 def _writing(path: Path) -> Iterator[IO[bytes]]:
-    """Open a file for writing. It gets its name only once it is whole."""
+    """Open a file for writing. It gets its name only once it is whole, even if another export has the same in mind."""
     if str(path) == "-":
         yield sys.stdout.buffer
         return
     is_device = path.exists() and not path.is_file()
     target = path if is_device else Path(os.path.realpath(path))  # A link stays, and its file is replaced.
-    partial = target if is_device else target.with_name(f"{target.name}.partial")
+    partial = target if is_device else target.with_name(f"{target.name}.{secrets.token_hex(4)}.partial")
     try:
-        with partial.open("wb") as file:
-            if target.is_file():  # Whoever could not read the old file must not be able to read the new one.
-                shutil.copymode(target, partial)
+        old = target.stat() if target.is_file() else None
+        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600 if old else 0o666)) as file:
+            if old:
+                _copy_access(old, file.fileno())
             yield file
         partial.replace(target)
     except OSError as error:
@@ -110,6 +111,14 @@ def _writing(path: Path) -> Iterator[IO[bytes]]:
     finally:
         if not is_device:
             partial.unlink(missing_ok=True)
+
+
+def _copy_access(old: os.stat_result, descriptor: int) -> None:
+    """Whoever could not read the old file must not be able to read the new one, so no other group gets its rights."""
+    for owner, group in (-1, old.st_gid), (old.st_uid, -1):
+        with suppress(OSError):  # A user may choose only among their own groups, and only root may give a file away.
+            os.fchown(descriptor, owner, group)
+    os.fchmod(descriptor, old.st_mode & (0o777 if os.fstat(descriptor).st_gid == old.st_gid else 0o707))
 
 
 def _write_parquet(response: HTTPResponse, file: IO[bytes]) -> Iterator[int]:

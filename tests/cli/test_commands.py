@@ -16,6 +16,7 @@ import pytest
 from click.testing import CliRunner
 
 from pbtwist.cli.api_client import ApiClient
+from pbtwist.cli.export import _writing
 from pbtwist.cli.export import export as export_command
 from testbed.collector import free_port
 from tests.examples import example
@@ -242,6 +243,30 @@ def test_an_export_through_a_link_replaces_the_file_and_keeps_the_link(filled, t
     assert link.is_symlink()
     assert file.stat().st_mode & 0o777 == 0o600
     assert file.read_text().startswith("port\n")
+
+
+def test_an_export_keeps_the_owner_and_group_of_the_file_that_it_replaces(filled, tmp_path):
+    if os.geteuid():
+        pytest.skip("only root can give a file away")
+    (file := tmp_path / "ports.csv").write_text("old")
+    os.chown(file, 4001, 4002)
+    file.chmod(0o640)
+    run(filled, "export", "ports", "-s", "port", "-o", file, "--force")
+    assert file.read_text().startswith("port\n")
+    assert ((new := file.stat()).st_uid, new.st_gid, new.st_mode & 0o777) == (4001, 4002, 0o640)
+
+
+def test_exports_to_one_name_that_overlap_each_leave_a_whole_file(tmp_path):
+    with _writing(file := tmp_path / "ports.csv") as slow:
+        slow.write(b"the slow export, which has more rows")
+        slow.flush()
+        with _writing(file) as quick:
+            quick.write(b"the quick one")
+        slow.write(b" and goes on")
+        slow.flush()
+        assert file.read_text() == "the quick one"
+    assert file.read_text() == "the slow export, which has more rows and goes on"
+    assert list(tmp_path.iterdir()) == [file]
 
 
 def test_an_export_says_that_a_rate_has_left_intervals_out(start):

@@ -17,7 +17,7 @@ const SIGNS = {
 const OFFERED = Object.entries(SIGNS).slice(0, -2); // The last two come from typing a pattern.
 const ALTERNATIVES = ["==", "=", "*", "~"];
 const PATTERN = /\*|^[\d.]+\/\d+$|^[\da-f]*:[\da-f:]*\/\d+$/i; // Such as "ams*" or "10.0.0.0/8".
-const MOST_SUGGESTIONS = 1000;
+const MOST_KNOWN_VALUES = 10_000, MOST_SUGGESTIONS = 1000;
 
 export function parseFilter(text) {
   const [, name, sign, value] = text.match(/^([\w.()@]+)(==|!=|<>|[=~*<>])(.*)$/s) ?? [];
@@ -58,11 +58,9 @@ export const narrowed = (where, pairs) => [
 
 export const applicable = (where, table) => where.filter((text) => columnOf(table, parseFilter(text).name));
 
-const MOST_SUGGESTIONS = 10_000;
-
 async function loadValues({ table, name, period }, signal) {
   const [from, to] = await endsOf(period, table, signal);
-  return (await get(`${tablePath(table, "column-values", name)}?from=${from}&to=${to}&limit=${MOST_SUGGESTIONS}`, signal)).map(String);
+  return (await get(`${tablePath(table, "column-values", name)}?from=${from}&to=${to}&limit=${MOST_KNOWN_VALUES}`, signal)).map(String);
 }
 
 // Turns what was typed into a filter. A value that the column has stands for itself, spaces and stars included.

@@ -8,11 +8,13 @@ the window is read again.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pbtwist.series.arrays import (
+    HOUR,
     NEVER,
     Hashes,
     Ints,
@@ -25,21 +27,25 @@ from pbtwist.series.arrays import (
 )
 from pbtwist.series.entries import Chosen
 from pbtwist.series.identity import senders
+from pbtwist.series.intervals import WRAP
 from pbtwist.series.linking import SLACK
 from pbtwist.series.overlaps import inside
+from pbtwist.series.presence import Presence
 from pbtwist.series.readings import Readings, Slab
 from pbtwist.series.thinning import Grid, long_steps
 
 _NO_HASHES = np.empty(0, np.uint64)
 
-Search = Callable[[Grid], Iterable[tuple[Readings, Grid]]]
-"""It gives the readings of the `suspects` in a time range, in parts, each with the time for which it is complete."""
+Sieve = Callable[[Sequence[Chosen]], list[Chosen]]
+Search = Callable[[Grid, Sieve], Iterable[tuple[Readings, Grid]]]
+"""It gives the readings of the entries that a sieve keeps, in parts of a time range, each with its own range."""
 
 
 class _Steps(NamedTuple):
     """Each array has an item for each of some long steps. One that leads to or from nothing has an endless time."""
 
     name: Hashes
+    key: Hashes
     kin: Hashes
     namesakes: Hashes  # This is `kin` without the sender.
     start: Ints
@@ -57,15 +63,21 @@ class _Steps(NamedTuple):
     @classmethod
     def between(cls, readings: Readings, slab: Slab, before: Ints, after: Ints) -> "_Steps":
         entry, start = slab.entry[before], slab.times[before]
-        name, kin = readings.key_of(entry) + mix(start.view(np.uint64)), readings.kin_of(entry)
+        key, kin = readings.key_of(entry), readings.kin_of(entry)
+        name = key + mix(start.view(np.uint64))
         low, high = (slab.values[each].astype(np.longdouble) for each in (before, after))
-        return cls(name, kin, kin - readings.sender_of(entry), start, slab.times[after], low, high)
+        return cls(name, key, kin, kin - readings.sender_of(entry), start, slab.times[after], low, high)
 
 
 class _Mark(NamedTuple):
     time: int
     value: np.longdouble
-    has_step: bool = False  # A long step leads to it or from it.
+    has_step: bool  # A long step leads to it or from it.
+    key: int
+
+
+_Visits = dict[tuple[int, int], tuple[list[_Mark], list[_Mark]]]
+"""For the place of an absence and a namesake's kin, it has the marks at which that arrives, and at which it leaves."""
 
 
 class _Cover(NamedTuple):
@@ -84,7 +96,6 @@ class Absences:
         self._noted: list[_Steps] = []
         self._crowded: list[Hashes] = []  # These kin have several series, which may cover each other's absences.
         self._judged = _NO_HASHES
-        self._sought = self._alone = _NO_HASHES  # These namesakes are looked for, but not these kin among them.
 
     def slabs(self, readings: Readings) -> Iterator[Slab]:
         """Give the slabs, cut at the absences that are known to be covered, and take note of any others."""
@@ -96,8 +107,9 @@ class Absences:
         for slab in readings.slabs():
             at = _long(slab)
             # An absence that starts at a stray value would make a peak.
-            low = slab.values[at]
-            if len(at := at[(low > 0) & (low >= slab.values[at - 1]) & (low < slab.values[at + 1])]):
+            low, high = slab.values[at], slab.values[at + 1]
+            may_wrap = slab.narrow(at) & (high > 0) & (high < low) & (low < WRAP * self._unit)
+            if len(at := at[(low > 0) & (low >= slab.values[at - 1]) & ((low < high) | may_wrap)]):
                 steps = _Steps.between(readings, slab, at, at + 1)
                 self._noted.append(steps.take(np.flatnonzero(~among(steps.name, self._judged))))
                 kin = readings.kin_of(slab.entry[runs(slab.series)[:-1]])
@@ -115,39 +127,34 @@ class Absences:
         self._judged = np.append(self._judged, steps.name[steps.end > window.end])  # Later windows have these too.
         numbers, firsts = numbered(steps.namesakes)
         several = np.bincount(numbers, (steps.kin != steps.kin[firsts][numbers]) | among(steps.kin, crowded)) > 0
-        self._sought, self._alone = steps.namesakes[firsts], steps.kin[firsts[~several]]
-        # For each absence and kin, these have the times and values at which a namesake arrives, and at which it leaves.
-        seen: dict[tuple[int, int], tuple[list[_Mark], list[_Mark]]] = defaultdict(lambda: ([], []))
-        for readings, part in search(Grid(int(steps.start.min()), int(steps.end.max()))):
+        suspects = partial(_suspects, steps.namesakes[firsts], steps.kin[firsts[~several]])
+        visits: _Visits = defaultdict(lambda: ([], []))
+        for readings, part in search(Grid(int(steps.start.min()), int(steps.end.max())), suspects):
             for slab in readings.slabs():
-                for side, marks in _marks(steps, readings, slab, part):
+                for side, marks in _marks(steps, readings, slab, part, self._unit):
                     for place, own, *mark in zip(*(each.tolist() for each in marks), strict=True):
-                        seen[place, own][side].append(_Mark(*mark))
+                        visits[place, own][side].append(_Mark(*mark))
+        visits = {visit: marks for visit, marks in visits.items() if all(marks)}
         stays = defaultdict(list)
-        for (place, _), (arrivals, departures) in seen.items():
+        for (place, _), (arrivals, departures) in _without_neighbours(steps, visits, search).items():
             if arrivals and departures and self._is_stay(steps, place, first := min(arrivals), last := max(departures)):
                 # A namesake that has been here before counts the hand-over to it in a step of its own.
-                since = _Mark(int(steps.start[place]), steps.low[place]) if first.has_step else first
+                since = (
+                    first._replace(time=int(steps.start[place]), value=steps.low[place]) if first.has_step else first
+                )
                 stays[place].append((since, last))
         for place, own in stays.items():
             length, rise = (_covered([(first[n], last[n]) for first, last in own]) for n in (0, 1))
-            ends = steps.start[place], steps.end[place]
-            self._covers[int(steps.name[place])] = _Cover(int(steps.kin[place]), ends, length, rise)
+            start, end, low, high = (each[place] for each in (steps.start, steps.end, steps.low, steps.high))
+            if high < low:  # This may be a reboot and no wrap, so none of the step is left to count.
+                length, rise = end - start, high - low
+            self._covers[int(steps.name[place])] = _Cover(int(steps.kin[place]), (start, end), length, rise)
         return len(self._covers) > known
-
-    def suspects(self, chosen: Sequence[Chosen]) -> list[Chosen]:
-        """Keep only the entries that may be of a namesake of an absence that is being judged."""
-        found = []
-        for each in chosen:
-            directory = each.rows.directory
-            kin = directory.keys.kin[each.entries]
-            wanted = among(kin - senders(directory.tags)[each.entries], self._sought) & ~among(kin, self._alone)
-            found += [each._replace(entries=each.entries[wanted])] * bool(wanted.any())
-        return found
 
     def _is_stay(self, steps: _Steps, place: int, first: _Mark, last: _Mark) -> bool:
         """Small counts, such as those of errors, may equal the absence's own by chance."""
-        is_inside = steps.low[place] < first.value and last.value < steps.high[place]
+        low, high = steps.low[place], steps.high[place]
+        is_inside = low < first.value and last.value < _unwrapped(high, low, high, self._unit)
         return first.time < last.time and bool(last.value - first.value > (0 if is_inside else SLACK * self._unit))
 
     def _cut(self, slab: Slab, at: Ints, names: Hashes) -> Slab:
@@ -172,9 +179,53 @@ def _long(slab: Slab) -> Ints:
     return at[slab.series[at - 2] == slab.series[at + 1]]
 
 
+def _unwrapped(values: Numbers, low: Numbers, high: Numbers, unit: int) -> Numbers:
+    """In an absence that falls from `low` to `high`, a value below `low` comes after a wrap."""
+    return values + WRAP * unit * ((high < low) & (values < low))
+
+
+def _suspects(namesakes: Hashes, but: Hashes, chosen: Sequence[Chosen]) -> list[Chosen]:
+    """Keep only the entries that are among these namesakes, but for those of some kin."""
+    found = []
+    for each in chosen:
+        directory = each.rows.directory
+        kin = directory.keys.kin[each.entries]
+        wanted = among(kin - senders(directory.tags)[each.entries], namesakes) & ~among(kin, but)
+        found += [each._replace(entries=each.entries[wanted])] * bool(wanted.any())
+    return found
+
+
+def _without_neighbours(absences: _Steps, visits: _Visits, search: Search) -> _Visits:
+    """Drop the marks of namesakes that report side by side with the absent series, shortly before or after.
+
+    Routers that are alike have much the same counts, and one may well get through while another is cut off.
+    """
+    if not visits:
+        return visits
+    margin = np.maximum(HOUR, absences.end - absences.start)
+    since, until, places = absences.start - margin, absences.end + margin, [place for place, _ in visits]
+    kins, keys = Presence(), Presence()
+    suspects = partial(_suspects, absences.namesakes[places], _NO_HASHES)
+    for readings, part in search(Grid(max(0, int(since[places].min())), int(until[places].max())), suspects):
+        for slab in readings.slabs():
+            pieces = slab.series + np.cumsum(np.bincount(_long(slab) + 1, minlength=len(slab.times)))
+            kins.note(readings.kin_of(slab.entry), slab.times, pieces, part)
+            keys.note(readings.key_of(slab.entry), slab.times, pieces, part)
+
+    def apart(place: int, kin: int, marks: list[_Mark]) -> list[_Mark]:
+        own_kin, own_key, span = int(absences.kin[place]), int(absences.key[place]), (since[place], until[place])
+        if kin != own_kin:
+            return [] if kins.side_by_side(own_kin, kin, *span) else marks
+        return [each for each in marks if each.key == own_key or not keys.side_by_side(own_key, each.key, *span)]
+
+    return {
+        visit: (apart(*visit, arrivals), apart(*visit, departures)) for visit, (arrivals, departures) in visits.items()
+    }
+
+
 def _marks(
-    absences: _Steps, readings: Readings, slab: Slab, part: Grid
-) -> Iterator[tuple[int, tuple[Ints, Hashes, Ints, Numbers, Mask]]]:
+    absences: _Steps, readings: Readings, slab: Slab, part: Grid, unit: int
+) -> Iterator[tuple[int, tuple[Ints, Hashes, Ints, Numbers, Mask, Hashes]]]:
     """Give the _Marks inside absences at which a namesake arrives (0) or leaves (1), after the absence and the kin.
 
     It arrives at its first reading, or after a long step that the absence starts in. It leaves in the same way.
@@ -185,13 +236,15 @@ def _marks(
     deaths = _Steps.between(readings, slab, lasts, lasts)._replace(end=np.full(len(lasts), NEVER))
     for side, steps in enumerate([_Steps.joined([long, births]), _Steps.joined([long, deaths])]):
         times, values = (steps.start, steps.low) if side else (steps.end, steps.high)
+        keys = readings.key_of(slab.entry[np.append(at, lasts) if side else np.append(at + 1, firsts)])
         own = np.flatnonzero((times >= part.start) & (times <= part.end))
         for absence, step in inside(absences.namesakes, absences.start, absences.end, steps.namesakes[own], times[own]):
             step, outer = own[step], absences.take(absence)
             fits = steps.end[step] >= outer.end if side else steps.start[step] <= outer.start
-            fits &= (values[step] >= outer.low) & (values[step] <= outer.high)
+            value, high = (_unwrapped(each, outer.low, outer.high, unit) for each in (values[step], outer.high))
+            fits &= (value >= outer.low) & (value <= high)
             absence, step = absence[fits], step[fits]
-            yield side, (absence, steps.kin[step], times[step], values[step], step < len(at))
+            yield side, (absence, steps.kin[step], times[step], value[fits], step < len(at), keys[step])
 
 
 def _covered(spans: Sequence[tuple[Any, Any]]) -> Any:

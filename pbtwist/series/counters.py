@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 from cachetools import LRUCache
 
 from pbtwist.core.rows import ID_HIGH, ID_LOW, SOURCE, TIME, Column
-from pbtwist.series.absences import Absences
+from pbtwist.series.absences import Absences, Sieve
 from pbtwist.series.arrays import DAY, HOUR, SECOND, Hashes, Ints, among, count_in, mix, runs
 from pbtwist.series.blocks import Block, Header
 from pbtwist.series.confusion import Confusion
@@ -130,21 +131,21 @@ class Rates:
                 if (series := series + count) > MAX_SERIES:
                     raise TooManySeries
                 self._add(readings, window, weighed, adder)
-        if self._absences.judge(window, lambda span: self._suspects(span, bundles, reaches, held)):
+        if self._absences.judge(window, partial(self._search, bundles, reaches, held)):
             adder.start_again()
             held.clear()
             return self._add_window(window, weighed, bundles, reaches, adder, is_part)
         return []
 
-    def _suspects(
-        self, span: Grid, bundles: Sequence[Bundle], reaches: Reaches, held: Mapping[Bundle, _Source]
+    def _search(
+        self, bundles: Sequence[Bundle], reaches: Reaches, held: Mapping[Bundle, _Source], span: Grid, sieve: Sieve
     ) -> Iterator[tuple[Readings, Grid]]:
         """Search for `Absences`, whatever the query's condition. With no buckets, the shortest summaries serve."""
         view, counter = self._view, self._counter
         for window in self._windows([each for each in bundles if _overlaps(each, span)], span, reaches):
             own = dict(held)
             for share, reach in zip(self._shares, reaches, strict=True):
-                if chosen := self._absences.suspects(self._choose(window, bundles, share, reach, own)):
+                if chosen := sieve(self._choose(window, bundles, share, reach, own)):
                     listed = list_entries(view, counter, Grid(), chosen, Groups((), None), None, _NO_HASHES)
                     sources = [each.rows for each in chosen]
                     yield Readings(view, counter, Grid(), sources, *listed, self._deletes_of(sources, window)), window

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from fractions import Fraction
 from functools import partial
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise, product, starmap
 from typing import NamedTuple
 
 from pbtwist.core.ids import ROW_BITS
@@ -263,26 +263,49 @@ def long_steps(readings):
     return [(w, a, b) for v, w, a, b in fours if b.time - a.time > 2.5 * max(a.time - w.time, w.time - v.time)]
 
 
+def presence(others, label, wanted):
+    """Give the stretches of time in which readings with this label follow each other, with no long step."""
+    for readings, long in others:
+        ends = {b.row for _, _, b in long}
+        pieces = zip(accumulate(each.row in ends for each in readings), map(label, readings), readings, strict=True)
+        for (_, own), piece in groupby(pieces, lambda each: each[:2]):
+            times = [each.time for *_, each in piece]
+            yield from [(times[0], times[-1])] * (own == wanted)
+
+
+def are_neighbours(a, b, other, others):
+    """Say whether a namesake reports side by side with the series of a long step, near that step."""
+    is_kin = a.key.besides("entry") == other.key.besides("entry")
+    label = (lambda each: each.key) if is_kin else (lambda each: each.key.besides("entry"))
+    margin = max(3600 * S, b.time - a.time)
+    spans = product([(a.time - margin, b.time + margin)], *(presence(others, label, label(e)) for e in (a, other)))
+    return a.key != other.key and any(max(starts) < min(ends) for starts, ends in starmap(zip, spans))
+
+
 def stays_inside(a, b, others):
     """Give the first and the last reading of each namesake that is there only between two readings.
 
     One that comes back counts the hand-over itself, and so is taken to be there from the first of the two.
     """
-    arrivals, departures = defaultdict(list), defaultdict(list)
+
+    def after_wrap(each):
+        return each._replace(value=each.value + WRAP * (b.value < a.value and each.value < a.value))
+
+    arrivals, departures, high = defaultdict(list), defaultdict(list), after_wrap(b).value
     for readings, long in others:
         for found, marks in (
             (arrivals, [readings[0], *(new for _, old, new in long if old.time <= a.time)]),
             (departures, [readings[-1], *(old for _, old, new in long if new.time >= b.time)]),
         ):
-            for each in marks:
-                is_inside = a.time < each.time < b.time and a.value <= each.value <= b.value
+            for each in map(after_wrap, marks):
+                is_inside = a.time < each.time < b.time and a.value <= each.value <= high
                 if is_inside and each.key.besides("entry", SOURCE.name) == a.key.besides("entry", SOURCE.name):
-                    found[each.key.besides("entry")].append(each)
-    for kin in arrivals.keys() & departures.keys():
+                    found[each.key.besides("entry")] += [] if are_neighbours(a, b, each, others) else [each]
+    for kin in (kin for kin in arrivals if arrivals[kin] and departures[kin]):
         first, last = min(arrivals[kin]), max(departures[kin])
-        least = 0 if a.value < first.value and last.value < b.value else 100
+        least = 0 if a.value < first.value and last.value < high else 100
         if first.time < last.time and last.value - first.value > least:
-            yield (first if any(first is readings[0] for readings, _ in others) else a), last
+            yield (first if any(first.row == readings[0].row for readings, _ in others) else a), last
 
 
 def union(spans):
@@ -295,11 +318,12 @@ def without_absences(series):
     everything = [(readings, long_steps(readings)) for readings in series]
     for readings, long in everything:
         for before, a, b in long:
-            if a.value > 0 and before.value <= a.value < b.value and (stays := list(stays_inside(a, b, everything))):
+            rises = a.value < b.value or (a.narrow and 0 < b.value < a.value < WRAP)
+            if a.value > 0 and before.value <= a.value and rises and (stays := list(stays_inside(a, b, everything))):
                 length, rise = (union([(first[n], last[n]) for first, last in stays]) for n in (0, 1))
                 yield readings[: (at := readings.index(b))]
                 moved = b._replace(time=a.time + length, value=a.value + rise, moved_from=b.time)
-                readings = [moved, *readings[at + 1 :]]
+                readings = [moved if a.value < b.value else b, *readings[at + 1 :]]
         yield readings
 
 

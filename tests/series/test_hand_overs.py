@@ -80,6 +80,34 @@ def test_nor_is_it_taken_for_a_short_lived_one_with_other_counts(store, tmp_path
     assert increase(store(port(moving((4000, None), (4600, 1))) + visitor), tmp_path) == 100 * (END - 10 + 400)
 
 
+@pytest.mark.parametrize("apart_by", ["address", "tag"])
+def test_senders_with_like_counts_and_outages_of_their_own_all_count(store, tmp_path, apart_by):
+    """Each gets through for a while when another is cut off."""
+    rng, rows, truth = random.Random(1), [], 0
+    roles = marker(frozenset([(Role.FIRST, "M.port"), (Role.TAG, "M.worker")]))
+    for number in range(6):
+        source, worker = (f"10.0.0.{number}", "w") if apart_by == "address" else ("10.0.0.1", f"w{number}")
+        silent, counts = 0, []
+        for time in range(10, 3000, 10):
+            silent = max(0, silent - 1) or (rng.random() < 0.05 and 200 < time < 2000) * rng.choice([4, 10, 60])
+            if not silent:
+                counts.append(100 * time + 2000 * number)
+                rows.append(
+                    row(time, {PORT: "p", tag("worker"): worker, COUNT: counts[-1], roles: True}, source=source)
+                )
+        truth += counts[-1] - counts[0]
+    assert increase(store(rows), tmp_path) == truth
+
+
+@pytest.mark.parametrize(("rate", "lost"), [(10**5, 20), (10**7, 0)])
+def test_a_narrow_counter_that_wraps_at_another_address_counts_once(store, tmp_path, rate, lost):
+    """The two hand-overs are lost if the first address sees a fall. The faster counter has passed its old value."""
+    narrow = {marker(frozenset([(Role.KEY, "M.port"), (Role.NARROW, "M.n")])): True}
+    rows = port(moving((4000, 2), (4600, 1)), lambda time: rate * (time - 4305) % 2**32)
+    rows = store([{column: value for column, value in each.items() if column != KEYED} | narrow for each in rows])
+    assert increase(rows, tmp_path) == rate * (END - 10 - lost)
+
+
 def messages(entries_at, roles):
     return [
         row(time, {PORT: "p", marker(frozenset(roles)): True, ID_HIGH: 1, ID_LOW: time << ROW_BITS | place} | entry)

@@ -1,0 +1,43 @@
+"""Says whether two series report side by side. One counter has one key at a time, so they are then two counters."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from pbtwist.series.arrays import Hashes, Ints, runs
+from pbtwist.series.thinning import Grid
+
+
+class Presence:
+    """A label, such as a key, is *present* through each step that stays with it and is not long."""
+
+    def __init__(self) -> None:
+        self._spans: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._shared: dict[tuple[int, int], tuple[Ints, Ints]] = {}
+
+    def note(self, labels: Hashes, times: Ints, pieces: Ints, part: Grid) -> None:
+        """Take in what some readings say of a part of the time. `pieces` changes at each series and long step."""
+        bounds = runs(pieces, labels)
+        starts, ends = np.maximum(times[bounds[:-1]], part.start), np.minimum(times[bounds[1:] - 1], part.end + 1)
+        for label, start, end in zip(
+            *(v[starts < ends].tolist() for v in (labels[bounds[:-1]], starts, ends)), strict=True
+        ):
+            self._spans[label].append((start, end))
+
+    def side_by_side(self, one: int, other: int, start: int, end: int) -> bool:
+        """Say whether both are present at once, for some time between these two. Ask only when all has been noted."""
+        if (one, other) not in self._shared:
+            self._shared[one, other] = _both(self._spans[one], self._spans[other])
+        starts, ends = self._shared[one, other]
+        return bool(ends.searchsorted(start, "right") < starts.searchsorted(end))
+
+
+def _both(one: list[tuple[int, int]], other: list[tuple[int, int]]) -> tuple[Ints, Ints]:
+    """Return the starts and the ends of the pieces of time that are in a span of each list, in order."""
+    own = [np.sort(np.array(spans, np.int64).reshape(-1, 2), axis=0).T for spans in (one, other)]
+    edges = np.unique(np.concatenate(own, axis=None))
+    # A time is in some span if more of them have started than ended.
+    first, second = (
+        starts.searchsorted(edges[:-1], "right") > ends.searchsorted(edges[:-1], "right") for starts, ends in own
+    )
+    return edges[:-1][first & second], edges[1:][first & second]

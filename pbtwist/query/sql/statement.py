@@ -13,7 +13,7 @@ from pbtwist.query.sql.narrowing import Narrowing
 from pbtwist.query.sql.relations import LookupTable, Supplied
 from pbtwist.query.sql.scopes import Binder
 from pbtwist.query.sql.stored import Stored
-from pbtwist.query.sql.sums import SumsRewriter
+from pbtwist.query.sql.sums import PLAIN_SUM, SumsRewriter, has_plain_sum
 from pbtwist.query.sql.syntax import Writer, parse, quoted, without_gaps
 from pbtwist.query.sql.totals import TotalsRewriter
 
@@ -40,6 +40,8 @@ class Statement:
         binder = Binder(writer, catalogue.table, catalogue.function, session.job.check)
         binder.query(query, {}, None)
 
+        if has_plain_sum(binder.scopes, functions.aggregates):
+            session.job.warnings_by_counter[""] = [PLAIN_SUM]
         narrowing = Narrowing(writer)
         for scope in binder.scopes:
             narrowing.survey(scope)

@@ -4,11 +4,17 @@ The rates of series don't simply add up: one that takes over from another would 
 `totals` can't have `rates()` give just the groups, the rows of the series stay, and each sum gets a column of its own.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from pbtwist.query.sql.scopes import Scope
 from pbtwist.query.sql.stored import RatesTable
-from pbtwist.query.sql.syntax import RANDOM, Node, Writer, arguments, called, is_constant, references, walk
+from pbtwist.query.sql.syntax import RANDOM, Node, Writer, arguments, called, folded, is_constant, references, walk
+
+PLAIN_SUM = (
+    "The statement sums the rates of single series that come through a subquery or a CTE. One that takes over from"
+    " another, or that starts or stops, then counts for the whole of its bucket. For a group's rate, take sum(rate) in"
+    " the SELECT that names rates()."
+)
 
 
 class SumsRewriter:
@@ -39,6 +45,39 @@ class SumsRewriter:
             deciding = {each.column for each in own} - {"T"}
             if not table.whole and deciding < set(table.grouped_by()):
                 self._writer.replace(node, table.rate_by(frozenset(deciding)))
+
+
+def has_plain_sum(scopes: Sequence[Scope], aggregates: Collection[str]) -> bool:
+    """Say whether one SELECT hands the rates of series on, and another sums them. Columns are followed by name."""
+    names: set[str] = set()
+
+    def handed_on(scope: Scope, root: Node) -> list[Node]:
+        """Return the references to rates that are in no aggregate."""
+        calls = (node for node in walk(root, into_queries=False) if called(node) in aggregates)
+        inner = {id(node) for call in calls for node in references(call)}
+        return [node for node in references(root) if id(node) not in inner and is_rate(scope, node)]
+
+    def is_rate(scope: Scope, node: Node) -> bool:
+        if bound := scope.bound(node):
+            return any(isinstance(table, RatesTable) and column == "rate" for table, column in bound)
+        return folded(node["column_names"][-1]) in names
+
+    # A CTE's scope comes before those that use it, and a subquery's after.
+    for scope in [*scopes, *reversed(scopes)]:
+        for item in scope.node["select_list"]:
+            if item["class"] == "STAR" and any(isinstance(each, RatesTable) for each in scope.relations):
+                names.add("rate")
+            elif (item["alias"] or item["class"] == "COLUMN_REF") and handed_on(scope, item):
+                names.add(folded(item["alias"] or item["column_names"][-1]))
+    return any(
+        not scope.bound(node)
+        for scope in (scopes if names else ())
+        for clause in scope.clauses()
+        for call in walk(clause, into_queries=False)
+        if called(call) == "sum"
+        for given in arguments(call)
+        for node in handed_on(scope, given)
+    )
 
 
 def summed(scope: Scope, table: RatesTable, call: Node) -> Node | None:

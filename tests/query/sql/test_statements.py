@@ -11,6 +11,7 @@ from pbtwist.query.errors import QueryError
 from pbtwist.query.sql import stored
 from pbtwist.query.sql.percentiles import percentiles
 from pbtwist.query.sql.received import read_answer
+from pbtwist.query.sql.sums import PLAIN_SUM
 from tests.query import support
 from tests.query.sql.support import Asker, column, table
 from tests.query.support import S, row
@@ -250,6 +251,22 @@ def test_a_sum_of_rates_does_not_depend_on_what_stands_beside_it(about, beside, 
         f"SELECT T, name, sum(rate * 8) AS bps, {beside} FROM {rates} GROUP BY ALL HAVING bps > 0 ORDER BY name"
     )
     assert [each["bps"] for each in found] == pytest.approx([800, 56])
+
+
+@pytest.mark.parametrize(
+    ("text", "is_plain"),
+    [
+        ("SELECT sum(rate) FROM (FROM {})", True),
+        ("WITH a AS (SELECT T, rate * 8 AS bps FROM {}), b AS (SELECT bps AS x FROM a) SELECT sum(b.x) FROM b", True),
+        ("SELECT sum(x) FROM (SELECT rate AS x FROM (SELECT rate FROM {}))", True),
+        ("SELECT sum(rate) FROM (SELECT T, sum(rate) AS rate FROM {} GROUP BY T)", False),
+        ("SELECT max(rate), sum(increase) FROM (FROM {})", False),
+        ("SELECT rate / (SELECT sum(rate) FROM {0}) FROM {0} LIMIT 1", False),
+    ],
+)
+def test_a_sum_of_rates_that_come_through_another_select_has_a_warning(day, text, is_plain):
+    day(text.format("rates('ports', 'octets', '1h')"))
+    assert day.job.warnings() == [PLAIN_SUM] * is_plain
 
 
 def test_a_sum_of_rates_may_itself_be_called_rate(day):

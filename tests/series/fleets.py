@@ -75,6 +75,8 @@ def _ports(rng, fleet, count, schema, narrow, period):
     for number in range(count):
         rate = rng.choice([10**7 * S // period, 10**9 * S // period, 100] if narrow else [1, 100, 10**4, 10**8])
         counted = rng.randrange(1 << 32) if narrow else rng.choice([10**6, 10**12]) * rng.randint(1, 999)
+        if "likeness" in fleet.faults:  # The routers have one name and much the same counts, which wrap if they can.
+            rate, counted = 1000, (1 << 32) - 10**6
         if "durations" in fleet.faults and not narrow:  # A Duration is far smaller than these counters.
             rate, counted = min(rate, 10**4), counted % 10**9 + 10**6
         habits = [each for each in ("flaps", "blinks", "classes", "ties", "twins", "requests") if each in fleet.faults]
@@ -103,7 +105,7 @@ def _reports(rng, fleet, number, schema, period, count, rarity):
     start, end = fleet.start + rng.choice([0, rng.randrange(period // S) * S, rng.randrange(period)]), fleet.end
     if "short lives" in fleet.faults and rng.random() < 0.5:
         start, end = sorted(rng.randrange(start, end) for _ in range(2))
-    last, is_reversed = start, False
+    last, is_reversed, name = start, False, "r0" if "likeness" in fleet.faults else f"r{number}"
     for report, due in enumerate(range(start, end + 1, period)):
         time = due + (rng.randrange(period // 5) if "jitter" in fleet.faults and report else 0)
         for port in ports:
@@ -148,7 +150,7 @@ def _reports(rng, fleet, number, schema, period, count, rarity):
             apart = port.habit in ("classes", "twins") and place > 0 and ports[place - 1].name == port.name
             messages[apart].append(
                 {TIME: time + apart * (period // 3) * (number % 2), SOURCE: source}
-                | dict(zip(TAG_COLUMNS, [f"r{number}", site, port.name, state, port.note], strict=True))
+                | dict(zip(TAG_COLUMNS, [name, site, port.name, state, port.note], strict=True))
                 | {REQUEST: request, Column(COUNTER, kind): value, LEVEL: report // 25 % 3}
                 | {LOAD: rng.choice([rng.randint(-40, 40) / 4, 1.0, 1.0, None, math.nan]), **marked}
             )

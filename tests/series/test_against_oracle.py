@@ -32,3 +32,11 @@ def test_days_with_summaries(seed, tmp_path, monkeypatch):
         rng, some_faults(rng), [120, 200, 300], rng.choice([30, 60]) * 3600, rng.randint(1, 3), 2, 0.003
     )
     check_fleet(rng, fleet, tmp_path, [None, None, "T=900", "T=3600", "T=3600", "T=7200", "T=86400"])
+
+
+@pytest.mark.parametrize("seed", seeds(2))
+def test_routers_that_are_alike(seed, tmp_path, monkeypatch):
+    shrink_sizes(rng := random.Random(seed), monkeypatch)
+    faults = ["varying", "likeness", "outages", "returns", *rng.sample(["wraps", "loss", "short lives", "flaps"], 2)]
+    fleet = random_fleet(rng, faults, [rng.choice([10, 60])], 6000, rng.randint(2, 3), 1, 0.1)
+    check_fleet(rng, fleet, tmp_path, [None, "T=60", "T=3600"])

@@ -31,6 +31,7 @@ FIELDS = {
     "Tunnels": "message Tunnel { uint32 tunnel_id = 1; uint64 n = 2; } repeated Tunnel tunnels = 1;",
     "Vlans": "message Vlan { uint32 vlan = 1; uint64 n = 2; } repeated Vlan vlans = 1;",
     "Returned": KEYED,
+    "Alike": KEYED,
     "Devices": "uint32 device_id = 1; uint64 n = 2; uint32 sequence_number = 3;",
     "StatusFirst": "string oper_status = 1; uint64 n = 2; string name = 3;",
     "Lossy": KEYED,
@@ -63,6 +64,8 @@ def reports():
     for at in range(0, 610, 10):
         yield Report("Moved", at, {"name": "r", "n": 10**6 + 100 * at}, 1 + (at > 310))
         yield Report("Returned", at, {"name": "r", "n": 10**6 + 100 * at}, 1 + (200 < at < 400))
+        for sender, is_cut_off in (1, 200 < at < 500), (2, 190 < at < 300 or 400 < at < 510):
+            yield from [Report("Alike", at, {"name": "r", "n": 10**6 + 100 * at + sender}, sender)] * (not is_cut_off)
         yield Report("Signalled", at, {"name": "lsp", "instance": 1 + (at > 310), "n": 100 * (at % 320 + 5)})
     for step, at in enumerate(range(0, 130, 10)):
         steady = {"name": "a", "n": 10**6 + 100 * at}
@@ -151,6 +154,9 @@ class TestBeforeAndAfterCompaction:
     @pytest.mark.parametrize("table", ["Edited", "Blinking", "StatusFirst"])
     def test_a_tag_that_describes_does_not_split_a_series(self, rates, increase, table):
         assert (rates(table), rates(table, "T"), increase(table)) == ([100], [100] * 12, 12_000)
+
+    def test_a_router_that_gets_through_in_an_outage_is_not_taken_for_its_like(self, rates, increase):
+        assert (set(rates("Alike", "T=60")), increase("Alike")) == ({200}, 200 * 600)
 
     def test_a_status_that_comes_first_leaves_no_stale_latest_value(self, ask):
         found = ask("StatusFirst", "oper_status", "LAST(n)")["value"]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pbtwist.config.forms import DurationOrNever, Interface, Network, PortOrOff, Size, parse_size
-from pbtwist.config.kafka import KafkaSettings as KafkaSettings
+from pbtwist.config.kafka import KafkaSettings
 from pbtwist.config.outputs import check_topic
 from pbtwist.config.sections import Section, ServerTls
 from pbtwist.wire.framing import MAX_FRAME

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
+from pbtwist.config.kafka import KafkaSettings
 from pbtwist.config.outputs import TOPIC
 from pbtwist.config.routes import KAFKA, plan_routes
 from pbtwist.config.settings import Config
-from pbtwist.config.ves import KafkaSettings
 from pbtwist.decoding.restating import Restater
 from pbtwist.hv_ves.metrics import HvVesMetrics
 from pbtwist.journal.journal import Journal

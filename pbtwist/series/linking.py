@@ -31,6 +31,10 @@ PLAUSIBLE = 10
 """A counter runs on if it rises by at most this many times what the steps beside it suggest."""
 SLACK = 100
 """A counter that is flat on both sides, such as one of errors, runs on if it rises by at most this."""
+SAME_PACE = 1.5
+"""Steps that are at most this many times the shortest are of one pace."""
+_NEARBY = np.arange(-5, 3)
+"""These readings of a key, counted from a change, show how it reports. `thinning` keeps as many at an entry's ends."""
 
 
 class Scale(NamedTuple):
@@ -160,11 +164,11 @@ def _links_in(
     if not len(at):
         return at, at
 
-    def own(readings: Ints, step: int) -> tuple[Ints, Numbers]:
+    def own(readings: Ints, step: int | Ints) -> tuple[Ints, Numbers]:
         """Return the time and value of a reading of the same key, so many away. Without one, the time is endless."""
         places = np.clip(readings + step, 0, len(series) - 1)
         exists = (places == readings + step) & (series[places] == series[readings])
-        return np.where(exists, times[places], NEVER if step > 0 else -NEVER), values[places]
+        return np.where(exists, times[places], np.sign(step) * NEVER), values[places]
 
     def rise(steps: Ints) -> Numbers:
         return scale.rise(series[rows[steps]], level[steps], level[steps + 1])
@@ -189,7 +193,24 @@ def _links_in(
     beside = np.maximum(rate(at - 1), rate(at + 1))
     at = at[rise(at) <= np.where(beside == 0, SLACK * scale.unit, PLAUSIBLE * beside * lengths[at])]
     old, new = rows[at], rows[at + 1]
-    last_new, next_old = own(new, -1)[0], own(old, 1)[0]
-    in_turn = (own(old, -1)[0] <= last_new) & (own(new, 1)[0] >= next_old)
-    in_turn &= ((last_new > -NEVER) | (next_old < NEVER)) & (blanks[series[old]] == blanks[series[new]])
-    return old[~in_turn], new[~in_turn]
+    recur = (own(new, -1)[0] > -NEVER) | (own(old, 1)[0] < NEVER)
+    apart = recur & (blanks[series[old]] == blanks[series[new]])
+    nearby = [own(each[apart], _NEARBY[:, None])[0] for each in (old, new)]
+    apart[apart] = _alternate(*nearby) | _keep_pace(*nearby)
+    return old[~apart], new[~apart]
+
+
+def _alternate(old: Ints, new: Ints) -> Mask:
+    """Say where two keys take turns at every reading. Each has a column of `_NEARBY` times for each change."""
+    return np.asarray((old <= new).all(0) & (new[:-1] <= old[1:]).all(0))
+
+
+def _keep_pace(old: Ints, new: Ints) -> Mask:
+    """Say where two keys report at one pace in the same time, which shows even if reports are lost or out of turn.
+
+    The values of a tag that only describes don't, since each pauses while the other reports.
+    """
+    lengths = [np.diff(np.where(np.abs(each) < NEVER, each, np.nan), axis=0) for each in (old, new)]
+    longest = SAME_PACE * np.fmin.reduce(np.vstack(lengths))
+    at_once = (old[:-1, None] < new[1:]) & (new[:-1] < old[1:, None])
+    return (at_once & (lengths[0][:, None] <= longest) & (lengths[1] <= longest)).sum((0, 1)) >= 2

@@ -181,10 +181,18 @@ def contradicted(old, new, by_key):
 
 def side_by_side(old, new, free, by_key):
     own = partial(neighbour, by_key)
-    last_new, next_old = own(new, -1), own(old, 1)
-    recurs = math.isfinite(last_new.time) or math.isfinite(next_old.time)
-    in_turn = own(old, -1).time <= last_new.time and next_old.time <= own(new, 1).time
-    return (in_turn and recurs and old.key.filled(free) == new.key.filled(free)) or contradicted(old, new, by_key)
+    recurs = math.isfinite(own(new, -1).time) or math.isfinite(own(old, 1).time)
+    olds, news = ([own(each, step).time for step in range(-5, 3)] for each in (old, new))
+    in_turn = all(a <= b for a, b in pairwise(time for pair in zip(olds, news, strict=True) for time in pair))
+    apart = recurs and old.key.filled(free) == new.key.filled(free) and (in_turn or keep_pace(olds, news))
+    return apart or contradicted(old, new, by_key)
+
+
+def keep_pace(olds, news):
+    steps = [list(pairwise(filter(math.isfinite, times))) for times in (olds, news)]
+    shortest = min(end - start for own in steps for start, end in own)
+    ours, theirs = ([(start, end) for start, end in own if end - start <= 1.5 * shortest] for own in steps)
+    return sum(a < d and c < b for a, b in ours for c, d in theirs) >= 2
 
 
 def changes(by_key, columns):

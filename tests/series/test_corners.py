@@ -119,6 +119,28 @@ def test_a_port_that_changes_its_state_is_not_joined_to_one_that_reports_just_be
     assert [each["INCREASE(n)"] for each in ask(rows, tmp_path, "port", "INCREASE(n)")] == [19_000] * 8
 
 
+@pytest.mark.parametrize("spread", [0.05, 10], ids=["in any order", "staggered"])
+@pytest.mark.parametrize("compacted", [False, True])
+def test_ports_with_like_counts_stay_apart_though_reports_are_lost(tmp_path, spread, compacted):
+    """Each port has its own messages, and only a later tag tells them apart. All have counted 100/s from one start."""
+    rng, rows, truth = random.Random(3), [], []
+    roles = marker(frozenset([(Role.FIRST, "M.note"), (Role.TAG, "M.port")]))
+    for port in range(30):
+        start = 10 + rng.random() * spread
+        times = [start + 10 * step + rng.random() / 20 for step in range(60) if step < 4 or rng.random() > 0.05]
+        counts = [round(100 * time) + rng.randrange(50) for time in times]
+        rows += [
+            row(t, {NOTE: "r", PORT: f"{port:02}", COUNT: n, roles: True}) for t, n in zip(times, counts, strict=True)
+        ]
+        truth.append(counts[-1] - counts[0])
+    store = ListStore(rows).compact(tmp_path) if compacted else rows
+    assert [each["INCREASE(n)"] for each in ask(store, tmp_path, "port", "INCREASE(n)")] == truth
+
+
+def test_a_status_may_alternate_for_a_while(tmp_path):
+    assert increase(readings(rising(18), "uuuudududududddddd"), tmp_path) == 17_000
+
+
 @pytest.mark.parametrize("compacted", [False, True])
 def test_a_counter_that_is_text_may_be_its_levels_first_tag(tmp_path, compacted):
     text, roles = tag("inner.n"), marker(frozenset([(Role.FIRST, "M.port"), (Role.FIRST, "M.inner.n")]))

@@ -109,7 +109,8 @@ class Absences:
             # An absence that starts at a stray value would make a peak.
             low, high = slab.values[at], slab.values[at + 1]
             may_wrap = slab.narrow(at) & (high > 0) & (high < low) & (low < WRAP * self._unit)
-            if len(at := at[(low > 0) & (low >= slab.values[at - 1]) & ((low < high) | may_wrap)]):
+            has_fallen = (at > 0) & (slab.series[at - 1] == slab.series[at]) & (low < slab.values[at - 1])
+            if len(at := at[(low > 0) & ~has_fallen & ((low < high) | may_wrap)]):
                 steps = _Steps.between(readings, slab, at, at + 1)
                 self._noted.append(steps.take(np.flatnonzero(~among(steps.name, self._judged))))
                 kin = readings.kin_of(slab.entry[runs(slab.series)[:-1]])
@@ -175,8 +176,9 @@ class Absences:
 
 
 def _long(slab: Slab) -> Ints:
-    at = long_steps(slab.times, slab.gaps)
-    return at[slab.series[at - 2] == slab.series[at + 1]]
+    """Return the readings at which a long step starts."""
+    first, last = (at[slab.series[at] == slab.series[at + 3]] for at in long_steps(slab.times, slab.gaps))
+    return np.union1d(first, last + 2)
 
 
 def _unwrapped(values: Numbers, low: Numbers, high: Numbers, unit: int) -> Numbers:

@@ -6,6 +6,7 @@ The rules then run on what is left just as they would on all. A block's summary 
 hours.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ CONTEXT = 16
 _HEAD, TAIL = 3, 6
 """So many stay at the ends of an entry: enough to judge a change of tags, and to find the period of a series."""
 LONG = 2.5
-"""A step is long if it is more than so many times each of the two before it. `absences` looks into those."""
+"""A step is long if it is more than so many times each of the two before it, or each of the two after it."""
 _BUSY = 16
 """A family whose key changes more often than once in so many readings is taken to count side by side."""
 
@@ -66,7 +67,8 @@ class Thinner:
         keep[1:] |= steps > 1  # This is the first after an empty bucket, which has the rate of the step that covers it.
         keep[ranges(bounds[:-1], np.minimum(counts, _HEAD))] = True
         keep[ranges(bounds[1:] - np.minimum(counts, TAIL), np.minimum(counts, TAIL))] = True
-        keep[long_steps(times, gaps)[:, None] + np.arange(-2, 2)] = True
+        for firsts in long_steps(times, gaps):
+            keep[firsts[:, None] + np.arange(4)] = True
         self._ties = times[1:] == times[:-1]
         seams = bounds[1:-1][keys.key[1:] != keys.key[:-1]]
         self._seams = seams[(seams > 0) & (seams < len(times))] - 1
@@ -128,12 +130,17 @@ def is_calm(values: Numbers, bounds: Ints) -> Mask:
     return count_in(odd, bounds) == 0
 
 
-def long_steps(times: Ints, gaps: Mask | None) -> Ints:
-    """Return the readings at which a long step starts. One that leads over readings which were left out is not long."""
+def long_steps(times: Ints, gaps: Mask | None) -> Iterator[Ints]:
+    """Give the first readings of any three steps of which the first is long, and then of those whose last is.
+
+    `absences` looks into long steps. One that leads over readings which were left out is not long.
+    """
     lengths = np.diff(times)
-    doubles = lengths[2:] > 2 * lengths[1:-1]
-    at = np.flatnonzero(doubles if gaps is None else doubles > gaps[3:]) + 2
-    return at[lengths[at] > LONG * np.maximum(lengths[at - 1], lengths[at - 2])]
+    twice = 2 * lengths[1:-1]
+    for own, far in (0, 2), (2, 0):
+        doubles = lengths[own:][: len(twice)] > twice
+        at = np.flatnonzero(doubles if gaps is None else doubles > gaps[own + 1 :][: len(twice)])
+        yield at[lengths[at + own] > LONG * np.maximum(lengths[at + 1], lengths[at + far])]
 
 
 def skips(kept: Ints) -> Mask:

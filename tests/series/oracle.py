@@ -267,8 +267,13 @@ def without_leaps(series):
 
 
 def long_steps(readings):
-    fours = zip(readings, readings[1:], readings[2:], readings[3:], strict=False)
-    return [(w, a, b) for v, w, a, b in fours if b.time - a.time > 2.5 * max(a.time - w.time, w.time - v.time)]
+    """Return the two readings of each, after the reading before it, or the first again if there is none."""
+    lengths = [math.inf] * 2 + [b.time - a.time for a, b in pairwise(readings)] + [math.inf] * 2
+    return [
+        (readings[max(0, at - 1)], a, b)
+        for at, (a, b) in enumerate(pairwise(readings))
+        if b.time - a.time > 2.5 * min(max(lengths[at : at + 2]), max(lengths[at + 3 : at + 5]))
+    ]
 
 
 def presence(others, label, wanted):

@@ -48,6 +48,7 @@ def increase(rows, folder, **more):
         [(4000, 2), (4600, 1)],
         [(4000, 2), (4020, 1)],
         [(1000, 2), (12_000, 1)],
+        [(30, 2), (600, 1)],
         [(4000, 2), (4600, 3), (5000, 1), (6000, 2), (7000, 3), (8000, 1)],
         [(4000, 2), (4600, 3), (5000, 2), (6000, 1)],
         [(4000, 2), (4600, 1), (8000, 2), (8500, 1)],
@@ -60,6 +61,11 @@ def test_a_router_that_moves_and_comes_back_counts_once(store, tmp_path, moves):
     cuts = [0, 4010 * S, 4300 * S, 7200 * S, END * S + 1]
     parts = [increase(rows, tmp_path, start_time=a, end_time=b - 1) for a, b in itertools.pairwise(cuts)]
     assert sum(parts) == increase(rows, tmp_path) == 200 * (END - 10)
+
+
+def test_so_does_one_that_is_back_for_only_two_reports(store, tmp_path):
+    rows = store(port(moving((4000, 2), (4600, 1), (4620, 2), (5000, 1), (5500, 2), (6000, 1))))
+    assert increase(rows, tmp_path) == 100 * (END - 10)
 
 
 def test_an_address_keeps_only_what_the_other_did_not_report(store, tmp_path):

@@ -76,6 +76,8 @@ class _Mark(NamedTuple):
     key: int
 
 
+_Marks = tuple[Ints, Hashes, Ints, Numbers, Mask, Hashes]
+"""For each of some marks, it has the place of an absence, the namesake's kin, and then the fields of a _Mark."""
 _Visits = dict[tuple[int, int], tuple[list[_Mark], list[_Mark]]]
 """For the place of an absence and a namesake's kin, it has the marks at which that arrives, and at which it leaves."""
 
@@ -129,13 +131,13 @@ class Absences:
         numbers, firsts = numbered(steps.namesakes)
         several = np.bincount(numbers, (steps.kin != steps.kin[firsts][numbers]) | among(steps.kin, crowded)) > 0
         suspects = partial(_suspects, steps.namesakes[firsts], steps.kin[firsts[~several]])
-        visits: _Visits = defaultdict(lambda: ([], []))
-        for readings, part in search(Grid(int(steps.start.min()), int(steps.end.max())), suspects):
-            for slab in readings.slabs():
-                for side, marks in _marks(steps, readings, slab, part, self._unit):
-                    for place, own, *mark in zip(*(each.tolist() for each in marks), strict=True):
-                        visits[place, own][side].append(_Mark(*mark))
-        visits = {visit: marks for visit, marks in visits.items() if all(marks)}
+        found = search(Grid(int(steps.start.min()), int(steps.end.max())), suspects)
+        visits = _visits(
+            marks
+            for readings, part in found
+            for slab in readings.slabs()
+            for marks in _marks(steps, readings, slab, part, self._unit)
+        )
         stays = defaultdict(list)
         for (place, _), (arrivals, departures) in _without_neighbours(steps, visits, search).items():
             if arrivals and departures and self._is_stay(steps, place, first := min(arrivals), last := max(departures)):
@@ -197,6 +199,22 @@ def _suspects(namesakes: Hashes, but: Hashes, chosen: Sequence[Chosen]) -> list[
     return found
 
 
+def _visits(found: Iterable[tuple[int, _Marks]]) -> _Visits:
+    """Among many like routers, most that arrive in an absence don't also leave in it, so those are dropped first."""
+    sides: tuple[list[_Marks], list[_Marks]] = [], []
+    for side, marks in found:
+        sides[side].append(marks)
+    visits: _Visits = defaultdict(lambda: ([], []))
+    if all(sides):
+        columns = [list(map(np.concatenate, zip(*parts, strict=True))) for parts in sides]
+        codes = [mix(places.astype(np.uint64)) + kin for places, kin, *_ in columns]
+        for side, own in enumerate(columns):
+            paired = among(codes[side], codes[1 - side])
+            for place, kin, *mark in zip(*(each[paired].tolist() for each in own), strict=True):
+                visits[place, kin][side].append(_Mark(*mark))
+    return visits
+
+
 def _without_neighbours(absences: _Steps, visits: _Visits, search: Search) -> _Visits:
     """Drop the marks of namesakes that report side by side with the absent series, shortly before or after.
 
@@ -225,10 +243,8 @@ def _without_neighbours(absences: _Steps, visits: _Visits, search: Search) -> _V
     }
 
 
-def _marks(
-    absences: _Steps, readings: Readings, slab: Slab, part: Grid, unit: int
-) -> Iterator[tuple[int, tuple[Ints, Hashes, Ints, Numbers, Mask, Hashes]]]:
-    """Give the _Marks inside absences at which a namesake arrives (0) or leaves (1), after the absence and the kin.
+def _marks(absences: _Steps, readings: Readings, slab: Slab, part: Grid, unit: int) -> Iterator[tuple[int, _Marks]]:
+    """Give the marks inside absences at which a namesake arrives (0) or leaves (1).
 
     It arrives at its first reading, or after a long step that the absence starts in. It leaves in the same way.
     """

@@ -74,9 +74,11 @@ def test_a_backlog_leaves_room_to_be_stored(collector, disk, per_write):
     assert stored(collector) == [16_000, 16_000]
 
 
-def test_once_rows_have_filled_the_disk_a_drop_lets_the_backlog_in(collector):
+def test_once_rows_have_filled_the_disk_a_drop_lets_the_backlog_in(collector, disk):
     sender = in_background(collector, bulk(range(60_000)), 10_000)
     collector.wait_for_log("rows.duckdb is nearly full", 90)
+    # A megabyte or so is often freed just now, which could let more rows in between the count and the drop.
+    (disk / "ballast").write_bytes(bytes(min(3 << 20, shutil.disk_usage(disk).free // 2)))
     before, _ = stored(collector)
     assert collector.cli("drop", "Bulk.Bulk", "--yes").returncode == 0
     sender.join(60)

@@ -77,6 +77,7 @@ class Bench:
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     with Collector(tmp_path_factory.mktemp("limits")) as collector:
+        collector.hold_compaction()  # Or on a slow machine, its memory would be added to that of whichever test runs.
         yield Bench(collector)
 
 
@@ -153,6 +154,14 @@ def test_messages_that_are_too_much_only_together_are_written_in_parts(bench):
     bench.send(*[tree(field(4, b"t" * 50_000) + b"\x1a\0" * 2000)] * 6)
     assert bench.rejected() == 0
     assert bench.collector.query("Tree.Tree.leaves", "COUNT(Tree.leaves)") == [{"COUNT(Tree.leaves)": 12_000}]
+
+
+def test_those_large_rows_are_compacted_within_the_same_bounds(bench):
+    bench.send(*[tree(field(4, b"t" * 50_000) + b"\x1a\0" * 2000)] * 2)
+    before = bench.collector.query("Tree.Tree.leaves", "COUNT(Tree.leaves)")
+    assert bench.collector.cli("compact").returncode == 0
+    assert bench.collector.metric("pbtwist_compaction_rows_total") >= 4000
+    assert bench.collector.query("Tree.Tree.leaves", "COUNT(Tree.leaves)") == before
 
 
 def test_columns_that_add_up(bench):

@@ -130,13 +130,13 @@ EmbeddedDatabase._transaction = lambda self: 1 / 0 if os.path.exists("{tmp_path}
 
 def test_a_damaged_store_has_no_message_blamed(start):
     collector = start()
-    collector.send_tcp(
-        proto(EXAMPLE).envelope("TestMessage", {"tm_name": (mark := random.Random(1).randbytes(300_000).hex())})
-    )
+    collector.send_tcp(proto(EXAMPLE).envelope("TestMessage", {"tm_name": random.Random(1).randbytes(300_000).hex()}))
     collector.settle(1)
     collector.stop()
     data = (file := collector.data_dir / "rows.duckdb").read_bytes()
-    at = next(at for start in range(300_000, 600_000, 16) if (at := data.find(mark[start:][:16].encode())) > 0)
+    # The packed rows look like noise, and nothing else in the file does.
+    noisy = [at for at in range(0, len(data), 1000) if len(set(data[at : at + 1000])) > 200]
+    at = noisy[len(noisy) // 2]
     file.write_bytes(data[:at] + b"damage" + data[at + 6 :])
     collector.start().send_tcp(*map(example, range(110_000)))  # So many make it move the damaged rows to a file.
     collector.wait_for_log("the store is held up")

@@ -1,9 +1,12 @@
 """Twenty minutes of steady load under a retention of one: do memory, descriptors and the data folder stay flat?"""
 
+import os
 import statistics
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import click
 import psutil
@@ -55,17 +58,20 @@ def measure(minutes: float) -> list[Figure]:
 
 
 def _size(collector: Collector) -> int:
+    """Files and folders expire meanwhile."""
     size = 0
-    for path in collector.data_dir.rglob("*"):
-        with suppress(FileNotFoundError):
-            size += path.stat().st_size
+    for folder, _, names in os.walk(collector.data_dir):
+        for name in names:
+            with suppress(FileNotFoundError):
+                size += Path(folder, name).stat().st_size
     return size
 
 
 @click.command()
 @click.option("--minutes", default=20.0, help="The retention is a twentieth of this.")
 def main(minutes: float) -> None:
-    show(measure(minutes))
+    show(figures := measure(minutes))
+    sys.exit(not all(figure.met for figure in figures))
 
 
 if __name__ == "__main__":

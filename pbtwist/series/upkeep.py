@@ -14,7 +14,7 @@ from pbtwist.core.rows import TableName
 from pbtwist.runtime.datadir import Disk
 from pbtwist.series.arrays import SECOND
 from pbtwist.series.blocks import Header
-from pbtwist.series.census import MOST_ROWS, count_series
+from pbtwist.series.census import MOST_ROWS, is_scattered
 from pbtwist.series.compaction import compact
 from pbtwist.series.schedule import Task, tasks
 from pbtwist.series.views import SeriesStore, View
@@ -24,10 +24,6 @@ QUIET = 3600
 """A day whose bundles have not changed for this many seconds is finished, and a task that failed is tried again."""
 _MEMORY = 7 * 86_400
 """What is known of a day is forgotten after this many seconds, by when it has long been finished."""
-
-_READINGS = 4
-"""Rows are left raw unless their series have this many on average."""
-_FEW_SERIES = 1000
 
 
 class Interrupted(Exception):
@@ -84,7 +80,7 @@ class Upkeep:
                     raise NoRoom
                 self._scratch.mkdir()
                 raw = [each for each in task.bundles if not each.header]
-                scattered, rows = self._is_scattered(view, raw) if raw else (False, 0)
+                scattered, rows = is_scattered(view, raw) if raw else (False, 0)
                 used, blocks = (raw, []) if scattered else compact(view, task.bundles, self._scratch, self._room())
             if blocks and not self._series.store.replace(table, used, blocks):
                 used, blocks = [], []  # One of them has changed meanwhile, and the next task is without it.
@@ -131,15 +127,6 @@ class Upkeep:
         due = list(filter(is_worthwhile, tasks(bundles, view.in_order, int(self._now() * SECOND), overdue, is_quiet)))
         self.backlog[view.name] = sum(each.rows for task in due for each in task.bundles)
         return due[0] if due else None
-
-    def _is_scattered(self, view: View, raw: Sequence[Bundle]) -> tuple[bool, int]:
-        """Say whether nearly every row is a series of its own, and how many rows showed that.
-
-        A few rows of many series look the same, so they pass if the table's blocks have about as many.
-        """
-        series, rows = count_series(view, raw, _READINGS)
-        usual = max((Header.parse(each.header).entries for each in view.snapshot.bundles if each.header), default=0)
-        return series > max(rows / _READINGS, _FEW_SERIES, usual), rows
 
     def _release_memory(self) -> None:
         """Large buffers come and go between small ones that stay, and the holes would soon outgrow the buffers."""

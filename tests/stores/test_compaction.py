@@ -135,6 +135,22 @@ def test_rows_that_are_each_a_series_stay_raw_and_are_not_looked_at_again(store,
     assert store.read(COUNT) == list(range(5000))
 
 
+@pytest.mark.parametrize(
+    ("cycle", "verdict", "files_read"), [(16, True, 5), (5, True, 5), (4, False, 13), (1, False, 4)]
+)
+def test_the_census_reads_no_further_than_its_verdict_needs(open_embedded, cycle, verdict, files_read):
+    """Each of 16 files has 5,000 ports once, and the same ports come again after `cycle` files."""
+    store, read = open_embedded(), []
+    for batch in range(16):
+        ports = [f"p{batch % cycle}-{n}" for n in range(5000)]
+        store.write(make_rows({PORT: ports, COUNT: range(5000), TIME: [NOON + batch] * 5000}, batch=batch + 1))
+        store.series.store.flush(TABLE)
+    with store.series.view(TABLE, progress=read.append) as view:
+        raw = sorted(view.snapshot.bundles, key=lambda each: each.first)
+        assert census.is_scattered(view, raw)[0] == verdict
+    assert sum(read) == 5000 * files_read
+
+
 def test_one_varying_text_does_not_make_a_table_look_scattered(open_embedded, tmp_path):
     store, numbers = open_embedded(), range(200_000)
     error = Column(f"{TABLE.stat_attr}.error", "string", tag=True, series=True)

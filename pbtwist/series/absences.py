@@ -28,9 +28,8 @@ from pbtwist.series.arrays import (
 from pbtwist.series.entries import Chosen
 from pbtwist.series.identity import senders
 from pbtwist.series.intervals import WRAP
-from pbtwist.series.linking import SLACK
 from pbtwist.series.overlaps import inside
-from pbtwist.series.presence import Presence
+from pbtwist.series.presence import BRIEF, Presence
 from pbtwist.series.readings import Readings, Slab
 from pbtwist.series.thinning import Grid, long_steps
 
@@ -55,6 +54,11 @@ class _Steps(NamedTuple):
 
     def take(self, which: Ints) -> "_Steps":
         return _Steps(*(values[which] for values in self))
+
+    @property
+    def leeway(self) -> Ints:
+        """A namesake may arrive so long before an absence and leave so long after, since a hand-over may bounce."""
+        return (self.end - self.start) // BRIEF * (self.low < self.high)
 
     @classmethod
     def joined(cls, parts: Iterable["_Steps"]) -> "_Steps":
@@ -112,7 +116,7 @@ class Absences:
             low, high = slab.values[at], slab.values[at + 1]
             may_wrap = slab.narrow(at) & (high > 0) & (high < low) & (low < WRAP * self._unit)
             has_fallen = (at > 0) & (slab.series[at - 1] == slab.series[at]) & (low < slab.values[at - 1])
-            if len(at := at[(low > 0) & ~has_fallen & ((low < high) | may_wrap)]):
+            if len(at := at[(low >= 0) & ~has_fallen & ((low < high) | may_wrap)]):
                 steps = _Steps.between(readings, slab, at, at + 1)
                 self._noted.append(steps.take(np.flatnonzero(~among(steps.name, self._judged))))
                 kin = readings.kin_of(slab.entry[runs(slab.series)[:-1]])
@@ -131,7 +135,8 @@ class Absences:
         numbers, firsts = numbered(steps.namesakes)
         several = np.bincount(numbers, (steps.kin != steps.kin[firsts][numbers]) | among(steps.kin, crowded)) > 0
         suspects = partial(_suspects, steps.namesakes[firsts], steps.kin[firsts[~several]])
-        found = search(Grid(int(steps.start.min()), int(steps.end.max())), suspects)
+        span = Grid(max(0, int((steps.start - steps.leeway).min())), int((steps.end + steps.leeway).max()))
+        found = search(span, suspects)
         visits = _visits(
             marks
             for readings, part in found
@@ -140,7 +145,7 @@ class Absences:
         )
         stays = defaultdict(list)
         for (place, _), (arrivals, departures) in _without_neighbours(steps, visits, search).items():
-            if arrivals and departures and self._is_stay(steps, place, first := min(arrivals), last := max(departures)):
+            if arrivals and departures and _is_stay(steps, place, first := min(arrivals), last := max(departures)):
                 # A namesake that has been here before counts the hand-over to it in a step of its own.
                 since = (
                     first._replace(time=int(steps.start[place]), value=steps.low[place]) if first.has_step else first
@@ -153,12 +158,6 @@ class Absences:
                 length, rise = end - start, high - low
             self._covers[int(steps.name[place])] = _Cover(int(steps.kin[place]), (start, end), length, rise)
         return len(self._covers) > known
-
-    def _is_stay(self, steps: _Steps, place: int, first: _Mark, last: _Mark) -> bool:
-        """Small counts, such as those of errors, may equal the absence's own by chance."""
-        low, high = steps.low[place], steps.high[place]
-        is_inside = low < first.value and last.value < _unwrapped(high, low, high, self._unit)
-        return first.time < last.time and bool(last.value - first.value > (0 if is_inside else SLACK * self._unit))
 
     def _cut(self, slab: Slab, at: Ints, names: Hashes) -> Slab:
         """End a series at each covered absence. The next starts with a reading moved back by what is not covered."""
@@ -175,6 +174,12 @@ class Absences:
             deleted=None if slab.deleted is None else np.insert(slab.deleted, cut, slab.deleted[cut]),
             moved=(at + 1, slab.times[at + 1]),
         )
+
+
+def _is_stay(steps: _Steps, place: int, first: _Mark, last: _Mark) -> bool:
+    """A zero may be a stray value, and then most of the step's rise is not traffic, which no namesake will match."""
+    least = 0 if steps.low[place] else steps.high[place] / 2
+    return first.time < last.time and bool(last.value - first.value > least)
 
 
 def _long(slab: Slab) -> Ints:
@@ -218,7 +223,8 @@ def _visits(found: Iterable[tuple[int, _Marks]]) -> _Visits:
 def _without_neighbours(absences: _Steps, visits: _Visits, search: Search) -> _Visits:
     """Drop the marks of namesakes that report side by side with the absent series, shortly before or after.
 
-    Routers that are alike have much the same counts, and one may well get through while another is cut off.
+    Routers that are alike have much the same counts, and one may well get through while another is cut off. A mark
+    in the leeway stays only for another sender that fills the absence, and has no such mark within it.
     """
     if not visits:
         return visits
@@ -233,10 +239,14 @@ def _without_neighbours(absences: _Steps, visits: _Visits, search: Search) -> _V
             keys.note(readings.key_of(slab.entry), slab.times, pieces, part)
 
     def apart(place: int, kin: int, marks: list[_Mark]) -> list[_Mark]:
-        own_kin, own_key, span = int(absences.kin[place]), int(absences.key[place]), (since[place], until[place])
-        if kin != own_kin:
-            return [] if kins.side_by_side(own_kin, kin, *span) else marks
-        return [each for each in marks if each.key == own_key or not keys.side_by_side(own_key, each.key, *span)]
+        own_kin, own_key = int(absences.kin[place]), int(absences.key[place])
+        near, ends = (since[place], until[place]), (absences.start[place], absences.end[place])
+        within = [each for each in marks if each.time not in ends]
+        if kin == own_kin:
+            return [e for e in within if e.key == own_key or not keys.side_by_side(own_key, e.key, near, ends)]
+        if kins.side_by_side(own_kin, kin, near, ends):
+            return []
+        return within or (marks if kins.fills(kin, *ends) else [])
 
     return {
         visit: (apart(*visit, arrivals), apart(*visit, departures)) for visit, (arrivals, departures) in visits.items()
@@ -246,7 +256,8 @@ def _without_neighbours(absences: _Steps, visits: _Visits, search: Search) -> _V
 def _marks(absences: _Steps, readings: Readings, slab: Slab, part: Grid, unit: int) -> Iterator[tuple[int, _Marks]]:
     """Give the marks inside absences at which a namesake arrives (0) or leaves (1).
 
-    It arrives at its first reading, or after a long step that the absence starts in. It leaves in the same way.
+    It arrives at its first reading, or after a long step that the absence starts in. It leaves in the same way. A mark
+    that is in an absence's leeway is moved to the absence's own start or end.
     """
     at, bounds = _long(slab), runs(slab.series)
     firsts, lasts, long = bounds[:-1], bounds[1:] - 1, _Steps.between(readings, slab, at, at + 1)
@@ -256,13 +267,19 @@ def _marks(absences: _Steps, readings: Readings, slab: Slab, part: Grid, unit: i
         times, values = (steps.start, steps.low) if side else (steps.end, steps.high)
         keys = readings.key_of(slab.entry[np.append(at, lasts) if side else np.append(at + 1, firsts)])
         own = np.flatnonzero((times >= part.start) & (times <= part.end))
-        for absence, step in inside(absences.namesakes, absences.start, absences.end, steps.namesakes[own], times[own]):
+        starts, ends = absences.start - absences.leeway * (1 - side), absences.end + absences.leeway * side
+        for absence, step in inside(absences.namesakes, starts, ends, steps.namesakes[own], times[own]):
             step, outer = own[step], absences.take(absence)
             fits = steps.end[step] >= outer.end if side else steps.start[step] <= outer.start
             value, high = (_unwrapped(each, outer.low, outer.high, unit) for each in (values[step], outer.high))
-            fits &= (value >= outer.low) & (value <= high)
+            time, (edge, level) = times[step], (outer.end, high) if side else (outer.start, outer.low)
+            is_beyond = time >= edge if side else time <= edge
+            # Beyond the absence, the values that fit are as wide a range, next to its own.
+            shift = is_beyond * (high - outer.low) * (1 if side else -1)
+            fits &= (value >= outer.low + shift) & (value <= high + shift)
+            time, value = np.where(is_beyond, edge, time)[fits], np.where(is_beyond, level, value)[fits]
             absence, step = absence[fits], step[fits]
-            yield side, (absence, steps.kin[step], times[step], value[fits], step < len(at), keys[step])
+            yield side, (absence, steps.kin[step], time, value, step < len(at), keys[step])
 
 
 def _covered(spans: Sequence[tuple[Any, Any]]) -> Any:

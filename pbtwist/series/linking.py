@@ -197,7 +197,26 @@ def _links_in(
     apart = recur & (blanks[series[old]] == blanks[series[new]])
     nearby = [own(each[apart], _NEARBY[:, None])[0] for each in (old, new)]
     apart[apart] = _alternate(*nearby) | _keep_pace(*nearby)
+    if apart.any():
+        apart[apart] = ~_in_passing(series, rows, np.array([old[apart], new[apart]])).all(0)
     return old[~apart], new[~apart]
+
+
+def _in_passing(series: Ints, rows: Ints, readings: Ints) -> Mask:
+    """Say which readings are cut off from their key's others, on both sides, by three in a row with another key.
+
+    `rows` has the readings in the order of their lanes. A status that goes up, up, up, down, testing, up, up, up, down,
+    testing is down and testing in turn, and yet those are not two series.
+    """
+    keeps, places = np.diff(series[rows]) == 0, np.zeros(len(series), np.int64)
+    places[rows] = np.arange(len(rows))
+    middles = np.flatnonzero(keeps[1:] & keeps[:-1]) + 1  # These places have their own key on both sides.
+    is_cut_off = np.ones(readings.shape, bool)
+    for first, second in (readings - 1, readings), (readings, readings + 1):
+        first, second = first.clip(0), second.clip(0, len(series) - 1)
+        has_run = middles.searchsorted(places[first], "right") < middles.searchsorted(places[second])
+        is_cut_off &= has_run | (first == second) | (series[first] != series[second])
+    return is_cut_off
 
 
 def _alternate(old: Ints, new: Ints) -> Mask:

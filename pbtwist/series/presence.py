@@ -7,12 +7,19 @@ import numpy as np
 from pbtwist.series.arrays import Hashes, Ints, runs
 from pbtwist.series.thinning import Grid
 
+BRIEF = 10
+"""Two are together only briefly if it is for at most one part in so many of the time in which each is present."""
+MOST = 0.75
+"""A namesake fills an absence if it is present for more than this share of it."""
+
+Span = tuple[int, int]
+
 
 class Presence:
     """A label, such as a key, is *present* through each step that stays with it and is not long."""
 
     def __init__(self) -> None:
-        self._spans: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._spans: dict[int, list[Span]] = defaultdict(list)
         self._shared: dict[tuple[int, int], tuple[Ints, Ints]] = {}
 
     def note(self, labels: Hashes, times: Ints, pieces: Ints, part: Grid) -> None:
@@ -24,15 +31,31 @@ class Presence:
         ):
             self._spans[label].append((start, end))
 
-    def side_by_side(self, one: int, other: int, start: int, end: int) -> bool:
-        """Say whether both are present at once, for some time between these two. Ask only when all has been noted."""
+    def side_by_side(self, absent: int, other: int, near: Span, absence: Span) -> bool:
+        """Say whether both are present at once, near an absence of the first. Ask only when all has been noted.
+
+        A sender that bounces between two addresses is present at both for a few steps. So a brief time together does
+        not count if the other fills the absence, as it does after a move.
+        """
+        if not (together := self._together(absent, other, *near)):
+            return False
+        if not self.fills(other, *absence):
+            return True
+        return any(BRIEF * together > self._together(each, each, *near) for each in (absent, other))
+
+    def fills(self, label: int, start: int, end: int) -> bool:
+        return bool(self._together(label, label, start, end) > MOST * (end - start))
+
+    def _together(self, one: int, other: int, start: int, end: int) -> int:
+        """Return for how long both are present between these two times."""
         if (one, other) not in self._shared:
             self._shared[one, other] = _both(self._spans[one], self._spans[other])
         starts, ends = self._shared[one, other]
-        return bool(ends.searchsorted(start, "right") < starts.searchsorted(end))
+        near = slice(ends.searchsorted(start, "right"), starts.searchsorted(end))
+        return int((np.minimum(ends[near], end) - np.maximum(starts[near], start)).sum())
 
 
-def _both(one: list[tuple[int, int]], other: list[tuple[int, int]]) -> tuple[Ints, Ints]:
+def _both(one: list[Span], other: list[Span]) -> tuple[Ints, Ints]:
     """Return the starts and the ends of the pieces of time that are in a span of each list, in order."""
     own = [np.sort(np.array(spans, np.int64).reshape(-1, 2), axis=0).T for spans in (one, other)]
     edges = np.unique(np.concatenate(own, axis=None))

@@ -40,6 +40,7 @@ class Port:
     note: str | None = "a"
     habit: str = ""
     zeros: int = 0
+    stages: str = ""  # Each letter is its state for one report to come.
     is_listed: bool = True
 
 
@@ -105,6 +106,7 @@ def _reports(rng, fleet, number, schema, period, count, rarity):
     start, end = fleet.start + rng.choice([0, rng.randrange(period // S) * S, rng.randrange(period)]), fleet.end
     if "short lives" in fleet.faults and rng.random() < 0.5:
         start, end = sorted(rng.randrange(start, end) for _ in range(2))
+    bounces = 0
     last, is_reversed, name = start, False, "r0" if "likeness" in fleet.faults else f"r{number}"
     for report, due in enumerate(range(start, end + 1, period)):
         time = due + (rng.randrange(period // 5) if "jitter" in fleet.faults and report else 0)
@@ -119,6 +121,8 @@ def _reports(rng, fleet, number, schema, period, count, rarity):
                 port.count = port.rate * rng.choice([0, 1, 5])
         source = f"10.{report}.{number}.2" if happens("moves", 0.3) else source
         source = f"10.0.{number}.{rng.randint(1, 3)}" if happens("returns", 0.3) else source
+        bounces = rng.choice([1, 1, 2, 3, 3, 5]) if happens("bounces", 0.3) else max(0, bounces - 1)
+        source = f"10.0.{number}.{1 + source.endswith('1')}" if bounces else source
         site = rng.choice(["ams", "fra"]) if happens("edits", 0.3) else site
         kind = rng.choice(kinds) if happens("retypes", 0.3) else kind
         silent = rng.choice([3, 20, 200]) if happens("outages", 0.3) else max(0, silent - 1)
@@ -141,7 +145,8 @@ def _reports(rng, fleet, number, schema, period, count, rarity):
             port.note = rng.choice(["a", "b", "", None, f"n{report}"]) if happens("edits") else port.note
             if port.habit == "flaps" and happens("flaps", 5):
                 port.state = "DOWN" if port.state == "UP" else "UP"
-            state = None if port.habit == "blinks" and report % 2 else port.state
+            port.stages = "DTIA"[: 2 + place % 3] if happens("stages") else port.stages[1:]
+            state = None if port.habit == "blinks" and report % 2 else port.stages[:1] or port.state
             request = report * 100 + rng.randrange(10) * 10 + place if port.habit == "requests" else None
             if port.habit == "ties" and happens("shifts", 1 + 10 * (number % 2)):
                 port.is_listed = not port.is_listed

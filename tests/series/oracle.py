@@ -179,13 +179,21 @@ def contradicted(old, new, by_key):
     return (was_there and was_higher) or (comes_back and stays_lower and not lacking)
 
 
-def side_by_side(old, new, free, by_key):
+def side_by_side(old, new, lane, free, by_key):
     own = partial(neighbour, by_key)
     recurs = math.isfinite(own(new, -1).time) or math.isfinite(own(old, 1).time)
     olds, news = ([own(each, step).time for step in range(-5, 3)] for each in (old, new))
     in_turn = all(a <= b for a, b in pairwise(time for pair in zip(olds, news, strict=True) for time in pair))
     apart = recurs and old.key.filled(free) == new.key.filled(free) and (in_turn or keep_pace(olds, news))
+    apart = apart and not all(in_passing(each, lane, by_key) for each in (old, new))
     return apart or contradicted(old, new, by_key)
+
+
+def in_passing(reading, lane, by_key):
+    """Say whether another key has three readings in a row between this one and each of its own key's beside it."""
+    own = [each for step in (-1, 0, 1) if math.isfinite((each := neighbour(by_key, reading, step)).time)]
+    between = (lane[bisect_right(lane, a) : bisect_left(lane, b)] for a, b in pairwise(own))
+    return all(any(len([*run]) >= 3 for _, run in groupby(part, lambda each: each.key)) for part in between)
 
 
 def keep_pace(olds, news):
@@ -200,7 +208,7 @@ def changes(by_key, columns):
     for lane, free in lanes(by_key, columns):
         for earlier, old, new, later in zip([None, *lane], lane, lane[1:], [*lane[2:], None], strict=False):
             if old.key != new.key and runs_on(earlier, old, new, later, by_key):
-                yield from [] if side_by_side(old, new, free, by_key) else [(old, new)]
+                yield from [] if side_by_side(old, new, lane, free, by_key) else [(old, new)]
 
 
 def linked(by_key, columns):
@@ -288,15 +296,32 @@ def presence(others, label, wanted):
 
 def are_neighbours(a, b, other, others):
     """Say whether a namesake reports side by side with the series of a long step, near that step."""
-    is_kin = a.key.besides("entry") == other.key.besides("entry")
-    label = (lambda each: each.key) if is_kin else (lambda each: each.key.besides("entry"))
+    is_kin = kin_of(a) == kin_of(other)
+    label = (lambda each: each.key) if is_kin else kin_of
     margin = max(3600 * S, b.time - a.time)
-    spans = product([(a.time - margin, b.time + margin)], *(presence(others, label, label(e)) for e in (a, other)))
-    return a.key != other.key and any(max(starts) < min(ends) for starts, ends in starmap(zip, spans))
+    near = [(a.time - margin, b.time + margin)]
+    own, theirs = ([*presence(others, label, label(each))] for each in (a, other))
+    together = time_in_all(near, own, theirs)
+    is_brief = all(10 * together <= time_in_all(near, each) for each in (own, theirs))
+    return a.key != other.key and together > 0 and not (is_brief and fills(a, b, theirs))
+
+
+def kin_of(reading):
+    return reading.key.besides("entry")
+
+
+def fills(a, b, spans):
+    return time_in_all([(a.time, b.time)], spans) > 0.75 * (b.time - a.time)
+
+
+def time_in_all(*lists):
+    """Return how much time is in a span of each list."""
+    spans = ((max(starts), min(ends)) for starts, ends in starmap(zip, product(*lists)))
+    return union([(start, end) for start, end in spans if start < end])
 
 
 def stays_inside(a, b, others):
-    """Give the first and the last reading of each namesake that is there only between two readings.
+    """Give the first and the last reading of each namesake that is there only between two readings, or nearly so.
 
     One that comes back counts the hand-over itself, and so is taken to be there from the first of the two.
     """
@@ -304,20 +329,28 @@ def stays_inside(a, b, others):
     def after_wrap(each):
         return each._replace(value=each.value + WRAP * (b.value < a.value and each.value < a.value))
 
+    def is_just_beyond(each, edge, way):
+        time, rise = way * (each.time - edge.time), way * (each.value - edge.value)
+        is_near = a.value < b.value and 0 <= time < (b.time - a.time) // 10 and 0 <= rise <= b.value - a.value
+        return is_near and kin_of(each) != kin_of(a) and fills(a, b, [*presence(others, kin_of, kin_of(each))])
+
     arrivals, departures, high = defaultdict(list), defaultdict(list), after_wrap(b).value
+    early, late = {}, {}
     for readings, long in others:
-        for found, marks in (
-            (arrivals, [readings[0], *(new for _, old, new in long if old.time <= a.time)]),
-            (departures, [readings[-1], *(old for _, old, new in long if new.time >= b.time)]),
+        if readings[0].key.besides("entry", SOURCE.name) != a.key.besides("entry", SOURCE.name):
+            continue
+        for found, beyond, edge, way, marks in (
+            (arrivals, early, a, -1, [readings[0], *(new for _, old, new in long if old.time <= a.time)]),
+            (departures, late, b, 1, [readings[-1], *(old for _, old, new in long if new.time >= b.time)]),
         ):
             for each in map(after_wrap, marks):
-                is_inside = a.time < each.time < b.time and a.value <= each.value <= high
-                if is_inside and each.key.besides("entry", SOURCE.name) == a.key.besides("entry", SOURCE.name):
-                    found[each.key.besides("entry")] += [] if are_neighbours(a, b, each, others) else [each]
-    for kin in (kin for kin in arrivals if arrivals[kin] and departures[kin]):
-        first, last = min(arrivals[kin]), max(departures[kin])
-        least = 0 if a.value < first.value and last.value < high else 100
-        if first.time < last.time and last.value - first.value > least:
+                if a.time < each.time < b.time and a.value <= each.value <= high:
+                    found[kin_of(each)] += [] if are_neighbours(a, b, each, others) else [each]
+                elif is_just_beyond(each, edge, way) and not are_neighbours(a, b, each, others):
+                    beyond[kin_of(each)] = edge
+    for kin in {*arrivals, *early}:
+        first, last = min(arrivals[kin], default=early.get(kin)), max(departures[kin], default=late.get(kin))
+        if first and last and first.time < last.time and last.value - first.value > (0 if a.value else high / 2):
             yield (first if any(first.row == readings[0].row for readings, _ in others) else a), last
 
 
@@ -332,7 +365,7 @@ def without_absences(series):
     for readings, long in everything:
         for before, a, b in long:
             rises = a.value < b.value or (a.narrow and 0 < b.value < a.value < WRAP)
-            if a.value > 0 and before.value <= a.value and rises and (stays := list(stays_inside(a, b, everything))):
+            if a.value >= 0 and before.value <= a.value and rises and (stays := list(stays_inside(a, b, everything))):
                 length, rise = (union([(first[n], last[n]) for first, last in stays]) for n in (0, 1))
                 yield readings[: (at := readings.index(b))]
                 moved = b._replace(time=a.time + length, value=a.value + rise, moved_from=b.time)

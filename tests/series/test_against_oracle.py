@@ -40,3 +40,12 @@ def test_routers_that_are_alike(seed, tmp_path, monkeypatch):
     faults = ["varying", "likeness", "outages", "returns", *rng.sample(["wraps", "loss", "short lives", "flaps"], 2)]
     fleet = random_fleet(rng, faults, [rng.choice([10, 60])], 6000, rng.randint(2, 3), 1, 0.1)
     check_fleet(rng, fleet, tmp_path, [None, "T=60", "T=3600"])
+
+
+@pytest.mark.parametrize("seed", seeds(3))
+def test_addresses_that_bounce_and_states_that_come_in_stages(seed, tmp_path, monkeypatch):
+    shrink_sizes(rng := random.Random(seed), monkeypatch)
+    more = rng.sample(["stages", "likeness", "outages", "loss", "idling", "zeros", "reboots", "wraps", "edits"], 2)
+    faults = ["varying", rng.choice(["bounces", "bounces", "stages"]), *more]
+    fleet = random_fleet(rng, faults, [rng.choice([10, 30])], 8000, rng.randint(1, 2), 2, 0.04)
+    check_fleet(rng, fleet, tmp_path, [None, "T=60", "T=3600"])

@@ -141,6 +141,14 @@ def test_a_status_may_alternate_for_a_while(tmp_path):
     assert increase(readings(rising(18), "uuuudududududddddd"), tmp_path) == 17_000
 
 
+@pytest.mark.parametrize("stages", ["dt", "dti", "dtiac"])
+@pytest.mark.parametrize("compacted", [False, True])
+def test_a_status_may_pass_through_the_same_stages_each_time(tmp_path, stages, compacted):
+    states = stages.join("u" * count for count in (100, 3, 150, 140, 30))
+    rows = readings(rising(len(states)), states)
+    assert increase(ListStore(rows).compact(tmp_path) if compacted else rows, tmp_path) == 1000 * (len(states) - 1)
+
+
 @pytest.mark.parametrize("compacted", [False, True])
 def test_a_counter_that_is_text_may_be_its_levels_first_tag(tmp_path, compacted):
     text, roles = tag("inner.n"), marker(frozenset([(Role.FIRST, "M.port"), (Role.FIRST, "M.inner.n")]))

@@ -68,6 +68,37 @@ def test_so_does_one_that_is_back_for_only_two_reports(store, tmp_path):
     assert increase(rows, tmp_path) == 100 * (END - 10)
 
 
+@pytest.mark.parametrize(
+    "moves",
+    [
+        [(4000, 2), (4010, 1), (4020, 2), (5000, 1)],
+        [(4000, 2), (5000, 1), (5010, 2), (5020, 1)],
+        [(2000, 2), (3000, 1), (4000, 2), (5000, 1), (6000, 2), (6010, 1), (6020, 2)],
+    ],
+)
+def test_a_hand_over_may_bounce(store, tmp_path, moves):
+    """Each address has a step that passes over a single report of the other, and those two overlap by a period."""
+    rows = store(port(moving(*moves)))
+    assert rates(rows, tmp_path, "T=60", start_time=4200 * S, end_time=4790 * S) == {100}
+    assert 0 <= increase(rows, tmp_path) - 100 * (END - 10) <= 100 * 10
+
+
+def test_a_short_stay_just_after_a_long_one_loses_nothing(store, tmp_path):
+    rows = store(port(moving((4000, 2), (6000, 1), (6050, 2), (6100, 1))))
+    assert increase(rows, tmp_path) == 100 * (END - 10)
+
+
+@pytest.mark.parametrize("before", [0, 5])
+def test_a_few_errors_at_another_address_count_once(store, tmp_path, before):
+    rows = store(port(moving((4000, 2), (4600, 1)), lambda time: before + 7 * (time > 4300)))
+    assert increase(rows, tmp_path) == 7
+
+
+def test_stray_zeros_just_before_a_move_make_no_peak(store, tmp_path):
+    rows = port(moving((4000, 2), (4600, 1)), lambda time: (10**9 + 100 * time) * (not 3950 < time < 4000))
+    assert increase(store(rows), tmp_path) <= 100 * (END - 10 + 600)
+
+
 def test_an_address_keeps_only_what_the_other_did_not_report(store, tmp_path):
     rows = store(port(moving((4000, None), (5000, 2), (5600, 1))))
     first = [[{"name": "Source", "op": 1, "value": "10.0.0.1"}]]

@@ -54,7 +54,9 @@ class Tied(NamedTuple):
         steps, sets = steps[order], sets[order]
         before, after = (each[np.lexsort([values[each], sets])] for each in (steps, steps + 1))
         rises = gap(values[before], values[after])
-        fits = ~anywhere((rises < 0) | (self.narrow[steps] & (np.bincount(sets, rises)[sets] > NARROW_RISE * unit)))
+        # Any integer that pbtwist 0.1.0 stored counts as narrow, but a value above 32 bits shows that it is not.
+        narrow = self.narrow[steps] & ~anywhere(values[steps] >= WRAP * unit)
+        fits = ~anywhere((rises < 0) | (narrow & (np.bincount(sets, rises)[sets] > NARROW_RISE * unit)))
         return before[fits], after[fits]
 
     def _leaps(self, doubtful: Mask, unit: int) -> Ints:
@@ -63,7 +65,8 @@ class Tied(NamedTuple):
         within = self.series[rows[1:]] == self.series[rows[:-1]]
         old, new = rows[:-1][within], rows[1:][within]
         rise, place = gap(values[old], values[new]), self.place[new]
-        falls = np.flatnonzero((rise < 0) & ~(self.narrow[old] & (rise < -WRAP * unit / 2)))
+        may_wrap = self.narrow[old] & (values[old] < WRAP * unit) & (rise < -WRAP * unit / 2)
+        falls = np.flatnonzero((rise < 0) & ~may_wrap)
         found = [rows[:0]]
         for moments in times[old[falls]] + 1, times[new[falls]]:
             for step, fall in inside(place, times[old], times[new] + 1, place[falls], moments):

@@ -247,7 +247,7 @@ def unswapped(series):
     for steps in together.values():
         matched = list(zip(*map(sorted, zip(*steps, strict=True)), strict=True))
         rises = [b.value - a.value for a, b in matched]
-        may_wrap = any(a.narrow for a, _ in steps) and sum(rises) > 1 << 26
+        may_wrap = any(a.narrow for a, _ in steps) and all(a.value < WRAP for a, _ in steps) and sum(rises) > 1 << 26
         if any(b.value < a.value for a, b in steps) and min(rises) >= 0 and not may_wrap:
             following |= {a.row: b for a, b in matched}
     series = [readings[:1] for readings in series]
@@ -266,7 +266,7 @@ def without_leaps(series):
     leaps = set()
     for own in steps.values():
         for high, low in own:
-            if low.value < high.value and not (high.narrow and high.value - low.value > WRAP / 2):
+            if low.value < high.value and not (high.narrow and low.value + WRAP / 2 < high.value < WRAP):
                 near = ((a, b) for a, b in own if a.time <= high.time < b.time or a.time < low.time <= b.time)
                 leaps |= {row for a, b in near if a.value < high.value <= b.value for row in (b.row, low.row)}
     for readings in series:

@@ -164,6 +164,18 @@ def test_entries_that_tie_may_change_places(store, tmp_path, every):
     assert increase(rows, tmp_path) == 321 * (END - 10)
 
 
+@pytest.mark.parametrize(("lacks", "lost"), [((), 0), ((5000, 5010), 40)])
+def test_large_counters_may_change_places_though_their_width_is_not_known(store, tmp_path, lacks, lost):
+    """Any integer in rows that pbtwist 0.1.0 stored may have 32 bits."""
+
+    def entries_at(time):
+        counts = [None if time in lacks else 10**6 + 10**5 * time, 10**12 + 10**8 * time]
+        return [{COUNT: count} for count in counts[:: -1 if time > 5000 else 1]]
+
+    rows, rate = store(messages(entries_at, [(Role.FIRST, "M.port"), (Role.NARROW, "M.n")])), 10**8 + 10**5
+    assert 0 <= rate * (END - 10) - increase(rows, tmp_path) <= rate * lost
+
+
 @pytest.mark.parametrize("lacking", [None, 0])
 @pytest.mark.parametrize("which", [0, 1])
 def test_they_make_no_peak_if_one_lacks_the_counter_just_then(tmp_path, lacking, which):

@@ -188,6 +188,11 @@ def _long(slab: Slab) -> Ints:
     return np.union1d(first, last + 2)
 
 
+def _pieces(slab: Slab) -> Ints:
+    """Return a number for each reading, which changes at each series and long step."""
+    return slab.series + np.cumsum(np.bincount(_long(slab) + 1, minlength=len(slab.times)))
+
+
 def _unwrapped(values: Numbers, low: Numbers, high: Numbers, unit: int) -> Numbers:
     """In an absence that falls from `low` to `high`, a value below `low` comes after a wrap."""
     return values + WRAP * unit * ((high < low) & (values < low))
@@ -234,7 +239,7 @@ def _without_neighbours(absences: _Steps, visits: _Visits, search: Search) -> _V
     suspects = partial(_suspects, absences.namesakes[places], _NO_HASHES)
     for readings, part in search(Grid(max(0, int(since[places].min())), int(until[places].max())), suspects):
         for slab in readings.slabs():
-            pieces = slab.series + np.cumsum(np.bincount(_long(slab) + 1, minlength=len(slab.times)))
+            pieces = _pieces(slab)
             kins.note(readings.kin_of(slab.entry), slab.times, pieces, part)
             keys.note(readings.key_of(slab.entry), slab.times, pieces, part)
 
@@ -263,6 +268,7 @@ def _marks(absences: _Steps, readings: Readings, slab: Slab, part: Grid, unit: i
     firsts, lasts, long = bounds[:-1], bounds[1:] - 1, _Steps.between(readings, slab, at, at + 1)
     births = _Steps.between(readings, slab, firsts, firsts)._replace(start=np.full(len(firsts), -NEVER))
     deaths = _Steps.between(readings, slab, lasts, lasts)._replace(end=np.full(len(lasts), NEVER))
+    kins = None
     for side, steps in enumerate([_Steps.joined([long, births]), _Steps.joined([long, deaths])]):
         times, values = (steps.start, steps.low) if side else (steps.end, steps.high)
         keys = readings.key_of(slab.entry[np.append(at, lasts) if side else np.append(at + 1, firsts)])
@@ -277,6 +283,11 @@ def _marks(absences: _Steps, readings: Readings, slab: Slab, part: Grid, unit: i
             # Beyond the absence, the values that fit are as wide a range, next to its own.
             shift = is_beyond * (high - outer.low) * (1 if side else -1)
             fits &= (value >= outer.low + shift) & (value <= high + shift)
+            # After a brief outage of a whole fleet, each router is in the leeway of all the others' next.
+            if len(beyond := np.flatnonzero(fits & is_beyond)):
+                if not kins:
+                    (kins := Presence()).note(readings.kin_of(slab.entry), slab.times, _pieces(slab), part)
+                fits[beyond] = kins.may_fill(steps.kin[step[beyond]], outer.start[beyond], outer.end[beyond], part)
             time, value = np.where(is_beyond, edge, time)[fits], np.where(is_beyond, level, value)[fits]
             absence, step = absence[fits], step[fits]
             yield side, (absence, steps.kin[step], time, value, step < len(at), keys[step])

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from pbtwist.series.arrays import Hashes, Ints, runs
+from pbtwist.series.arrays import Hashes, Ints, Mask, offsets, runs
 from pbtwist.series.thinning import Grid
 
 BRIEF = 10
@@ -45,6 +45,20 @@ class Presence:
 
     def fills(self, label: int, start: int, end: int) -> bool:
         return bool(self._together(label, label, start, end) > MOST * (end - start))
+
+    def may_fill(self, labels: Hashes, starts: Ints, ends: Ints, part: Grid) -> Mask:
+        """Say which labels could each fill an absence. Only `part` has been noted, so the rest counts as present."""
+        first, last = (times.clip(part.start, part.end + 1) for times in (starts, ends))
+        missed, order = last - first, np.argsort(labels)
+        for own in np.split(order, runs(labels[order])[1:-1]):
+            spans = self._spans[int(labels[own[0]])]
+            since, until = _both(spans, spans)
+            totals, until = offsets(until - since), np.append(0, until)
+            for sign, times in (1, first[own]), (-1, last[own]):
+                # The time present before a moment is that of the spans that have begun, less what the last has to go.
+                begun = since.searchsorted(times)
+                missed[own] += sign * (totals[begun] - np.maximum(0, until[begun] - times))
+        return ends - starts - missed > MOST * (ends - starts)
 
     def _together(self, one: int, other: int, start: int, end: int) -> int:
         """Return for how long both are present between these two times."""

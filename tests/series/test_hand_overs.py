@@ -9,6 +9,7 @@ from pbtwist.core.ids import ROW_BITS
 from pbtwist.core.roles import Role, marker
 from pbtwist.core.rows import ID_HIGH, ID_LOW
 from pbtwist.series import block_writer, shards
+from pbtwist.series.presence import Presence
 from tests.query.support import ListStore, S, ask, attribute, row, tag
 
 PORT, COUNT, REQUEST = tag("port"), attribute("n", "uint"), tag("request_id", "uint")
@@ -134,6 +135,16 @@ def test_senders_with_like_counts_and_outages_of_their_own_all_count(store, tmp_
                 )
         truth += counts[-1] - counts[0]
     assert increase(store(rows), tmp_path) == truth
+
+
+def test_like_routers_that_are_all_cut_off_again_and_again_are_not_compared_in_pairs(store, tmp_path, monkeypatch):
+    """Each comes back just before all the others' long outage and leaves just after, as in a hand-over that bounces."""
+    monkeypatch.delattr(Presence, "side_by_side")
+    rows = []
+    for number in range(1, 6):
+        moves = [(3000, None), (3200, number), (3400, None), (7000, number), (7200, None), (7400, number)]
+        rows += port(moving((0, number), *moves))
+    assert increase(store(rows), tmp_path) == 5 * 100 * (END - 10)
 
 
 @pytest.mark.parametrize(("rate", "lost"), [(10**5, 20), (10**7, 0)])

@@ -21,6 +21,7 @@ from pbtwist.series.arrays import (
     Mask,
     Numbers,
     among,
+    gap,
     mix,
     numbered,
     runs,
@@ -116,7 +117,8 @@ class Absences:
             low, high = slab.values[at], slab.values[at + 1]
             may_wrap = slab.narrow(at) & (high > 0) & (high < low) & (low < WRAP * self._unit)
             has_fallen = (at > 0) & (slab.series[at - 1] == slab.series[at]) & (low < slab.values[at - 1])
-            if len(at := at[(low >= 0) & ~has_fallen & ((low < high) | may_wrap)]):
+            rises = (low < high) & np.isin(at, _surges(slab))
+            if len(at := at[(low >= 0) & ~has_fallen & (rises | may_wrap)]):
                 steps = _Steps.between(readings, slab, at, at + 1)
                 self._noted.append(steps.take(np.flatnonzero(~among(steps.name, self._judged))))
                 kin = readings.kin_of(slab.entry[runs(slab.series)[:-1]])
@@ -184,8 +186,25 @@ def _is_stay(steps: _Steps, place: int, first: _Mark, last: _Mark) -> bool:
 
 def _long(slab: Slab) -> Ints:
     """Return the readings at which a long step starts."""
-    first, last = (at[slab.series[at] == slab.series[at + 3]] for at in long_steps(slab.times, slab.gaps))
+    first, last = _triples(slab)
     return np.union1d(first, last + 2)
+
+
+def _triples(slab: Slab) -> Iterator[Ints]:
+    """Give the first readings of a series' three steps of which the first is long, and then of those whose last is."""
+    return (at[slab.series[at] == slab.series[at + 3]] for at in long_steps(slab.times, slab.gaps))
+
+
+def _surges(slab: Slab) -> Ints:
+    """Return the starts of the long steps that rise by more than one of the short steps beside them.
+
+    A counter that is sent only when it changes has long steps though its sender is there, and they rise no more.
+    """
+    found = []
+    for at, own in zip(_triples(slab), (0, 2), strict=True):
+        rises = np.array([gap(slab.values[at + n], slab.values[at + n + 1]) for n in range(3)])
+        found.append(at[rises[own] > rises.min(0)] + own)
+    return np.concatenate(found)
 
 
 def _pieces(slab: Slab) -> Ints:

@@ -359,12 +359,21 @@ def union(spans):
     return sum(high - low for low, high in pairwise(edges) if any(a <= low and high <= b for a, b in spans))
 
 
+def surges(readings, a, b):
+    """Say whether a long step rises, and by more than one of the short steps beside which it is long."""
+    at = readings.index(a)
+    sides = ([*pairwise(side)] for side in (readings[max(0, at - 2) : at + 1], readings[at + 1 : at + 4]))
+    short = (two for two in sides if len(two) == 2 and all(b.time - a.time > 2.5 * (d.time - c.time) for c, d in two))
+    return any(b.value - a.value > max(0, d.value - c.value) for two in short for c, d in two)
+
+
 def without_absences(series):
     """Cut the series at each long step inside which a namesake has the same counter, and keep the rest of the step."""
     everything = [(readings, long_steps(readings)) for readings in series]
-    for readings, long in everything:
+    for whole, long in everything:
+        readings = whole
         for before, a, b in long:
-            rises = a.value < b.value or (a.narrow and 0 < b.value < a.value < WRAP)
+            rises = surges(whole, a, b) or (a.narrow and 0 < b.value < a.value < WRAP)
             if a.value >= 0 and before.value <= a.value and rises and (stays := list(stays_inside(a, b, everything))):
                 length, rise = (union([(first[n], last[n]) for first, last in stays]) for n in (0, 1))
                 yield readings[: (at := readings.index(b))]

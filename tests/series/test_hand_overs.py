@@ -95,6 +95,19 @@ def test_a_few_errors_at_another_address_count_once(store, tmp_path, before):
     assert increase(rows, tmp_path) == 7
 
 
+def test_errors_that_are_sent_only_when_they_change_are_not_taken_for_a_move(store, tmp_path):
+    """The second router counts from 3 to 4 while the first has nothing to say between its own 3 and 4."""
+    rows = [
+        row(time, {PORT: "p", COUNT: count, KEYED: True}, source=source)
+        for source, counts in [
+            ("10.0.0.1", {100: 1, 200: 2, 300: 3, 9000: 4}),
+            ("10.0.0.2", {4000: 3, 4100: 4}),
+        ]
+        for time, count in counts.items()
+    ]
+    assert increase(store(rows), tmp_path) == 3 + 1
+
+
 def test_stray_zeros_just_before_a_move_make_no_peak(store, tmp_path):
     rows = port(moving((4000, 2), (4600, 1)), lambda time: (10**9 + 100 * time) * (not 3950 < time < 4000))
     assert increase(store(rows), tmp_path) <= 100 * (END - 10 + 600)

@@ -35,6 +35,8 @@ from pbtwist.series.readings import Readings, Slab
 from pbtwist.series.thinning import Grid, long_steps
 
 _NO_HASHES = np.empty(0, np.uint64)
+_BOUNCE = 5
+"""A hand-over bounces for at most so many periods. Like routers that take turns by chance overlap for longer."""
 
 Sieve = Callable[[Sequence[Chosen]], list[Chosen]]
 Search = Callable[[Grid, Sieve], Iterable[tuple[Readings, Grid]]]
@@ -52,6 +54,7 @@ class _Steps(NamedTuple):
     end: Ints
     low: Numbers  # This and the next are the values at its start and its end.
     high: Numbers
+    bounce: Ints  # A hand-over may take so long. It is known only for absences.
 
     def take(self, which: Ints) -> "_Steps":
         return _Steps(*(values[which] for values in self))
@@ -59,7 +62,7 @@ class _Steps(NamedTuple):
     @property
     def leeway(self) -> Ints:
         """A namesake may arrive so long before an absence and leave so long after, since a hand-over may bounce."""
-        return (self.end - self.start) // BRIEF * (self.low < self.high)
+        return np.minimum((self.end - self.start) // BRIEF, self.bounce) * (self.low < self.high)
 
     @classmethod
     def joined(cls, parts: Iterable["_Steps"]) -> "_Steps":
@@ -71,7 +74,8 @@ class _Steps(NamedTuple):
         key, kin = readings.key_of(entry), readings.kin_of(entry)
         name = key + mix(start.view(np.uint64))
         low, high = (slab.values[each].astype(np.longdouble) for each in (before, after))
-        return cls(name, key, kin, kin - readings.sender_of(entry), start, slab.times[after], low, high)
+        namesakes = kin - readings.sender_of(entry)
+        return cls(name, key, kin, namesakes, start, slab.times[after], low, high, np.zeros_like(start))
 
 
 class _Mark(NamedTuple):
@@ -119,7 +123,7 @@ class Absences:
             has_fallen = (at > 0) & (slab.series[at - 1] == slab.series[at]) & (low < slab.values[at - 1])
             rises = (low < high) & np.isin(at, _surges(slab))
             if len(at := at[(low >= 0) & ~has_fallen & (rises | may_wrap)]):
-                steps = _Steps.between(readings, slab, at, at + 1)
+                steps = _Steps.between(readings, slab, at, at + 1)._replace(bounce=_BOUNCE * _periods(slab, at))
                 self._noted.append(steps.take(np.flatnonzero(~among(steps.name, self._judged))))
                 kin = readings.kin_of(slab.entry[runs(slab.series)[:-1]])
                 # Of entries that tie, only some may have been read beyond the window.
@@ -207,6 +211,15 @@ def _surges(slab: Slab) -> Ints:
     return np.concatenate(found)
 
 
+def _periods(slab: Slab, long: Ints) -> Ints:
+    """Return the longer of the two short steps beside each of some long steps, on the side where that is less."""
+    periods = np.full(len(slab.times), NEVER)
+    for at, own, short in zip(_triples(slab), (0, 2), (1, 0), strict=True):
+        lengths = np.diff([slab.times[at + short + n] for n in range(3)], axis=0)
+        periods[at + own] = np.minimum(periods[at + own], lengths.max(0))
+    return periods[long]
+
+
 def _pieces(slab: Slab) -> Ints:
     """Return a number for each reading, which changes at each series and long step."""
     return slab.series + np.cumsum(np.bincount(_long(slab) + 1, minlength=len(slab.times)))
@@ -265,10 +278,11 @@ def _without_neighbours(absences: _Steps, visits: _Visits, search: Search) -> _V
     def apart(place: int, kin: int, marks: list[_Mark]) -> list[_Mark]:
         own_kin, own_key = int(absences.kin[place]), int(absences.key[place])
         near, ends = (since[place], until[place]), (absences.start[place], absences.end[place])
+        bounce = absences.bounce[place]
         within = [each for each in marks if each.time not in ends]
         if kin == own_kin:
-            return [e for e in within if e.key == own_key or not keys.side_by_side(own_key, e.key, near, ends)]
-        if kins.side_by_side(own_kin, kin, near, ends):
+            return [e for e in within if e.key == own_key or not keys.side_by_side(own_key, e.key, near, ends, bounce)]
+        if kins.side_by_side(own_kin, kin, near, ends, bounce):
             return []
         return within or (marks if kins.fills(kin, *ends) else [])
 

@@ -31,15 +31,15 @@ class Presence:
         ):
             self._spans[label].append((start, end))
 
-    def side_by_side(self, absent: int, other: int, near: Span, absence: Span) -> bool:
+    def side_by_side(self, absent: int, other: int, near: Span, absence: Span, bounce: int) -> bool:
         """Say whether both are present at once, near an absence of the first. Ask only when all has been noted.
 
-        A sender that bounces between two addresses is present at both for a few steps. So a brief time together does
-        not count if the other fills the absence, as it does after a move.
+        A sender that bounces between two addresses is present at both for a few steps. So a brief time together, of up
+        to `bounce`, does not count if the other fills the absence, as it does after a move.
         """
         if not (together := self._together(absent, other, *near)):
             return False
-        if not self.fills(other, *absence):
+        if together > bounce or not self.fills(other, *absence):
             return True
         return any(BRIEF * together > self._together(each, each, *near) for each in (absent, other))
 

@@ -294,7 +294,7 @@ def presence(others, label, wanted):
             yield from [(times[0], times[-1])] * (own == wanted)
 
 
-def are_neighbours(a, b, other, others):
+def are_neighbours(a, b, other, others, bounce):
     """Say whether a namesake reports side by side with the series of a long step, near that step."""
     is_kin = kin_of(a) == kin_of(other)
     label = (lambda each: each.key) if is_kin else kin_of
@@ -302,7 +302,7 @@ def are_neighbours(a, b, other, others):
     near = [(a.time - margin, b.time + margin)]
     own, theirs = ([*presence(others, label, label(each))] for each in (a, other))
     together = time_in_all(near, own, theirs)
-    is_brief = all(10 * together <= time_in_all(near, each) for each in (own, theirs))
+    is_brief = together <= bounce and all(10 * together <= time_in_all(near, each) for each in (own, theirs))
     return a.key != other.key and together > 0 and not (is_brief and fills(a, b, theirs))
 
 
@@ -320,7 +320,7 @@ def time_in_all(*lists):
     return union([(start, end) for start, end in spans if start < end])
 
 
-def stays_inside(a, b, others):
+def stays_inside(a, b, others, bounce):
     """Give the first and the last reading of each namesake that is there only between two readings, or nearly so.
 
     One that comes back counts the hand-over itself, and so is taken to be there from the first of the two.
@@ -331,7 +331,8 @@ def stays_inside(a, b, others):
 
     def is_just_beyond(each, edge, way):
         time, rise = way * (each.time - edge.time), way * (each.value - edge.value)
-        is_near = a.value < b.value and 0 <= time < (b.time - a.time) // 10 and 0 <= rise <= b.value - a.value
+        leeway = min((b.time - a.time) // 10, bounce)
+        is_near = a.value < b.value and 0 <= time < leeway and 0 <= rise <= b.value - a.value
         return is_near and kin_of(each) != kin_of(a) and fills(a, b, [*presence(others, kin_of, kin_of(each))])
 
     arrivals, departures, high = defaultdict(list), defaultdict(list), after_wrap(b).value
@@ -345,8 +346,8 @@ def stays_inside(a, b, others):
         ):
             for each in map(after_wrap, marks):
                 if a.time < each.time < b.time and a.value <= each.value <= high:
-                    found[kin_of(each)] += [] if are_neighbours(a, b, each, others) else [each]
-                elif is_just_beyond(each, edge, way) and not are_neighbours(a, b, each, others):
+                    found[kin_of(each)] += [] if are_neighbours(a, b, each, others, bounce) else [each]
+                elif is_just_beyond(each, edge, way) and not are_neighbours(a, b, each, others, bounce):
                     beyond[kin_of(each)] = edge
     for kin in {*arrivals, *early}:
         first, last = min(arrivals[kin], default=early.get(kin)), max(departures[kin], default=late.get(kin))
@@ -359,12 +360,11 @@ def union(spans):
     return sum(high - low for low, high in pairwise(edges) if any(a <= low and high <= b for a, b in spans))
 
 
-def surges(readings, a, b):
-    """Say whether a long step rises, and by more than one of the short steps beside which it is long."""
+def short_steps(readings, a, b):
+    """Return the two steps before a long one and the two after it, if it is long beside them."""
     at = readings.index(a)
     sides = ([*pairwise(side)] for side in (readings[max(0, at - 2) : at + 1], readings[at + 1 : at + 4]))
-    short = (two for two in sides if len(two) == 2 and all(b.time - a.time > 2.5 * (d.time - c.time) for c, d in two))
-    return any(b.value - a.value > max(0, d.value - c.value) for two in short for c, d in two)
+    return [two for two in sides if len(two) == 2 and all(b.time - a.time > 2.5 * (d.time - c.time) for c, d in two)]
 
 
 def without_absences(series):
@@ -373,8 +373,11 @@ def without_absences(series):
     for whole, long in everything:
         readings = whole
         for before, a, b in long:
-            rises = surges(whole, a, b) or (a.narrow and 0 < b.value < a.value < WRAP)
-            if a.value >= 0 and before.value <= a.value and rises and (stays := list(stays_inside(a, b, everything))):
+            short = short_steps(whole, a, b)
+            surges = any(b.value - a.value > max(0, d.value - c.value) for two in short for c, d in two)
+            rises = surges or (a.narrow and 0 < b.value < a.value < WRAP)
+            bounce = 5 * min(max(d.time - c.time for c, d in two) for two in short)
+            if 0 <= a.value >= before.value and rises and (stays := list(stays_inside(a, b, everything, bounce))):
                 length, rise = (union([(first[n], last[n]) for first, last in stays]) for n in (0, 1))
                 yield readings[: (at := readings.index(b))]
                 moved = b._replace(time=a.time + length, value=a.value + rise, moved_from=b.time)

@@ -84,6 +84,11 @@ def test_a_hand_over_may_bounce(store, tmp_path, moves):
     assert 0 <= increase(rows, tmp_path) - 100 * (END - 10) <= 100 * 10
 
 
+def test_two_that_overlap_for_twenty_reports_are_two_routers(store, tmp_path):
+    rows = port(moving((4000, None), (8000, 1))) + port(moving((0, None), (3800, 2), (7910, None)))
+    assert increase(store(rows), tmp_path) == 100 * (END - 10 + 4100)
+
+
 def test_a_short_stay_just_after_a_long_one_loses_nothing(store, tmp_path):
     rows = store(port(moving((4000, 2), (6000, 1), (6050, 2), (6100, 1))))
     assert increase(rows, tmp_path) == 100 * (END - 10)

@@ -185,12 +185,14 @@ def _deliver(collector: Collector, messages: Sequence[bytes], times: int = 1) ->
     collector.settle(int(before) + len(messages) * times, timeout=300)
 
 
-def measure(quick: bool = False) -> list[Figure]:
+def measure(quick: bool = False) -> Iterator[Figure]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         node = stack.enter_context(Cassandra(folder / "node", measuring=True))
         bench = Bench(node, stack.enter_context(running_reactor()), folder, quick)
-        return [*bench.layouts("wide"), *bench.layouts("small"), *bench.trickle()]
+        for workload in ("wide", "small"):
+            yield from bench.layouts(workload)
+        yield from bench.trickle()
 
 
 if __name__ == "__main__":

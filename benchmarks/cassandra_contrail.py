@@ -37,7 +37,9 @@ class Layout(NamedTuple):
         names = [column.split()[0] for column in self.columns.partition(", PRIMARY")[0].split(",")]
         insert = f"INSERT INTO {keyspace}.stats ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
         values = (each for row in rows for each in self.values(row))
-        execute_concurrent_with_args(session, session.prepare(insert), values, concurrency=100)
+        # As a list, the results would take gigabytes, and Python would stall for long while it collected garbage.
+        for _ in execute_concurrent_with_args(session, session.prepare(insert), values, results_generator=True):
+            pass
 
 
 def _once_for_each_tag(row: Row) -> Iterator[tuple[object, ...]]:

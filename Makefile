@@ -40,6 +40,7 @@ bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks $(FLAGS)
 
 soak: $(VENV)/installed-dev
+	$(BIN)/pytest --numprocesses 2 -m thorough
 	$(BIN)/python -m testbed.soak $(FLAGS)
 	$(BIN)/python -m testbed.consumer_group
 	$(BIN)/python -m testbed.year

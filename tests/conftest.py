@@ -27,11 +27,13 @@ def start(tmp_path):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests run in several processes. Those that share a Java server go to one of them, and a module stays together."""
-    servers = {item.path: "kafka" for item in items if "kafka" in item.fixturenames}
-    servers |= {item.path: "cassandra" for item in items if "cassandra" in item.fixturenames}
+    """Tests run in several processes. Those that share a Java server go to one, and so do the others of a module.
+
+    Cassandra's group is the longest, so it holds no test that can do without the server.
+    """
     for item in items:
-        on_cassandra = item.path.parent.name == "stores" or "cassandra" in item.name
-        item.add_marker(
-            pytest.mark.xdist_group("cassandra" if on_cassandra else servers.get(item.path, item.path.stem))
-        )
+        if "cassandra" in item.fixturenames or "cassandra" in item.nodeid:  # A parameter may ask for the fixture.
+            group = "cassandra"
+        else:
+            group = "kafka" if "kafka" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))

@@ -19,6 +19,14 @@ def need(present, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
+def first(count, cases, *before):
+    """Parameters, of which those after the first `count` are marked `thorough`. Each is given `before` and one case."""
+    return [
+        pytest.param(*before, case, marks=[pytest.mark.thorough] if number >= count else [])
+        for number, case in enumerate(cases)
+    ]
+
+
 def samples(name):
     """A folder of other projects' real bytes, which are kept outside the repository."""
     folder = ROOT.parent / "shared" / "samples" / name

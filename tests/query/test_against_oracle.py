@@ -12,6 +12,7 @@ from pbtwist.core.rows import SOURCE, TIME
 from pbtwist.query.engine import Limits
 from tests.query.support import ListStore, S, attribute, row, tag
 from tests.series.oracle import WHOLE_RANGE, Oracle
+from tests.support import first
 
 PORT, STATE = tag("port"), tag("state", series=False)
 QUEUES = tag("queue", "uint"), tag("queue", "int")
@@ -206,7 +207,7 @@ def expected(stored, select, where, start_time, end_time, top):
     return answer
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", first(20, range(40)))
 def test_answers_equal_the_plain_calculation(ask, tmp_path, seed):
     rng = random.Random(seed)
     rows = random_rows(rng)

@@ -24,7 +24,7 @@ from pbtwist.tap import DIALECTS
 from pbtwist.wire.envelope import Envelope
 from testbed.stores import scanned
 from tests.sinks.simulation import EPOCH, Life, ListSink, SegmentStore
-from tests.support import proto
+from tests.support import first, proto
 
 FIELDS = "uint32 n = 1; uint32 queue = 2; uint64 at = 3; string text = 4; repeated Part parts = 5;"
 PART = 'syntax = "proto3"; message Part { uint32 n = 1; }'
@@ -200,8 +200,8 @@ def out_of_memory(life):
 
 
 HARMS = {
-    "a crash before": ("before", Life.crash),
     "a crash after": ("after", Life.crash),
+    "a crash before": ("before", Life.crash),
     "a stop": ("after", Life.stop),
     "an error": ("before", out_of_memory),
 }
@@ -222,12 +222,16 @@ def harm_each_step(folder, store, seed, harm, send, **options):
 
 
 @pytest.mark.parametrize("harm", HARMS)
-@pytest.mark.parametrize(("store", "seed"), [("segments", 1), ("embedded", 3)])
-def test_at_every_step(tmp_path, store, seed, harm):
-    assert harm_each_step(tmp_path, store, seed, harm, lambda world: world.traffic(5)) > 14
+def test_at_every_step_with_segments(tmp_path, harm):
+    assert harm_each_step(tmp_path, "segments", 1, harm, lambda world: world.traffic(5)) > 14
 
 
-@pytest.mark.parametrize("harm", HARMS)
+@pytest.mark.parametrize("harm", first(1, HARMS))
+def test_at_every_step_with_the_embedded_store(tmp_path, harm):
+    assert harm_each_step(tmp_path, "embedded", 3, harm, lambda world: world.traffic(5)) > 14
+
+
+@pytest.mark.parametrize("harm", first(1, HARMS))
 def test_at_every_step_of_the_search_for_a_message_that_the_store_fails_on(tmp_path, harm):
     def send(world):
         bad = OWN[1].envelope("Own1", {"n": 1000, "text": "bad for the store"})
@@ -237,9 +241,7 @@ def test_at_every_step_of_the_search_for_a_message_that_the_store_fails_on(tmp_p
     assert harm_each_step(tmp_path, "segments", 1, harm, send, everything=True) > 39
 
 
-@pytest.mark.parametrize(
-    ("store", "seed"), [*(("segments", n) for n in range(30)), *(("embedded", n) for n in range(6))]
-)
+@pytest.mark.parametrize(("store", "seed"), [*first(12, range(30), "segments"), *first(4, range(6), "embedded")])
 def test_many_faults_in_many_lives(tmp_path, store, seed):
     world, chance = World(tmp_path / "world", store, seed, poison=seed % 2), random.Random(-seed).random
 

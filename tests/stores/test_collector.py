@@ -146,7 +146,6 @@ def test_names_expire_and_a_query_from_time_zero_still_answers(start, store, req
     assert collector.query("Brief.Brief", "n", where=equal("name", "new7")) == [{"n": 1}]
 
 
-@pytest.mark.usefixtures("cassandra")
 def test_the_manuals_query_finds_the_defining_example_by_tag(collectors, cassandra):
     deliver(collectors("cassandra"), example())
     manual = (ROOT / "docs" / "cassandra-layout.md").read_text()

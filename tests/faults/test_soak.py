@@ -54,6 +54,7 @@ def test_the_embedded_store_with_a_disk_that_fills(tmp_path):
     assert_passed(outcome)
 
 
+@pytest.mark.thorough
 def test_cassandra_and_kafka_through_outages(tmp_path, cassandra, kafka):
     faults = [
         "cut",

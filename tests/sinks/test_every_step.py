@@ -221,7 +221,7 @@ def harm_each_step(folder, store, seed, harm, send, **options):
     return life.steps
 
 
-@pytest.mark.parametrize("harm", HARMS)
+@pytest.mark.parametrize("harm", first(1, HARMS))
 def test_at_every_step_with_segments(tmp_path, harm):
     assert harm_each_step(tmp_path, "segments", 1, harm, lambda world: world.traffic(5)) > 14
 

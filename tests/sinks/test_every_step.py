@@ -222,13 +222,9 @@ def harm_each_step(folder, store, seed, harm, send, **options):
 
 
 @pytest.mark.parametrize("harm", first(1, HARMS))
-def test_at_every_step_with_segments(tmp_path, harm):
-    assert harm_each_step(tmp_path, "segments", 1, harm, lambda world: world.traffic(5)) > 14
-
-
-@pytest.mark.parametrize("harm", first(1, HARMS))
-def test_at_every_step_with_the_embedded_store(tmp_path, harm):
-    assert harm_each_step(tmp_path, "embedded", 3, harm, lambda world: world.traffic(5)) > 14
+@pytest.mark.parametrize(("store", "seed"), [("segments", 1), ("embedded", 3)])
+def test_at_every_step(tmp_path, store, seed, harm):
+    assert harm_each_step(tmp_path, store, seed, harm, lambda world: world.traffic(5)) > 14
 
 
 @pytest.mark.parametrize("harm", first(1, HARMS))
